@@ -1,0 +1,1 @@
+"""Reading comprehension where the answer is not one span of the text."""

@@ -1,0 +1,1 @@
+"""Thin commands over the library: the only place with flags, printing and exit codes."""

@@ -1,0 +1,1 @@
+"""From files to examples, token rows and batches."""

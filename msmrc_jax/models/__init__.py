@@ -1,0 +1,1 @@
+"""Networks and search. Arrays in, arrays out: no text."""

@@ -1,0 +1,1 @@
+"""Devices, stored models and batched prediction: what training and `Reader` share."""

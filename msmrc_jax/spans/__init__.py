@@ -1,0 +1,1 @@
+"""Words, labels and the composition of answers. NumPy only."""

@@ -1,0 +1,1 @@
+"""One file for each method, behind the interface in `base`."""
