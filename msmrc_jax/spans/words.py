@@ -1,0 +1,112 @@
+"""Text to words and sentences, with offsets into the untouched text."""
+
+import dataclasses
+import functools
+import itertools
+import re
+import unicodedata
+
+import numpy as np
+import regex
+from jaxtyping import Int
+
+from msmrc_jax.spans.tokens import token_ranges
+
+# spaCy's time is quadratic in a run with no whitespace, so it sees no more than this at once.
+MAX_CHUNK = 200
+
+_CHUNK = re.compile(r"\S+")
+# What a reader sees as one character. regex's own \X is quadratic on a run of flags.
+_GLYPH = regex.compile(
+    r"(?:\p{Regional_Indicator}{2}|.)"
+    r"(?:\u200d\p{Extended_Pictographic}?|[\p{M}\p{GCB=Extend}\p{GCB=V}\p{GCB=T}])*"
+)
+_UNSPACED = regex.compile(
+    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}。、ー！？，]"
+)
+_TERMINATORS = frozenset(".!?。！？｡؟۔।॥")
+_CLOSERS = frozenset(")]}\"'”’»」』）")
+_BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
+
+_Word = tuple[int, int, str]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Words:
+    """Word `i` is `text[starts[i]:ends[i]]`; `keys[i]` is the form in which it is compared."""
+
+    text: str
+    starts: Int[np.ndarray, "words"]
+    ends: Int[np.ndarray, "words"]
+    keys: list[str]
+    sentences: Int[np.ndarray, "words"]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def char_range(self, first: int, stop: int) -> tuple[int, int]:
+        """The characters that the non-empty range of words `first:stop` covers."""
+        return int(self.starts[first]), int(self.ends[stop - 1])
+
+
+def split_words(text: str) -> Words:
+    """Splits as spaCy does, but keeps glyphs whole and cuts unspaced scripts at every glyph."""
+    starts, ends, keys = [], [], []
+    for match in _CHUNK.finditer(text):
+        chunk, offset = match.group(), match.start()
+        split = _split_short_chunk if len(chunk) <= MAX_CHUNK else _split_chunk
+        for start, end, key in split(chunk):
+            starts.append(offset + start)
+            ends.append(offset + end)
+            keys.append(key)
+    sentences = _number_sentences(text, starts, ends, keys)
+    return Words(text, np.array(starts, np.int64), np.array(ends, np.int64), keys, sentences)
+
+
+def spacy_tokens(text: str) -> list[str]:
+    """Exactly spaCy's tokens, whitespace tokens included, as MS MARCO's scorer sees them."""
+    return [text[start:end] for start, end in token_ranges(text)]
+
+
+def _split_chunk(chunk: str) -> tuple[_Word, ...]:
+    glyphs = list(chunk) if chunk.isascii() else _GLYPH.findall(chunk)
+    # spaCy sees one character for each glyph. So it can't cut one, and it splits composed and
+    # decomposed spellings alike.
+    outline = chunk if chunk.isascii() else "".join(_compose(glyph)[0] for glyph in glyphs)
+    cuts = {len(outline)}
+    for at in range(0, len(outline), MAX_CHUNK):
+        cuts.update(at + start for start, _ in token_ranges(outline[at : at + MAX_CHUNK]))
+    for match in _UNSPACED.finditer(outline):
+        cuts.update(match.span())
+    offsets = [0, *itertools.accumulate(map(len, glyphs))]
+    return tuple(
+        (start, end, _compose(_compose(chunk[start:end]).casefold()))
+        for start, end in itertools.pairwise(offsets[cut] for cut in sorted(cuts))
+    )
+
+
+_split_short_chunk = functools.lru_cache(maxsize=2**16)(_split_chunk)
+
+
+def _compose(text: str) -> str:
+    # Sorting a huge pile of combining marks is quadratic, and no real word is this long.
+    return unicodedata.normalize("NFC", text) if len(text) <= 4 * MAX_CHUNK else text
+
+
+def _number_sentences(
+    text: str, starts: list[int], ends: list[int], keys: list[str]
+) -> Int[np.ndarray, "words"]:
+    """A sentence ends at a blank line, or at a terminator and the quotes that close on it.
+
+    Capitals are no part of the rule, since some corpora are in lower case.
+    """
+    opens = np.zeros(len(keys) + 1, np.int64)
+    for index in [index + 1 for index, key in enumerate(keys) if key in _TERMINATORS]:
+        while index < len(keys) and keys[index] in _CLOSERS and starts[index] == ends[index - 1]:
+            index += 1
+        if index < len(keys) and keys[index] not in _TERMINATORS:
+            opens[index] = 1
+    if blank_lines := [match.start() for match in _BLANK_LINE.finditer(text)]:
+        opens[np.searchsorted(starts, blank_lines)] = 1
+    opens[0] = 0
+    return opens[:-1].cumsum()
