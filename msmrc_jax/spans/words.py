@@ -25,6 +25,8 @@ _UNSPACED = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}。、ー！？，]"
 )
 _TERMINATORS = frozenset(".!?。！？｡؟۔।॥")
+# spaCy keeps the full stop on these only when they have a capital.
+_ABBREVIATIONS = frozenset(["dr", "mr", "mrs", "ms", "prof", "st", "mt", "jr", "u.s", "inc"])
 _CLOSERS = frozenset(")]}\"'”’»」』）")
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 
@@ -102,6 +104,8 @@ def _number_sentences(
     """
     opens = np.zeros(len(keys) + 1, np.int64)
     for index in [index + 1 for index, key in enumerate(keys) if key in _TERMINATORS]:
+        if index > 1 and keys[index - 1] == "." and keys[index - 2] in _ABBREVIATIONS:
+            continue
         while index < len(keys) and keys[index] in _CLOSERS and starts[index] == ends[index - 1]:
             index += 1
         if index < len(keys) and keys[index] not in _TERMINATORS:
