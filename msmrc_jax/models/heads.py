@@ -6,6 +6,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from msmrc_jax.models.architecture import Architecture
+from msmrc_jax.models.attention import mask_bias
 from msmrc_jax.models.layers import ACTIVATIONS
 
 
@@ -25,3 +27,26 @@ class TokenHead(nn.Module):
             flat = ACTIVATIONS[self.activation](flat)
         logits = dense(self.outputs, dtype=jnp.float32, name="out")(flat)
         return logits.reshape(*x.shape[:-1], self.outputs)
+
+
+class VocabularyHead(nn.Module):
+    """Logits over the padded vocabulary, with the padding masked."""
+
+    architecture: Architecture
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "tokens width"], embedding: Float[Array, "vocab width"]
+    ) -> Float[Array, "tokens vocab"]:
+        a = self.architecture
+        size = a.padded_vocab_size
+        if a.tied:
+            kernel = embedding.T
+        else:
+            kernel = self.param("kernel", nn.initializers.normal(0.02), (a.width, size))
+        if a.scale_output:
+            x *= a.width**-0.5
+        bias = mask_bias(jnp.arange(size) < a.vocab_size)
+        if a.family != "t5":
+            bias += self.param("bias", nn.initializers.zeros, (size,))
+        return jnp.matmul(x, kernel.astype(x.dtype), preferred_element_type=jnp.float32) + bias

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from msmrc_jax.models.architecture import Architecture, Numerics
-from msmrc_jax.models.attention import Attention
+from msmrc_jax.models.attention import Attention, Bias, KeysValues
 from msmrc_jax.models.dropout import dropout
 
 Hidden = Float[Array, "tokens width"]
@@ -74,15 +74,34 @@ class Layer(nn.Module):
         self.mlp, self.mlp_norm = Mlp(*settings), norm(*settings)
 
     def __call__(
-        self,
-        x: Hidden,
-        bias: Float[Array, "rows #heads length length"],
-        memory: Float[Array, "rows*m width"] | None,
-        memory_bias: Float[Array, "rows 1 length m"] | None,
-        train: bool,
+        self, x: Hidden, bias: Bias, memory: Hidden | None, memory_bias: Bias | None, train: bool
     ) -> Hidden:
+        rows = len(bias)
         h = self._enter(x, self.attention_norm)
-        x = self._leave(x, self.attention(h, h, bias, train), self.attention_norm, train)
+        h = self.attention(h, self.attention.project(h, rows), bias, train)
+        x = self._leave(x, h, self.attention_norm, train)
+        source = None if memory is None else self.cross_attention.project(memory, rows)
+        return self._finish(x, source, memory_bias, train)
+
+    def step(
+        self,
+        x: Float[Array, "groups*beams width"],
+        past: KeysValues,
+        slot: Int[Array, ""],
+        bias: Bias,
+        memory: KeysValues,
+        memory_bias: Bias,
+    ) -> tuple[Float[Array, "groups*beams width"], KeysValues]:
+        """Decodes one token for each beam, and writes its key and value into `past` at `slot`."""
+        h = self._enter(x, self.attention_norm)
+        write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=slot, axis=2)
+        past = jax.tree.map(write, past, self.attention.project(h, len(bias)))
+        x = self._leave(x, self.attention(h, past, bias, False), self.attention_norm, False)
+        return self._finish(x, memory, memory_bias, False), past
+
+    def _finish(
+        self, x: Hidden, memory: KeysValues | None, memory_bias: Bias | None, train: bool
+    ) -> Hidden:
         if memory is not None and memory_bias is not None:
             h = self._enter(x, self.cross_attention_norm)
             h = self.cross_attention(h, memory, memory_bias, train)

@@ -17,7 +17,7 @@ class Weight(NamedTuple):
         return self.path.endswith("/kernel")
 
 
-# The parts of a layer: query, key, value, out and norm for attention; up, down and norm for the MLP.
+# A layer: its stem; query, key, value, out and norm; then up, down and norm.
 _BERT_LAYER = (
     "encoder.layer.{}.",
     (

@@ -1,0 +1,125 @@
+"""A BERT encoder with an LSTM decoder and no attention, after Sutskever et al. (2014)."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from msmrc_jax.models.architecture import Architecture, Numerics
+from msmrc_jax.models.bert import Encoder
+from msmrc_jax.models.dropout import dropout
+from msmrc_jax.models.heads import VocabularyHead
+from msmrc_jax.models.layers import Ids, norm
+
+# The cell and the output, side by side, in float32.
+State = Float[Array, "*batch 2*width"]
+
+
+class Lstm(nn.Module):
+    """Embeddings in, and vectors for the output head out."""
+
+    architecture: Architecture
+    numerics: Numerics
+
+    def setup(self) -> None:
+        width, dtype = self.architecture.width, self.numerics.dtype
+        # Named as an MLP's matrices are, so that they are sharded alike.
+        self.up = nn.Dense(4 * width, dtype=dtype)
+        self.gate = nn.Dense(4 * width, use_bias=False, dtype=dtype)
+        self.down = nn.Dense(width, dtype=dtype)
+        self.input_norm = norm(self.architecture, self.numerics)
+        self.output_norm = norm(self.architecture, self.numerics)
+
+    def read(self, x: Float[Array, "*batch width"], train: bool) -> Float[Array, "*batch 4*width"]:
+        return self.up(dropout(self, self.input_norm(x), self.numerics.dropout, train))
+
+    def advance(self, state: State, read: Float[Array, "*batch 4*width"]) -> State:
+        cell, output = jnp.split(state, 2, axis=-1)
+        gates = (read + self.gate(output)).astype(jnp.float32)
+        admit, retain, emit, new = jnp.split(gates, 4, axis=-1)
+        # The 1 makes an untrained cell remember the question.
+        cell = jax.nn.sigmoid(retain + 1) * cell + jax.nn.sigmoid(admit) * jnp.tanh(new)
+        return jnp.concatenate([cell, jax.nn.sigmoid(emit) * jnp.tanh(cell)], axis=-1)
+
+    def write(self, state: State, train: bool) -> Float[Array, "*batch width"]:
+        output = dropout(self, jnp.split(state, 2, axis=-1)[1], self.numerics.dropout, train)
+        return self.output_norm(self.down(output))
+
+
+class Seq2Seq(nn.Module):
+    """Has `EncoderDecoder`'s methods. The decoder shares the encoder's pretrained embeddings."""
+
+    architecture: Architecture
+    numerics: Numerics
+
+    def setup(self) -> None:
+        self.encoder = Encoder(self.architecture, self.numerics)
+        self.decoder = Lstm(self.architecture, self.numerics)
+        self.lm_head = VocabularyHead(self.architecture)
+
+    def __call__(
+        self, tokens: Ids, types: Ids, positions: Ids, segments: Ids
+    ) -> Float[Array, "rows length vocab"]:
+        memory = self.encode(tokens, types, positions, segments)
+        return self.decode(memory, segments, tokens, positions, segments)
+
+    def encode(
+        self, tokens: Ids, types: Ids, positions: Ids, segments: Ids, train: bool = False
+    ) -> Float[Array, "rows length width"]:
+        return self.encoder(tokens, types, positions, segments, train)
+
+    def decode(
+        self,
+        memory: Float[Array, "groups m width"],
+        memory_owners: Int[Array, "groups m"],
+        inputs: Int[Array, "groups t"],
+        positions: Int[Array, "groups t"],
+        owners: Int[Array, "groups t"],
+        train: bool = False,
+    ) -> Float[Array, "groups t vocab"]:
+        def advance(lstm: Lstm, state: State, step: tuple[Array, ...]) -> tuple[State, State]:
+            read, initial, position = step
+            state = lstm.advance(jnp.where(position[:, None] == 0, initial, state), read)
+            return state, state
+
+        initial = _initial_state(memory, owners[:, :, None] == memory_owners[:, None])
+        read = self.decoder.read(self.encoder.tokens(inputs), train)
+        scan = nn.scan(
+            advance,
+            variable_broadcast="params",
+            split_rngs={"params": False},
+            in_axes=1,
+            out_axes=1,
+        )
+        _, states = scan(self.decoder, initial[:, 0], (read, initial, positions))
+        return self._logits(states, train)
+
+    def start(
+        self,
+        memory: Float[Array, "groups m width"],
+        memory_mask: Bool[Array, "groups m"],
+        beams: int,
+        steps: int,
+    ) -> State:
+        return _initial_state(memory, memory_mask[:, None]).repeat(beams, axis=1)
+
+    def step(
+        self,
+        cache: State,
+        tokens: Int[Array, "groups beams"],
+        parents: Int[Array, "groups beams"],
+        position: Int[Array, ""],
+    ) -> tuple[Float[Array, "groups beams vocab"], State]:
+        state = jnp.take_along_axis(cache, parents[:, :, None], axis=1)
+        state = self.decoder.advance(state, self.decoder.read(self.encoder.tokens(tokens), False))
+        return self._logits(state, False), state
+
+    def _logits(self, states: State, train: bool) -> Float[Array, "groups t vocab"]:
+        x = self.decoder.write(states.reshape(-1, states.shape[-1]), train)
+        return self.lm_head(x, self.encoder.tokens.embedding).reshape(*states.shape[:2], -1)
+
+
+def _initial_state(memory: Float[Array, "groups m width"], own: Bool[Array, "groups t m"]) -> State:
+    """From the first vector that is the target's own: its question's [CLS]."""
+    summary = jnp.take_along_axis(memory, own.argmax(-1)[:, :, None], axis=1).astype(jnp.float32)
+    return jnp.concatenate([summary, jnp.tanh(summary)], axis=-1)

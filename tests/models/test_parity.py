@@ -1,0 +1,171 @@
+"""Our models against transformers, on small random checkpoints."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+import transformers
+from flax.traverse_util import flatten_dict
+from transformers.models.t5.modeling_t5 import T5Attention
+
+from msmrc_jax.models.architecture import Numerics
+from msmrc_jax.models.bert import Encoder
+from msmrc_jax.models.generator import build_generator, generate
+from msmrc_jax.models.heads import TokenHead
+from msmrc_jax.models.pretrained import load_backbone, load_heads, read_architecture, save_backbone
+from msmrc_jax.models.t5 import distance_buckets
+from tests.models.packing import pack, sequences
+from tests.tiny import make_checkpoint
+
+ENCODERS = ["bert", "distilbert", "roberta"]
+VARIANTS = {
+    **{family: (family, {}) for family in ENCODERS},
+    "flan": ("t5", {"num_decoder_layers": 1}),
+    "t5": ("t5", {"feed_forward_proj": "relu", "tie_word_embeddings": True}),
+    "bart": ("bart", {"scale_embedding": True}),
+}
+
+
+def load(folder):
+    architecture = read_architecture(folder)
+    return architecture, load_backbone(folder, architecture)
+
+
+def load_theirs(folder, architecture):
+    auto = transformers.AutoModelForSeq2SeqLM if architecture.generative else transformers.AutoModel
+    model, report = auto.from_pretrained(folder, output_loading_info=True)
+    assert not [name for name in report["missing_keys"] if "pooler" not in name]
+    assert not report["unexpected_keys"]
+    return model.eval()
+
+
+def torch_inputs(architecture, rows):
+    tokens, types, _, segments = (torch.tensor(x).long() for x in rows)
+    typed = {"token_type_ids": types} if architecture.family == "bert" else {}
+    return {"input_ids": tokens, "attention_mask": segments, **typed}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_outputs_and_gradients_match(tmp_path, variant):
+    family, overrides = VARIANTS[variant]
+    folder = make_checkpoint(tmp_path, family, **overrides)
+    a, params = load(folder)
+    theirs = load_theirs(folder, a)
+    rows = pack([[s] for s in sequences(24, 9)], 24, a.pad_id)
+    targets, _, positions, owners = pack([[s] for s in sequences(5, 20, seed=1)], 20, a.pad_id)
+    real = (owners if a.generative else rows[3])[..., None] > 0
+    size = a.vocab_size if a.generative else a.width
+    probe = np.random.default_rng(0).normal(0, 0.1, (*real.shape[:2], size)).astype("f4") * real
+
+    def loss(params):
+        if a.generative:
+            model = build_generator(a, Numerics()).bind({"params": params})
+            out = model.decode(model.encode(*rows), rows[3], targets, positions, owners)[..., :size]
+        else:
+            out = Encoder(a, Numerics()).apply({"params": params}, *rows)
+        return (out * probe).sum(), out
+
+    gradients, out = jax.jit(jax.grad(loss, has_aux=True))(params)
+    extra = {"decoder_input_ids": torch.tensor(targets).long()} if a.generative else {}
+    expected = theirs(**torch_inputs(a, rows), **extra)[0]
+    np.testing.assert_allclose(out * real, expected.detach().numpy() * real, atol=1e-4)
+
+    # Their gradients, written as a checkpoint, come back under our names.
+    (expected * torch.tensor(probe)).sum().backward()
+    named = theirs.named_parameters(remove_duplicate=False)
+    tensors = {name: p.grad.numpy() for name, p in named if p.grad is not None}
+    safetensors.numpy.save_file(tensors, tmp_path / "gradients")
+    (tmp_path / "gradients").replace(folder / "model.safetensors")
+    gradients = flatten_dict(gradients, sep="/")
+    for path, gradient in flatten_dict(load_backbone(folder, a), sep="/").items():
+        if path != "lm_head/bias":  # A buffer in transformers.
+            np.testing.assert_allclose(gradients[path], gradient, atol=1e-4, err_msg=path)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_transformers_reads_what_we_save_and_we_read_what_it_saves(tmp_path, variant):
+    family, overrides = VARIANTS[variant]
+    a, params = load(make_checkpoint(tmp_path / "first", family, **overrides))
+    save_backbone(tmp_path / "ours", a, params)
+    original, saved = load_theirs(tmp_path / "first", a), load_theirs(tmp_path / "ours", a)
+    inputs = torch_inputs(a, pack([sequences(9)], 9))
+    if a.generative:
+        inputs["decoder_input_ids"] = inputs["input_ids"]
+    assert torch.equal(saved(**inputs)[0], original(**inputs)[0])
+
+    saved.save_pretrained(tmp_path / "theirs", max_shard_size="40KB")
+    assert (tmp_path / "theirs" / "model.safetensors.index.json").exists()
+    again, reloaded = load(tmp_path / "theirs")
+    assert again == a
+    jax.tree.map(np.testing.assert_array_equal, reloaded, params)
+
+
+@pytest.mark.parametrize("head", ["pointer", "relevance"])
+@pytest.mark.parametrize("family", ENCODERS)
+def test_pretrained_heads_match(tmp_path, family, head):
+    a, _ = load(make_checkpoint(tmp_path, family, head=head))
+    heads = load_heads(tmp_path, a)
+    assert list(heads) == [head]
+    theirs = getattr(
+        transformers, transformers.AutoConfig.from_pretrained(tmp_path).architectures[0]
+    )
+    inputs = torch_inputs(a, pack([sequences(9)], 9))
+    with torch.no_grad():
+        out = theirs.from_pretrained(tmp_path)(**inputs, output_hidden_states=True)
+    states = out.hidden_states[-1].numpy()
+    if head == "pointer":
+        module, expected = TokenHead(2), np.stack([out.start_logits, out.end_logits], axis=-1)
+    else:
+        module = TokenHead(1, a.width, "relu" if family == "distilbert" else "tanh")
+        states, expected = states[:, 0], out.logits
+    np.testing.assert_allclose(module.apply({"params": heads[head]}, states), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_distance_buckets_match(causal):
+    distances = np.arange(-600, 600)[None]
+    expected = T5Attention._relative_position_bucket(torch.tensor(distances), not causal, 32, 128)
+    np.testing.assert_array_equal(distance_buckets(distances, 32, 128, causal), expected)
+
+
+@pytest.mark.parametrize(
+    ("family", "beams", "penalty"), [("t5", 5, 1.0), ("t5", 1, 1.0), ("bart", 3, 2.0)]
+)
+def test_generation_matches(tmp_path, family, beams, penalty):
+    a, params = load(make_checkpoint(tmp_path, family))
+    # Larger weights make the output depend on the input.
+    params = jax.tree.map(lambda x: x * 3 if x.ndim == 2 else x, params)
+    save_backbone(tmp_path, a, params)
+    theirs = load_theirs(tmp_path, a)
+    rows = pack([[s] for s in sequences(*range(4, 20))], 20, a.pad_id)
+    prefix = a.decoder_prefix
+    their_generate = functools.partial(
+        theirs.generate,
+        **torch_inputs(a, rows),
+        decoder_input_ids=torch.tensor([prefix] * 16),
+        num_beams=beams,
+        max_new_tokens=10,
+        forced_eos_token_id=None,
+        **({"length_penalty": penalty, "early_stopping": False} if beams > 1 else {}),
+    )
+    # A random model hardly ever ends, so a token that it often emits serves as the end.
+    emitted = their_generate()[:, len(prefix) :].tolist()
+    end_id = max(range(5, a.vocab_size), key=lambda i: min(sum(i in e for e in emitted), 10))
+    expected = their_generate(eos_token_id=end_id)[:, len(prefix) :].tolist()
+
+    @jax.jit
+    def run(params):
+        model = build_generator(a, Numerics())
+        memory = model.apply({"params": params}, *rows, method="encode")
+        settings = {"beams": beams, "max_new_tokens": 10, "length_penalty": penalty}
+        return generate(model, params, memory, rows[3], prefix=prefix, end_id=end_id, **settings)
+
+    out = jax.device_get(run(params))
+    assert 0 < out.finished.sum() < 16
+    assert out.finished.tolist() == [end_id in tokens for tokens in expected]
+    assert [tokens[:n].tolist() for tokens, n in zip(out.tokens, out.lengths, strict=True)] == [
+        tokens[: [*tokens, end_id].index(end_id)] for tokens in expected
+    ]
