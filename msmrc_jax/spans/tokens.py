@@ -27,6 +27,8 @@ def token_ranges(text: str) -> list[tuple[int, int]]:
     encodable = _SURROGATE.sub("\ufffd", text)
     with _lock:
         tokenizer = _tokenizer()
+        if text.isascii() and text.isalpha() and text not in tokenizer.rules:
+            return [(0, len(text))]  # no affix rule applies, and a Doc is slow to build
         ranges = [(token.idx, token.idx + len(token)) for token in tokenizer(encodable)]
         if len(tokenizer.vocab.strings) > MAX_STRINGS:
             _tokenizer.cache_clear()

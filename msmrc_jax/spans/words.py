@@ -13,7 +13,7 @@ from jaxtyping import Int
 from msmrc_jax.spans.tokens import token_ranges
 
 # spaCy's time is quadratic in a run with no whitespace, so it sees no more than this at once.
-MAX_CHUNK = 200
+MAX_CHUNK = 100
 
 _CHUNK = re.compile(r"\S+")
 # What a reader sees as one character. regex's own \X is quadratic on a run of flags.
