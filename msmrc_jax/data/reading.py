@@ -2,14 +2,18 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msmrc_jax.data.example import Example
 from msmrc_jax.data.formats import layouts
 from msmrc_jax.data.formats.files import DataFile, Row, Source
-from msmrc_jax.data.formats.names import Columns, check_columns
+from msmrc_jax.data.formats.names import Columns, check_columns, has_field
 from msmrc_jax.data.formats.records import id_of, to_example
+from msmrc_jax.data.marco_splits import BUILDER_VERSION, parse_split
 from msmrc_jax.errors import InputError
+
+# These are often written on one line, so a fault also gives its record's number.
+_DOCUMENTS = ("json", "columns", "squad", "quoref", "multispanqa")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,9 +49,9 @@ def read_records(
 
     Memory does not grow with the file, unless `unique_ids` asks for repeated ids to be faults.
     """
-    file = DataFile(source)
+    name = DataFile(source).name
     columns = check_columns(columns)
-    format = format or layouts.detect(file, columns)
+    format = format or detect_format(source, columns=columns)
     first_lines: dict[str, int] = {}
     for number, row in enumerate(read_rows(source, format, columns), 1):
         try:
@@ -63,23 +67,45 @@ def read_records(
                 first_lines[key] = row.line
         except InputError as error:
             found = id_of(row.record, columns)
-            yield Fault(number if found is None else found, f"{file.name}:{row.line}: {error}")
+            place = f" (record {number})" if format in _DOCUMENTS else ""
+            yield Fault(number if found is None else found, f"{name}:{row.line}: {error}{place}")
         else:
             yield example
 
 
 def read_rows(source: Source, format: str | None, columns: Columns) -> Iterator[Row]:
-    """The records as the file holds them. A file with none is an error."""
+    """The records as the source holds them. A file with none is an error."""
+    if split := parse_split(source):
+        from msmrc_jax.data.marco_builder import split_rows
+
+        yield from split_rows(split)
+        return
     file = DataFile(source)
     row = None
+    unseen = list(columns)
     for row in layouts.read_rows(file, format or layouts.detect(file, columns), columns):
+        if unseen and isinstance(row.record, Mapping):
+            unseen = [field for field in unseen if not has_field(row.record, field, columns)]
         yield row
     if row is None:
         raise InputError(f"{file.name}: the file holds no records")
+    if unseen:  # a misspelt name must not pass for a file with no labels
+        raise InputError(
+            f"{file.name}: no record has {columns[unseen[0]]!r}; correct --column {unseen[0]}=NAME"
+        )
+
+
+def detect_format(source: Source, *, columns: Columns | None = None) -> str:
+    """The name of the layout that the readers would use, or "msmarco" for a named split."""
+    if parse_split(source):
+        return "msmarco"
+    return layouts.detect(DataFile(source), check_columns(columns))
 
 
 def fingerprint(source: Source) -> str:
     """A hash of the content, which stays the same when the file is moved or touched."""
+    if split := parse_split(source):
+        return hashlib.sha256(f"{split} {BUILDER_VERSION}".encode()).hexdigest()
     file = DataFile(source)
     if file.is_pipe:
         raise InputError(f"{file.name}: a pipe can be read only once; save it to a file")
@@ -88,8 +114,3 @@ def fingerprint(source: Source) -> str:
         while block := stream.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
-
-
-def detect_format(source: Source, *, columns: Columns | None = None) -> str:
-    """The name of the layout that the readers would use."""
-    return layouts.detect(DataFile(source), check_columns(columns))

@@ -46,13 +46,13 @@ def _syntax(error: ValueError) -> str:
 
 
 def _too_deep(value: Any, text: str) -> bool:
-    if text.count("[") + text.count("{") <= MAX_DEPTH:
+    if isinstance(value, str) or text.count("[") + text.count("{") <= MAX_DEPTH:
         return False
     level = [value]
     for _ in range(MAX_DEPTH):
         children = (item.values() if isinstance(item, dict) else item for item in level)
         level = [item for items in children for item in items if isinstance(item, dict | list)]
-        if not level or isinstance(value, str):
+        if not level:
             return False
     return True
 
@@ -106,7 +106,7 @@ class JsonCursor:
         for _ in self.entries("[", "]"):
             yield Row(self.line, self.value())
 
-    def keys(self) -> Iterator[str]:
+    def members(self) -> Iterator[str]:
         """The keys of the object that comes next. The caller reads the value after each."""
         for _ in self.entries("{", "}"):
             if self.peek() != '"':
@@ -117,6 +117,7 @@ class JsonCursor:
             yield key
 
     def entries(self, opening: str, closing: str) -> Iterator[None]:
+        """Stops before each entry of the array or object that comes next."""
         self._expect(opening)
         while self.peek() != closing:
             yield

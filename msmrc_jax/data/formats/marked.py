@@ -27,21 +27,23 @@ def with_offsets(fields: dict[str, Any], parts_of_one: bool) -> Example:
         pairs += zip(texts, starts, strict=True)
     texts = [text for text, _ in pairs]
     answers = [" ".join(texts)] if parts_of_one and texts else list(dict.fromkeys(texts))
-    example = Example(**fields | {"answers": answers})
+    fields["answers"] = answers
+    example = Example(**fields)
     if not example.answers or len(example.passages) != 1:
         return example
     spans = [
         _locate(text, start, example.passages[0])
         for text, start in (pairs if parts_of_one else pairs[:1])
-        if text.strip() and start not in (None, -1)
+        if text.strip() and start not in (None, -1, "-1")
     ]
     return dataclasses.replace(example, gold_spans=tuple(spans)) if spans else example
 
 
 def _locate(text: str, start: Any, passage: str) -> GoldSpan:
-    if not isinstance(start, int):
+    if not re.fullmatch(r"\d{1,9}(\.0)?", str(start).strip()):
         raise InputError(f"`answer_start` is {start!r:.40}; it must be a whole number")
-    if start < 0 or not passage.startswith(text, start):
+    start = int(float(start))
+    if not passage.startswith(text, start):
         # Offsets drift when a passage is trimmed, or when they were counted in UTF-16 units.
         found = [match.start() for match in re.finditer(re.escape(text), passage)]
         if not found:

@@ -61,6 +61,8 @@ def to_example(
     if marked.is_tagged(fields):
         return Example(**fields | marked.from_tags(fields, record.get("label")))
     fields["passages"] = passages = _passages(fields["passages"])
+    if record.get("answer_start") is not None and isinstance(fields.get("answers"), str):
+        fields["answers"] = {"text": fields["answers"], "answer_start": record["answer_start"]}
     if marked.has_offsets(fields.get("answers")):
         quoref = quoref or record.keys() == marked.QUOREF_EXPORT_KEYS
         return marked.with_offsets(fields, quoref)
