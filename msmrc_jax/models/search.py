@@ -120,7 +120,8 @@ def _candidates(
     # Shortlisting on raw logits spares a normalised copy of the whole vocabulary.
     each = min(beams + 1, vocab)
     top, tokens = jax.lax.top_k(logits, each)
-    peak = top[:, :, :1]
+    # Not a slice of `top`: XLA would no longer recognise the top-k, and would sort everything.
+    peak = logits.max(-1, keepdims=True)
     top = top - peak - jnp.log(jnp.exp(logits - peak).sum(-1, keepdims=True))
     top, chosen = jax.lax.top_k((top + log_probs[:, :, None]).reshape(groups, -1), 2 * beams)
     return top, chosen // each, jnp.take_along_axis(tokens.reshape(groups, -1), chosen, axis=1)
