@@ -1,0 +1,1 @@
+"""Shipped configs, each usable by its name: `msmrc train --config=multispan_small`."""

@@ -1,0 +1,11 @@
+"""The one-span baseline, trained like multispan_small."""
+
+from ml_collections import ConfigDict
+
+from msmrc_jax import load_config
+
+
+def get_config() -> ConfigDict:
+    config = load_config("multispan_small")
+    config.task = "onespan"
+    return config

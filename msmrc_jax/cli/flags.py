@@ -1,0 +1,153 @@
+"""Every command's flags. Imports nothing slow, so that `--help` is instant."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from msmrc_jax import __version__
+from msmrc_jax.errors import InputError
+
+_OVERRIDE = "--config."
+# The config's `decode` keys that have a flag.
+_DECODING = {
+    "composer": "expected_overlap, ngram or syntactic",
+    "threshold": "the score that an n-gram or constituent must exceed",
+    "n_max": "the longest n-gram",
+    "alpha": "the longest constituent, as a share of its sentence",
+    "length_weight": "for expected overlap: higher gives longer answers",
+    "run_charge": "for expected overlap: higher gives fewer spans",
+    "parser": "a folder of Stanza models, in place of the official English ones",
+    "max_span_length": "a one-span reader's longest answer, in tokens",
+    "ranker": "'model', 'order' (the passages' own), or a cross-encoder's id or folder",
+    "answer_passages": "how many of the best passages an answer may draw spans from",
+    "abstain_threshold": "abstain below this score",
+    "beams": "a generator's beam width",
+    "length_penalty": "higher makes a generator prefer longer answers",
+    "restore_characters": "true or false: mend characters that a generator's tokenizer loses",
+    "lexical_check": "true or false: warn of generated numbers and names with no source",
+}
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    argv, overrides = _split_overrides(argv)
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    if overrides and "config" not in arguments:
+        parser.error(f"{_OVERRIDE}KEY=VALUE goes with `train` and `prepare` only")
+    arguments.overrides = overrides
+    return arguments
+
+
+def decoding_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = {name: getattr(arguments, name) for name in _DECODING}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    rest, overrides, words = [], {}, iter(argv)
+    for word in words:
+        if not word.startswith(_OVERRIDE):
+            rest.append(word)
+            continue
+        key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
+        if not equals and (value := next(words, "--")).startswith("--"):
+            raise InputError(f"{word} needs a value, as in {word}=VALUE")
+        overrides[key] = value
+    return rest, overrides
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="msmrc", description="Train and run readers whose answers are tied to their source."
+    )
+    parser.add_argument("--version", action="version", version=f"msmrc_jax {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    train = command("train", "Train a model. The same line again resumes.")
+    _config(train)
+    train.add_argument("--workdir", required=True, metavar="DIR", help="the run's folder")
+
+    answer = command("answer", "Answer one question, or a file of them.")
+    _model(answer)
+    source = answer.add_mutually_exclusive_group(required=True)
+    source.add_argument("--question", metavar="TEXT")
+    source.add_argument("--input", metavar="FILE", help="a data file; - for standard input")
+    answer.add_argument("--passage", action="append", metavar="TEXT", help="repeat for several")
+    answer.add_argument("--output", metavar="FILE", help="write JSON Lines here")
+    answer.add_argument(
+        "--output-format",
+        choices=("text", "jsonl", "marco"),
+        help="highlighted text, our records, or the official scorer's (default: text for a"
+        " question in a terminal, else jsonl)",
+    )
+    _layout(answer)
+    _decoding(answer, abstention=True)
+
+    evaluate = command("evaluate", "Answer labelled data, then score the answers.")
+    _model(evaluate)
+    evaluate.add_argument("data", metavar="DATA", help="a data file or a named split")
+    evaluate.add_argument("--output", metavar="FILE", help="also write the answers here")
+    _scoring(evaluate)
+    _decoding(evaluate, abstention=True)
+
+    score = command("score", "Score a file of answers against references, matched by id.")
+    score.add_argument("predictions", metavar="PREDICTIONS")
+    score.add_argument("data", metavar="REFERENCES")
+    score.add_argument("--baseline", metavar="FILE", help="other predictions, to compare in pairs")
+    _scoring(score)
+
+    tune = command("tune", "Sweep decoding settings, calibrate, and save the best with the model.")
+    _model(tune)
+    tune.add_argument("data", metavar="DATA", help="labelled rows that you will not report on")
+    tune.add_argument("--output", metavar="DIR", help="save to a new export, not to MODEL")
+    _references(tune)
+    _decoding(tune, abstention=False)
+
+    prepare = command("prepare", "Label and tokenise the training data; `train` does it too.")
+    _config(prepare)
+    prepare.add_argument("--parse", action="store_true", help="also parse the dev data's passages")
+
+    export = command("export", "Write a model as one portable folder.")
+    _model(export)
+    export.add_argument("out", metavar="OUT", help="a new or empty folder")
+    return parser
+
+
+def _config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", required=True, metavar="NAME_OR_FILE")
+    parser.epilog = "Override any setting with --config.KEY=VALUE, as in --config.train.steps=100."
+
+
+def _model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a run, an export, or a Hugging Face model")
+    parser.add_argument("--step", type=int, help="a run's checkpoint (default: its best)")
+
+
+def _layout(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", help="the data's layout, where it can't be recognised")
+    parser.add_argument(
+        "--column", action="append", default=[], metavar="FIELD=NAME", help="the data's own name"
+    )
+
+
+def _references(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--references", choices=("answers", "well_formed"), default="answers")
+    parser.add_argument("--json", action="store_true", help="print JSON, not a table")
+    _layout(parser)
+
+
+def _scoring(parser: argparse.ArgumentParser) -> None:
+    _references(parser)
+    parser.add_argument("--per-example", metavar="FILE", help="write each question's scores here")
+    parser.add_argument("--generic-rouge", action="store_true", help="add rouge-score's figures")
+
+
+def _decoding(parser: argparse.ArgumentParser, abstention: bool) -> None:
+    group = parser.add_argument_group("decoding (default: the model's own settings)")
+    if abstention:
+        group.add_argument("--no-abstain", action="store_true", help="always give the best answer")
+    for name, summary in _DECODING.items():
+        group.add_argument(f"--{name.replace('_', '-')}", metavar="VALUE", help=summary)

@@ -1,0 +1,113 @@
+"""A checkpoint's tokenizer, made safe for users' text: offsets kept, control tokens inert."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tokenizers
+from jaxtyping import Int
+
+from msmrc_jax.errors import InputError
+
+_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+
+
+class Pieces(NamedTuple):
+    """Token ids, and the characters that each came from."""
+
+    ids: Int[np.ndarray, " pieces"]
+    starts: Int[np.ndarray, " pieces"]
+    ends: Int[np.ndarray, " pieces"]
+
+
+class Frame(NamedTuple):
+    """The ids before the question, between it and the passage, and after the passage."""
+
+    before: list[int]
+    between: list[int]
+    after: list[int]
+    passage_type: int
+
+
+class Tokenizer:
+    """Holds its files in memory, so that it can be saved with every run and export."""
+
+    def __init__(self, files: dict[str, str]):
+        self._files = files
+        spec = json.loads(files["tokenizer.json"])
+        special = {token["id"] for token in spec.get("added_tokens", []) if token["special"]}
+        self.unknown_id: int | None = spec["model"].get("unk_id")
+        self._byte_level = "ByteLevel" in json.dumps(spec.get("pre_tokenizer"))
+        self._control_ids = special - {self.unknown_id}
+        self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(_made_inert(spec, special)))
+        self.size = max([self._tokenizer.get_vocab_size(), *(index + 1 for index in special)])
+        self.fingerprint = hashlib.sha256(files["tokenizer.json"].encode()).hexdigest()
+
+    @classmethod
+    def load(cls, folder: Path) -> "Tokenizer":
+        try:
+            paths = [folder / name for name in _FILES]
+            files = {path.name: path.read_text("utf-8") for path in paths if path.is_file()}
+            if "tokenizer.json" not in files:
+                files["tokenizer.json"] = _converted(folder)
+            return cls(files)
+        except Exception as error:  # The Rust library raises bare exceptions.
+            raise InputError(
+                f"{folder}: no usable tokenizer ({error}); save the model's tokenizer.json there"
+            ) from error
+
+    def save(self, folder: Path) -> None:
+        for name, text in self._files.items():
+            (folder / name).write_text(text, encoding="utf-8")
+
+    def encode(self, text: str, *, mid_text: bool = False) -> Pieces:
+        """With `mid_text`, the first word gets the pieces that it would get after a space."""
+        shift = int(mid_text and self._byte_level)
+        encoding = self._tokenizer.encode(" " * shift + text, add_special_tokens=False)
+        offsets = np.maximum(np.array(encoding.offsets, np.int32).reshape(-1, 2) - shift, 0)
+        return Pieces(np.array(encoding.ids, np.int32), offsets[:, 0], offsets[:, 1])
+
+    def decode(self, ids: Sequence[int], unknown: str = "") -> str:
+        kept = [int(index) for index in ids if index not in self._control_ids]
+        text = self._tokenizer.decode(kept, skip_special_tokens=False)
+        if self.unknown_id is not None:
+            text = text.replace(self._tokenizer.id_to_token(self.unknown_id), unknown)
+        return text.strip()
+
+    def pair_frame(self) -> Frame:
+        """The checkpoint's own template for two texts."""
+        probe = self._tokenizer.encode("a", "a")
+        first, second = ([i for i, s in enumerate(probe.sequence_ids) if s == n] for n in (0, 1))
+        ids = probe.ids
+        return Frame(
+            ids[: first[0]],
+            ids[first[-1] + 1 : second[0]],
+            ids[second[-1] + 1 :],
+            probe.type_ids[second[0]],
+        )
+
+
+def _made_inert(spec: dict[str, Any], special: set[int]) -> dict[str, Any]:
+    """The same tokenizer, except that it never cuts, pads, or reads `</s>` as a control token."""
+    model = spec["model"]
+    if model["type"] == "Unigram":
+        # These models also hold control tokens as ordinary pieces. No word contains a space.
+        vocab = [
+            [f" {piece}" if index in special else piece, score]
+            for index, (piece, score) in enumerate(model["vocab"])
+        ]
+        model = {**model, "vocab": vocab}
+    added = [token for token in spec.get("added_tokens", []) if not token["special"]]
+    return {**spec, "model": model, "added_tokens": added, "truncation": None, "padding": None}
+
+
+def _converted(folder: Path) -> str:
+    """Builds tokenizer.json from a repository's older vocabulary files."""
+    if not any((folder / name).is_file() for name in ("vocab.txt", "vocab.json", "spiece.model")):
+        raise FileNotFoundError("it has no vocabulary file")
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(folder, local_files_only=True).backend_tokenizer.to_str()

@@ -1,0 +1,91 @@
+"""`Reader`: load a model, answer questions."""
+
+import itertools
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from msmrc_jax.answer import Answer
+from msmrc_jax.data.example import Example
+from msmrc_jax.errors import InputError
+from msmrc_jax.runtime.pipeline import CHUNK, Pipeline
+from msmrc_jax.runtime.stored import StoredModel, open_model
+from msmrc_jax.tasks.registry import build_task
+
+logger = logging.getLogger(__name__)
+
+
+class Reader:
+    """Answers questions from passages. Get one from `Reader.load`; threads may share it."""
+
+    def __init__(self, model: StoredModel, settings: Mapping[str, Any]):
+        self._pipeline = open_pipeline(model, settings)
+        self._params = jax.device_put(model.params)
+        if self._pipeline.calibration is None:
+            logger.warning(
+                "This model's scores are not calibrated, so they are only a guide;"
+                " `msmrc tune` calibrates them on labelled data."
+            )
+
+    @classmethod
+    def load(
+        cls, model: str | os.PathLike[str], *, step: int | None = None, **settings: Any
+    ) -> "Reader":
+        """Opens a run's folder, an export, or a Hugging Face id or folder.
+
+        A run opens at its best checkpoint unless `step` names another. `settings` override the
+        config's `decode` keys, as in `Reader.load(run, composer="ngram", threshold=0.3)`.
+        """
+        return cls(open_model(model, step), settings)
+
+    def answer(
+        self,
+        question: str,
+        passages: str | Sequence[str | Mapping[str, Any]],
+        *,
+        abstain: bool = True,
+    ) -> Answer:
+        """A passage is a string or `{"text": ..., "id": ...}`."""
+        example = Example(question, passages)
+        return self.answer_batch([example], abstain=abstain)[0]
+
+    def answer_batch(self, examples: Iterable[Example], *, abstain: bool = True) -> list[Answer]:
+        """One answer for each example, in order."""
+        return list(self.answer_stream(examples, abstain=abstain))
+
+    def answer_stream(
+        self, examples: Iterable[Example], *, abstain: bool = True
+    ) -> Iterator[Answer]:
+        """Like `answer_batch`, but holds only a few hundred examples at a time."""
+        remaining = iter(examples)
+        while chunk := list(itertools.islice(remaining, CHUNK)):
+            for example in chunk:
+                if not isinstance(example, Example):
+                    raise InputError(
+                        f"expected an Example, not a {type(example).__name__};"
+                        " use Example(question, passages) or read_examples(file)"
+                    )
+            yield from self._pipeline.answers(self._pipeline.scores(self._params, chunk), abstain)
+
+    def warm_up(self) -> None:
+        """Compiles ahead of time what `answer` needs, so that no first question waits for it."""
+        self._pipeline.warm_up(self._params)
+        self.answer("Is it ready?", ["It is ready."], abstain=False)
+
+
+def open_pipeline(model: StoredModel, settings: Mapping[str, Any]) -> Pipeline:
+    """The pipeline of a model that can answer, with `settings` over its own."""
+    card = model.card
+    if card.config.task == "onespan" and "pointer" not in model.params:
+        use = "as the ranker, or " if "relevance" in model.params else ""
+        raise InputError(
+            f"{card.config.model.backbone} has no head that was trained to answer questions. Use it"
+            f" {use}as model.backbone in `msmrc train`; to answer without training, use a SQuAD"
+            " checkpoint such as distilbert/distilbert-base-cased-distilled-squad, or a T5 or BART"
+        )
+    task = build_task(card.settings(dict(settings)), card.architecture, model.tokenizer)
+    task.before_decoding([], task.config.decode)
+    return Pipeline(task, card.calibration)

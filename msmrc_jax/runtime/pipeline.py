@@ -1,0 +1,114 @@
+"""Ranking and abstention, written once around any task."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+from ml_collections import ConfigDict
+
+from msmrc_jax.answer import Answer
+from msmrc_jax.data.example import Example
+from msmrc_jax.errors import InputError
+from msmrc_jax.runtime.card import Calibration
+from msmrc_jax.runtime.predict import Predictor
+from msmrc_jax.runtime.stored import open_model
+from msmrc_jax.tasks.base import Params, Scores, Task, sigmoid
+from msmrc_jax.tasks.extractive import ExtractiveTask
+
+# Questions that are sorted into batches together.
+CHUNK = 256
+
+
+class CrossEncoder:
+    """A model with a relevance head, used only to score passages."""
+
+    def __init__(self, name: str):
+        model = open_model(name)
+        if "relevance" not in model.params:
+            raise InputError(
+                f"{name} can't rank passages: it has no one-label relevance head. Use a"
+                " cross-encoder such as cross-encoder/ms-marco-MiniLM-L6-v2, 'model' or 'order'"
+            )
+        self.params = jax.device_put({k: model.params[k] for k in ("backbone", "relevance")})
+        task = ExtractiveTask(model.card.config, model.card.architecture, model.tokenizer)
+        self.predictor = Predictor(task)
+
+    def relevance(self, examples: Sequence[Example]) -> list[dict[int, float]]:
+        orders = [range(len(example.passages)) for example in examples]
+        return [scores.relevance for scores in self.predictor.scores(self.params, examples, orders)]
+
+
+class Pipeline:
+    """Examples to scores, which need the model; and scores to answers, which don't."""
+
+    def __init__(self, task: Task, calibration: Calibration | None = None):
+        self.task, self.settings = task, task.config.decode
+        ranker = self.settings.ranker
+        self._cross_encoder = None if ranker in ("model", "order") else CrossEncoder(ranker)
+        # Another ranker's logits are on another scale.
+        self.calibration = calibration if calibration and calibration.ranker == ranker else None
+        self._predictor = Predictor(task)
+
+    def warm_up(self, params: Params) -> None:
+        self._predictor.warm_up(params)
+        if self._cross_encoder:
+            self._cross_encoder.predictor.warm_up(self._cross_encoder.params)
+
+    def scores(self, params: Params, examples: Sequence[Example]) -> list[Scores]:
+        orders = [[i for i, text in enumerate(e.passages) if text.strip()] for e in examples]
+        relevance = self._cross_encoder.relevance(examples) if self._cross_encoder else None
+        if relevance is not None:
+            orders = [sorted(logits, key=logits.__getitem__, reverse=True) for logits in relevance]
+        if self.settings.ranker != "model" and not self.task.generative:
+            orders = [order[: self.settings.answer_passages] for order in orders]
+        batch = self._predictor.scores(params, examples, orders)
+        for scores, logits in zip(batch, relevance or (), strict=False):
+            scores.relevance = logits
+        return batch
+
+    def all_scores(self, params: Params, examples: Sequence[Example]) -> list[Scores]:
+        """`scores` for any number of examples, with a bounded amount on the device at once."""
+        chunks = (examples[i : i + CHUNK] for i in range(0, len(examples), CHUNK))
+        return [scores for chunk in chunks for scores in self.scores(params, chunk)]
+
+    def answers(
+        self, batch: Sequence[Scores], abstain: bool, settings: ConfigDict | None = None
+    ) -> list[Answer]:
+        settings = settings or self.settings
+        self.task.before_decoding(batch, settings)
+        return [self._answer(scores, abstain, settings) for scores in batch]
+
+    def answerability(self, scores: Scores) -> float:
+        """The estimated probability that the passages hold an answer."""
+        if not scores.readings:
+            return 0.0
+        relevance, confidence = signals(scores)
+        if fitted := self.calibration:
+            logit = fitted.relevance * relevance + fitted.confidence * confidence + fitted.bias
+        else:
+            logit = relevance if scores.relevance else confidence
+        return round(float(sigmoid(logit)), 6)
+
+    def abstains(self, scores: Scores, threshold: float) -> bool:
+        if not scores.readings:
+            return True
+        # A reader's raw confidence, with no ranker and no calibration, is no ground to refuse.
+        grounded = bool(self.calibration or scores.relevance)
+        return grounded and self.answerability(scores) < threshold
+
+    def _answer(self, scores: Scores, abstain: bool, settings: ConfigDict) -> Answer:
+        score, threshold = self.answerability(scores), settings.abstain_threshold
+        if not scores.readings:
+            answer = Answer(None, reason="no passage has any text")
+        elif abstain and self.abstains(scores, threshold):
+            answer = Answer(None, reason=f"the score is below the threshold of {threshold:g}")
+        else:
+            answer = self.task.decode(scores, settings)
+        warnings = (*scores.warnings, *answer.warnings)
+        return dataclasses.replace(answer, id=scores.example.id, score=score, warnings=warnings)
+
+
+def signals(scores: Scores) -> tuple[float, float]:
+    """The logits that answerability is estimated from: the ranker's, and the reader's."""
+    relevance = max(scores.relevance.values(), default=0.0)
+    return relevance, scores.readings[scores.ranking()[0]].confidence

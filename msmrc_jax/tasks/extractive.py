@@ -1,0 +1,205 @@
+"""What span readers share: windows, the encoder, and the pointer, relevance and yes/no heads."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+from ml_collections import ConfigDict
+
+from msmrc_jax.answer import Answer, Span
+from msmrc_jax.data.example import Example
+from msmrc_jax.data.packing import Row
+from msmrc_jax.data.supervision import Sampling, yes_or_no
+from msmrc_jax.data.tokenizer import Tokenizer
+from msmrc_jax.data.windows import Passage, Window, window_ranges
+from msmrc_jax.errors import InputError
+from msmrc_jax.models.architecture import Architecture
+from msmrc_jax.models.bert import Encoder
+from msmrc_jax.models.heads import TokenHead
+from msmrc_jax.tasks import base, span_labels
+from msmrc_jax.tasks.base import Counts, DeviceBatch, Features, Params, Reading, Scores, Term
+
+_MASKED = -1e9
+
+
+class ExtractiveTask(base.Task):
+    """On its own, a cross-encoder: it ranks passages. Subclasses also read them."""
+
+    def __init__(self, config: ConfigDict, architecture: Architecture, tokenizer: Tokenizer):
+        if architecture.generative:
+            raise InputError(
+                f"task {config.task!r} needs a BERT, DistilBERT or RoBERTa backbone, but"
+                f" {config.model.backbone} is {architecture.family}; use task 'reag' for it"
+            )
+        super().__init__(config, architecture, tokenizer)
+        self._encoder = Encoder(architecture, self.numerics)
+        self._frame = tokenizer.pair_frame()
+
+    def heads(self) -> dict[str, TokenHead]:
+        model, width = self.config.model, self.architecture.width
+        heads = {"relevance": TokenHead(1, width)} if model.relevance_head else {}
+        return heads | ({"yes_no": TokenHead(3, width)} if model.yes_no_head else {})
+
+    def init(self, key: Array) -> Params:
+        params = {"backbone": self._encoder.init(key, *base.blank_inputs())["params"]}
+        vector = jnp.zeros((1, self.architecture.width))
+        for index, (name, head) in enumerate(self.heads().items()):
+            params[name] = head.init(jax.random.fold_in(key, index), vector)["params"]
+        return params
+
+    def sampling(self) -> Sampling:
+        data = self.config.data
+        if not self.config.model.relevance_head:
+            return Sampling()
+        return Sampling(data.negatives, data.borrow_share, data.unanswerable_share)
+
+    def idle_heads(self, counts: Counts) -> list[str]:
+        lessons = {"relevance": "negative passages", "yes_no": span_labels.YES_NO_COUNT}
+        return [head for head, lesson in lessons.items() if not counts[lesson]]
+
+    def features(self, example: Example, order: Sequence[int]) -> Features:
+        features, frame, model = Features(example), self._frame, self.config.model
+        head = frame.before + self._question_ids(features) + frame.between
+        room = model.max_length - len(head) - len(frame.after)
+        for index in order:
+            passage = Passage.read(example.passages[index], self.tokenizer)
+            if passage.is_blank:
+                continue
+            features.passages[index], features.windows[index] = passage, []
+            for start, stop in window_ranges(len(passage.pieces.ids), room, model.window_overlap):
+                window = Window(index, start, stop, len(features.rows), len(head))
+                features.windows[index].append(window)
+                body = passage.pieces.ids[start:stop]
+                features.rows.append(base.token_row(head, body, frame.after, frame.passage_type))
+        return features
+
+    def label(self, features: Features, counts: Counts) -> list[Row]:
+        yes_no = yes_or_no(features.example.answers or ()) if "yes_no" in self.heads() else None
+        return span_labels.label_rows(features, yes_no, "pointer" in self.heads(), counts)
+
+    def anchor(self, initial: Params) -> Params | None:
+        if self.config.loss.anchor_weight and {"relevance"} <= initial.keys() & self.heads():
+            return {name: initial[name] for name in ("backbone", "relevance")}
+        return None
+
+    def teach(self, anchor: Params, batch: DeviceBatch) -> DeviceBatch:
+        return {**batch, "anchor_relevance": self._logits(anchor, batch)["relevance"][..., 0]}
+
+    def loss(self, params: Params, batch: DeviceBatch, key: Array) -> dict[str, Term]:
+        logits, terms = self._logits(params, batch, key), {}
+        if "words" in logits:
+            scores, labels = logits["words"][..., 0], batch["word_labels"]
+            if self.config.loss.word == "squared":
+                errors = (jax.nn.sigmoid(scores) - labels) ** 2
+            else:
+                errors = optax.sigmoid_binary_cross_entropy(scores, labels)
+            terms["word"] = Term(jnp.sum(errors * batch["word_mask"]), batch["span_weight"].sum())
+        if "pointer" in logits:
+            terms["boundary"] = _boundary_loss(logits["pointer"], batch)
+        if "relevance" in logits:
+            scores = logits["relevance"][..., 0]
+            errors = optax.sigmoid_binary_cross_entropy(scores, batch["relevant"])
+            terms["relevance"] = _weighted(errors, batch["relevance_weight"])
+            if "anchor_relevance" in batch:
+                errors = (scores - batch["anchor_relevance"]) ** 2
+                terms["anchor"] = _weighted(errors, batch["relevance_weight"])
+        if "yes_no" in logits:
+            errors = optax.softmax_cross_entropy_with_integer_labels(
+                logits["yes_no"], batch["answer_kind"]
+            )
+            terms["yes_no"] = _weighted(errors, batch["kind_weight"])
+        return terms
+
+    def coefficients(self, progress: Float[Array, ""]) -> Mapping[str, float]:
+        names = ("word", "boundary", "relevance", "anchor")
+        return {name: self.config.loss[f"{name}_weight"] for name in names} | {"yes_no": 1.0}
+
+    def predict(self, params: Params, batch: DeviceBatch) -> dict[str, dict[str, Array]]:
+        logits = self._logits(params, batch)
+        slots = {name: logits.pop(name) for name in ("relevance", "yes_no") if name in logits}
+        return {"token": logits, "slot": slots}
+
+    def gather(self, features: Features, outputs: list[Row]) -> Scores:
+        scores = Scores(features.example, warnings=features.warnings)
+        for index, windows in features.windows.items():
+            reading = self._read(features.passages[index], windows, outputs)
+            best = outputs[windows[0].row]
+            if "relevance" in best:
+                best = max((outputs[w.row] for w in windows), key=lambda row: row["relevance"][0])
+                scores.relevance[index] = float(best["relevance"][0])
+            if "yes_no" in best:
+                reading = dataclasses.replace(reading, yes_no=_yes_or_no(best["yes_no"]))
+            scores.readings[index] = reading
+        return scores
+
+    def decode(self, scores: Scores, settings: ConfigDict) -> Answer:
+        chosen = scores.ranking()[: settings.answer_passages]
+        best = scores.readings[chosen[0]]
+        if best.yes_no:
+            return Answer(best.yes_no, spans=(_evidence(scores, chosen[0]),))
+        spans = tuple(
+            scores.span(index, first, stop)
+            for index in chosen
+            for first, stop in self._choose(scores.readings[index], settings)
+        )
+        return Answer(" ".join(span.text for span in spans), spans=spans)
+
+    def _read(self, passage: Passage, windows: list[Window], outputs: list[Row]) -> Reading:
+        return Reading(passage.words, np.zeros(len(passage.words)), 0.0)
+
+    def _choose(self, reading: Reading, settings: ConfigDict) -> list[tuple[int, int]]:
+        """The ranges of words that make the answer."""
+        return [reading.best_span]
+
+    def _logits(
+        self, params: Params, batch: DeviceBatch, key: Array | None = None
+    ) -> dict[str, Float[Array, "rows tokens_or_slots outputs"]]:
+        """The outputs of the heads that `params` has; with dropout when given a key."""
+        hidden = self._encoder.apply(
+            {"params": params["backbone"]},
+            *base.encoder_inputs(batch),
+            train=key is not None,
+            rngs=None if key is None else {"dropout": key},
+        )
+        assert isinstance(hidden, jax.Array)
+        first = jnp.take_along_axis(hidden, batch["first_tokens"][..., None], axis=1)
+        pooling = "relu" if self.architecture.family == "distilbert" else "tanh"
+        return {
+            name: base.apply_head(params[name], first, pooling)
+            if name in ("relevance", "yes_no")
+            else base.apply_head(params[name], hidden)
+            for name in params
+            if name != "backbone"
+        }
+
+
+def _weighted(errors: Float[Array, "rows slots"], weights: Float[Array, "rows slots"]) -> Term:
+    return Term(jnp.sum(errors * weights), weights.sum())
+
+
+def _boundary_loss(logits: Float[Array, "rows length 2"], batch: DeviceBatch) -> Term:
+    """Cross-entropy of start and end. A sequence's first token stands for "not in this window"."""
+    slots = jnp.arange(batch["first_tokens"].shape[1]) + 1
+    allowed = (batch["in_passage"] > 0) | (batch["positions"] == 0)
+    member = (batch["segments"][:, None] == slots[:, None]) & allowed[:, None]
+    log_totals = jax.nn.logsumexp(jnp.where(member[..., None], logits[:, None], _MASKED), axis=2)
+    targets = jnp.stack([batch["start"], batch["end"]], -1) + batch["first_tokens"][..., None]
+    errors = log_totals - jnp.take_along_axis(logits, targets, axis=1)
+    return _weighted(errors.mean(-1), batch["boundary_weight"])
+
+
+def _yes_or_no(logits: Float[np.ndarray, "3"]) -> str | None:
+    span, yes, no = logits
+    return None if span > np.logaddexp(yes, no) else "Yes" if yes >= no else "No"
+
+
+def _evidence(scores: Scores, passage: int) -> Span:
+    """The sentence that the model scores highest."""
+    reading = scores.readings[passage]
+    sentences = reading.words.sentences
+    inside = np.flatnonzero(sentences == np.bincount(sentences, reading.word_scores).argmax())
+    return scores.span(passage, int(inside[0]), int(inside[-1]) + 1)

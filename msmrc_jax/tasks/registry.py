@@ -1,0 +1,15 @@
+"""The tasks, by their name in a config."""
+
+from ml_collections import ConfigDict
+
+from msmrc_jax.data.tokenizer import Tokenizer
+from msmrc_jax.models.architecture import Architecture
+from msmrc_jax.tasks.base import Task
+from msmrc_jax.tasks.multispan import MultiSpan
+from msmrc_jax.tasks.onespan import OneSpan
+
+TASKS: dict[str, type[Task]] = {"multispan": MultiSpan, "onespan": OneSpan}
+
+
+def build_task(config: ConfigDict, architecture: Architecture, tokenizer: Tokenizer) -> Task:
+    return TASKS[config.task](config, architecture, tokenizer)
