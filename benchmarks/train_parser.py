@@ -155,7 +155,7 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="the model folder to write")
     parser.add_argument("--width", type=int, default=128)
     parser.add_argument("--tagger-steps", type=int, default=300)
-    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--epochs", type=int, default=1)
     f1 = train_parser(**vars(parser.parse_args()))
     print(f"Bracket F1 on the dev trees, with gold tags: {f1:.3f}")
 
