@@ -137,7 +137,7 @@ def _bpe():
     }
     merges = list(dict.fromkeys((f"Ġ{w[:i]}", w[i]) for w in WORDS for i in range(len(w))))
     alphabet = sorted(splitters.ByteLevel.alphabet())
-    pieces = [*special.values(), *alphabet, *map("".join, merges), "<mask>"]
+    pieces = [*special.values(), *alphabet, *map("".join, merges), "madeupword0000", "<mask>"]
     tokenizer = Tokenizer(models.BPE(_numbered(pieces), merges))
     tokenizer.pre_tokenizer = splitters.ByteLevel(add_prefix_space=False)
     tokenizer.post_processor = processors.RobertaProcessing(

@@ -49,12 +49,12 @@ def attend(queries: Queries, keys: Keys, values: Keys, bias: Bias, keep: Keep) -
 def _forward(
     queries: Queries, keys: Keys, values: Keys, bias: Bias, keep: Keep
 ) -> tuple[Queries, tuple[Any, ...]]:
-    scores = _product(queries, keys.mT) + bias
+    scores = _similarities(queries, keys) + bias
     weights = jnp.exp(scores - scores.max(-1, keepdims=True))
     # Normalising the output costs d divisions for each query, and the weights k.
     scale = 1 / weights.sum(-1, keepdims=True)
     kept = (weights if keep is None else jnp.where(keep, weights, 0)).astype(values.dtype)
-    out = _product(kept, values) * scale
+    out = jnp.matmul(kept, values, preferred_element_type=jnp.float32) * scale
     return out.astype(values.dtype), (queries, keys, values, bias, weights, kept, scale, out)
 
 
@@ -62,7 +62,7 @@ def _backward(saved: tuple[Any, ...], d_out: Queries) -> tuple[Queries, Keys, Ke
     queries, keys, values, bias, weights, kept, scale, out = saved
     dtype = values.dtype
     d_out = (d_out * scale).astype(dtype)
-    d_scores = kept * _product(d_out, values.mT) - weights * (d_out * out).sum(-1, keepdims=True)
+    d_scores = kept * _similarities(d_out, values) - weights * (d_out * out).sum(-1, keepdims=True)
     d_bias = d_scores.sum([axis for axis in range(4) if bias.shape[axis] == 1], keepdims=True)
     d_scores = d_scores.astype(dtype)
     d_keys, d_values = _transposed_product(d_scores, queries), _transposed_product(kept, d_out)
@@ -72,8 +72,8 @@ def _backward(saved: tuple[Any, ...], d_out: Queries) -> tuple[Queries, Keys, Ke
 attend.defvjp(_forward, _backward)
 
 
-def _product(a: Float[Array, "*b m n"], b: Float[Array, "*b n p"]) -> Float[Array, "*b m p"]:
-    return jnp.matmul(a, b, preferred_element_type=jnp.float32)
+def _similarities(queries: Queries, keys: Keys) -> Float[Array, "rows heads q k"]:
+    return jnp.einsum("rhqd,rhkd->rhqk", queries, keys, preferred_element_type=jnp.float32)
 
 
 def _transposed_product(weights: Float[Array, "rows heads q k"], x: Queries) -> Keys:

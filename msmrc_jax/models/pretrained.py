@@ -85,10 +85,10 @@ def read_architecture(folder: str | Path) -> Architecture:
         return architecture
     # Configs can't be trusted on this: flan-t5-small's may claim a tied head that it lacks.
     tensors = _Tensors(folder)
-    untied = tensors.shape("lm_head.weight") and tensors.shape("shared.weight")
-    if untied and np.array_equal(tensors.read("lm_head.weight"), tensors.read("shared.weight")):
-        untied = None
-    return dataclasses.replace(architecture, tied=not untied)
+    if tensors.shape("lm_head.weight") is None:
+        return architecture
+    tied = np.array_equal(tensors.read("lm_head.weight"), tensors.read("shared.weight"))
+    return dataclasses.replace(architecture, tied=tied)
 
 
 def load_backbone(folder: str | Path, architecture: Architecture) -> Params:
@@ -119,6 +119,9 @@ def save_backbone(folder: str | Path, architecture: Architecture, params: Params
         name = f"model.{weight.name}" if in_base else weight.name
         tensors[name] = _export(np.asarray(flat[weight.path], np.float32), weight, architecture)
     config = {"architectures": [_CLASSES[architecture.family]], **architecture.to_config()}
+    if architecture.tied and config.get("tie_word_embeddings") is False:
+        # An unscaled T5 has to call itself untied, so it needs a head of its own.
+        tensors["lm_head.weight"] = tensors["shared.weight"].copy()
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     safetensors.numpy.save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})

@@ -1,0 +1,104 @@
+"""What T5, BART and Seq2Seq must all do."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from msmrc_jax.errors import InputError
+from msmrc_jax.models.architecture import Numerics
+from msmrc_jax.models.generator import build_generator, generate
+from msmrc_jax.models.pretrained import load_backbone, read_architecture
+from tests.models.packing import pack, sequences
+from tests.tiny import make_checkpoint
+
+ROWS = pack([[s] for s in sequences(12, 5, 9)] + [[]], 12)
+
+
+@pytest.fixture(
+    scope="module", params=[pytest.param("t5", marks=pytest.mark.smoke), "bart", "bert"]
+)
+def generator(request, tmp_path_factory):
+    folder = make_checkpoint(tmp_path_factory.mktemp("model"), request.param)
+    architecture = read_architecture(folder)
+    model, params = build_generator(architecture, Numerics()), load_backbone(folder, architecture)
+    shapes = jax.eval_shape(model.init, jax.random.key(0), *ROWS)["params"]
+    if not architecture.generative:
+        rng = np.random.default_rng(0)
+        random = jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape).astype("f4"), shapes)
+        params = {**random, "encoder": params}
+    assert jax.tree.map(np.shape, params) == jax.tree.map(lambda x: x.shape, shapes)
+    # Larger weights make the output depend on the input.
+    return model, jax.tree.map(lambda x: x * 2 if x.ndim == 2 else x, params)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def teacher_forced(model, params, rows, targets):
+    bound = model.bind({"params": params})
+    inputs, _, positions, owners = targets
+    return bound.decode(bound.encode(*rows), rows[3], inputs, positions, owners)
+
+
+def test_packed_examples_equal_separate_ones(generator):
+    (a, b), (x, y) = sequences(7, 4), sequences(3, 4, seed=1)
+    rows, targets = pack([[a, b], [a], [b], []], 12), pack([[x, y], [x], [y], []], 8)
+    logits = np.asarray(teacher_forced(*generator, rows, targets))
+    separate = np.concatenate([logits[1, :3], logits[2, :4]])
+    np.testing.assert_allclose(logits[0, :7], separate, atol=1e-4)
+    assert np.isfinite(logits).all()
+    size = generator[0].architecture.vocab_size
+    assert logits[..., size:].max() < -1e8 < logits[..., :size].min()
+
+
+def test_cached_decoding_equals_uncached_and_ignores_the_batch(generator):
+    model, params = generator
+    prefix = model.architecture.decoder_prefix
+    steps = 9 - len(prefix)
+
+    @jax.jit
+    def run(params, rows):
+        memory = model.apply({"params": params}, *rows, method="encode")
+        settings = {"end_id": 99, "beams": 3, "max_new_tokens": steps, "valid_ids": 40}
+        return generate(model, params, memory, rows[3] > 0, prefix=prefix, **settings)
+
+    out = jax.device_get(run(params, ROWS))
+    assert out.lengths.tolist() == [steps, steps, steps, 0]
+    assert out.finished.tolist() == [False, False, False, True]
+    assert out.tokens.max() < 40
+
+    # A beam that read another's cache would not have the score that its tokens get afresh.
+    targets = pack([[[*prefix, *tokens[:-1]]] for tokens in out.tokens], 8)
+    logits = teacher_forced(model, params, ROWS, targets)[:, len(prefix) - 1 :, :40]
+    log_probs = np.take_along_axis(np.asarray(jax.nn.log_softmax(logits)), out.tokens[..., None], 2)
+    np.testing.assert_allclose(out.scores[:3], log_probs.mean((1, 2))[:3], atol=1e-4)
+
+    alone = run(params, tuple(x[1:2, :5] for x in ROWS))
+    np.testing.assert_array_equal(alone.tokens[0], out.tokens[1])
+    np.testing.assert_allclose(alone.scores[0], out.scores[1], atol=1e-4)
+
+
+def test_bfloat16_with_remat_gives_float32_logits_and_gradients(generator):
+    model, params = generator
+    model = model.clone(numerics=Numerics("bfloat16", remat=True))
+
+    def loss(params):
+        bound = model.bind({"params": params}, rngs={"dropout": jax.random.key(0)})
+        memory = bound.encode(*ROWS, train=True)
+        logits = bound.decode(memory, ROWS[3], ROWS[0], ROWS[2], ROWS[3], train=True)
+        out = generate(
+            model, params, memory, ROWS[3], prefix=[0], end_id=1, beams=2, max_new_tokens=3
+        )
+        assert (memory.dtype, logits.dtype, out.scores.dtype) == ("bfloat16", "float32", "float32")
+        return logits.sum()
+
+    gradients = jax.eval_shape(jax.grad(loss), params)
+    assert {leaf.dtype for leaf in jax.tree.leaves(gradients)} == {jnp.dtype("float32")}
+
+
+@pytest.mark.parametrize(("beams", "tokens", "message"), [(0, 5, "at least 1"), (1, 1024, "1023")])
+def test_impossible_settings_are_refused(tmp_path, beams, tokens, message):
+    model = build_generator(read_architecture(make_checkpoint(tmp_path, "bart")), Numerics())
+    with pytest.raises(InputError, match=message):
+        generate(model, {}, None, None, prefix=(2, 0), end_id=2, beams=beams, max_new_tokens=tokens)
