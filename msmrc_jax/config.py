@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from msmrc_jax.data.formats.names import parse_columns
 from msmrc_jax.errors import InputError
 
 COMPOSERS = ("expected_overlap", "ngram", "syntactic")
@@ -141,14 +142,6 @@ def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[st
 
 def config_names() -> list[str]:
     return sorted(path.stem for path in _config_folder().glob("[a-z]*.py"))
-
-
-def parse_columns(pairs: tuple[str, ...] | list[str]) -> dict[str, str] | None:
-    """Turns `FIELD=NAME` strings into the readers' column mapping."""
-    for pair in pairs:
-        if "=" not in pair:
-            raise InputError(f"column mapping {pair!r} must be FIELD=NAME, as in question=Query")
-    return dict(pair.split("=", 1) for pair in pairs) or None
 
 
 def _config_folder() -> Path:

@@ -15,7 +15,6 @@ from ml_collections import ConfigDict
 
 from msmrc_jax import __version__, atomic
 from msmrc_jax.config import flatten, load_config, resolve
-from msmrc_jax.data.example import Example
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.metrics import measure
 from msmrc_jax.evaluation.tuning import tune
@@ -69,7 +68,7 @@ def train(config: ConfigDict | str | os.PathLike[str], workdir: str | os.PathLik
         pipeline = Pipeline(task)
         task.before_decoding([], config.decode)
         store = prepare.prepare(task, fingerprints)
-        dev = store.held_out or _dev_examples(config)
+        dev = prepare.dev_examples(config, store)
         answerable = [example for example in dev if example.answers]
         if not answerable:
             logger.warning("There is no dev data, so the last checkpoint is used, untuned.")
@@ -132,14 +131,6 @@ def _check_same_run(
             f" resume, or start from its weights in a new folder with"
             f" --config.model.backbone={folder}"
         )
-
-
-def _dev_examples(config: ConfigDict) -> list[Example]:
-    if config.data.dev in ("", prepare.NO_DEV):
-        return []
-    examples = prepare.read_source(config, config.data.dev)
-    labelled = (prepare.with_references(example, config.data.references) for example in examples)
-    return [example for example in labelled if example]
 
 
 def _versions() -> dict[str, str]:

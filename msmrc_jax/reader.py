@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 class Reader:
     """Answers questions from passages. Get one from `Reader.load`; threads may share it."""
 
-    def __init__(self, model: StoredModel, settings: Mapping[str, Any]):
+    def __init__(self, model: StoredModel, settings: Mapping[str, Any]) -> None:
         self._pipeline = open_pipeline(model, settings)
         self._params = jax.device_put(model.params)
         if self._pipeline.calibration is None:

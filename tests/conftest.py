@@ -1,16 +1,28 @@
+import json
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+# Set before JAX is imported, and inherited by the commands that tests start.
+CACHE = tempfile.mkdtemp(prefix="msmrc-tests-")
+os.environ["MSMRC_CACHE_DIR"] = CACHE
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{CACHE}/compiled")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_unconfigure():
+    shutil.rmtree(CACHE, ignore_errors=True)
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +35,12 @@ def shared():
 @pytest.fixture(scope="session")
 def cases(shared):
     """The awkward inputs, by id."""
-    import json
-
     lines = (shared / "cases" / "cases.jsonl").read_text().splitlines()
     return {case["id"]: case for case in map(json.loads, lines)}
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    from tests.toy import Toy
+
+    return Toy(tmp_path_factory.mktemp("toy"))

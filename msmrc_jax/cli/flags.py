@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from msmrc_jax import __version__
+from msmrc_jax.data.formats.names import parse_columns
 from msmrc_jax.errors import InputError
 
 _OVERRIDE = "--config."
@@ -41,6 +42,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def decoding_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     given = {name: getattr(arguments, name) for name in _DECODING}
     return {name: value for name, value in given.items() if value is not None}
+
+
+def layout(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The readers' keyword arguments."""
+    return {"format": arguments.format, "columns": parse_columns(arguments.column)}
 
 
 def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -90,6 +96,9 @@ def _parser() -> argparse.ArgumentParser:
     _model(evaluate)
     evaluate.add_argument("data", metavar="DATA", help="a data file or a named split")
     evaluate.add_argument("--output", metavar="FILE", help="also write the answers here")
+    evaluate.add_argument(
+        "--show-answers", type=int, default=0, metavar="N", help="print the first N, highlighted"
+    )
     _scoring(evaluate)
     _decoding(evaluate, abstention=True)
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib.abc
+import io
 import logging
 import os
 import platform
@@ -15,6 +16,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 def configure() -> None:
     """Call before JAX is imported."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     logger = logging.getLogger("msmrc_jax")
     logger.handlers, logger.propagate = [_AboveProgressBar()], False
     logger.setLevel(logging.INFO)

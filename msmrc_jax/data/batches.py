@@ -34,7 +34,7 @@ class BatchPlan:
     shapes and pads little. `shards` is the number of devices that a batch is split over.
     """
 
-    def __init__(self, store: Store, batch_size: int, seed: int, shards: int = 1):
+    def __init__(self, store: Store, batch_size: int, seed: int, shards: int = 1) -> None:
         self._store, self._batch_size, self._seed, self._shards = store, batch_size, seed, shards
         self.steps_per_epoch = math.ceil(len(store) / batch_size)
         self._epoch = functools.lru_cache(maxsize=2)(self._deal)

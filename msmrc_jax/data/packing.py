@@ -86,6 +86,7 @@ def collate(
         for name in ("segments", "positions", "owners")
     }
     batch["first_tokens"] = np.zeros((rows, slots), np.int32)
+    batch["in_use"] = np.zeros(shape.groups, np.int32)
     if shape.target_length:
         for name in ("target_owners", "target_positions"):
             batch[name] = np.zeros((shape.groups, shape.target_length), np.int32)
@@ -97,6 +98,7 @@ def collate(
     for place in places:
         row, line = row_at(place), place.group * shape.depth + place.level
         span = slice(place.offset, place.offset + len(row["tokens"]))
+        batch["in_use"][place.group] = 1
         batch["segments"][line, span] = place.slot + 1
         batch["owners"][line, span] = place.owner + 1
         batch["positions"][line, span] = np.arange(len(row["tokens"]))

@@ -32,7 +32,7 @@ class Shard(NamedTuple):
 class Store:
     """`store[i]` is question i's rows; their lengths are known without reading them."""
 
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path) -> None:
         manifest = _read_json(folder / "manifest.json")
         for name, digest in manifest.items():
             if _digest(folder / name) != digest:

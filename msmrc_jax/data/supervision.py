@@ -55,7 +55,7 @@ def support(example: Example, counts: collections.Counter[str]) -> tuple[list[in
 class Lender:
     """Lends a question the passages of other questions that share the most rare words with it."""
 
-    def __init__(self, examples: Sequence[Example]):
+    def __init__(self, examples: Sequence[Example]) -> None:
         texts = (text for example in examples for text in example.passages if text.strip())
         self._texts = list(dict.fromkeys(texts))
         holders = collections.defaultdict(list)

@@ -35,7 +35,7 @@ class Frame(NamedTuple):
 class Tokenizer:
     """Holds its files in memory, so that it can be saved with every run and export."""
 
-    def __init__(self, files: dict[str, str]):
+    def __init__(self, files: dict[str, str]) -> None:
         self._files = files
         spec = json.loads(files["tokenizer.json"])
         special = {token["id"] for token in spec.get("added_tokens", []) if token["special"]}

@@ -54,7 +54,6 @@ class Passage:
 class Window(NamedTuple):
     """The pieces `start:stop` of a passage, which stand at `offset` in row number `row`."""
 
-    passage: int
     start: int
     stop: int
     row: int

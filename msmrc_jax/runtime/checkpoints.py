@@ -21,7 +21,7 @@ def _selection_score(metrics: dict[str, float]) -> float:
 class Checkpoints:
     """Saves in the background, and keeps the latest few and the one with the best score."""
 
-    def __init__(self, workdir: Path, keep: int):
+    def __init__(self, workdir: Path, keep: int) -> None:
         best = policies.BestN(
             get_metric_fn=_selection_score, n=1, keep_checkpoints_without_metrics=False
         )

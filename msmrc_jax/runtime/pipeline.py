@@ -22,7 +22,7 @@ CHUNK = 256
 class CrossEncoder:
     """A model with a relevance head, used only to score passages."""
 
-    def __init__(self, name: str):
+    def __init__(self, name: str) -> None:
         model = open_model(name)
         if "relevance" not in model.params:
             raise InputError(
@@ -41,7 +41,7 @@ class CrossEncoder:
 class Pipeline:
     """Examples to scores, which need the model; and scores to answers, which don't."""
 
-    def __init__(self, task: Task, calibration: Calibration | None = None):
+    def __init__(self, task: Task, calibration: Calibration | None = None) -> None:
         self.task, self.settings = task, task.config.decode
         ranker = self.settings.ranker
         self._cross_encoder = None if ranker in ("model", "order") else CrossEncoder(ranker)
@@ -111,4 +111,6 @@ class Pipeline:
 def signals(scores: Scores) -> tuple[float, float]:
     """The logits that answerability is estimated from: the ranker's, and the reader's."""
     relevance = max(scores.relevance.values(), default=0.0)
+    if scores.confidence is not None:
+        return relevance, scores.confidence
     return relevance, scores.readings[scores.ranking()[0]].confidence

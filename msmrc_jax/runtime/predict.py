@@ -18,7 +18,7 @@ _PACKED_LENGTH = 256
 class Predictor:
     """Safe to call from several threads: it holds nothing but the compiled function."""
 
-    def __init__(self, task: Task):
+    def __init__(self, task: Task) -> None:
         self.task = task
         self._predict = jax.jit(task.predict)
         longest = task.config.model.max_length

@@ -51,20 +51,26 @@ def open_model(name: str | os.PathLike[str], step: int | None = None) -> StoredM
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(f"{folder / _HEADS} can't be read ({error}); export again") from error
     params = {"backbone": pretrained.load_backbone(folder, card.architecture), **heads}
-    return StoredModel(card, Tokenizer.load(folder), params, folder)
+    # The hub's cache is not ours to write to.
+    own = folder if Path(name).expanduser().is_dir() else None
+    return StoredModel(card, Tokenizer.load(folder), params, own)
+
+
+def check_export_folder(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} already exists; export to a new or empty folder")
 
 
 def export_model(model: StoredModel, out: Path) -> None:
     """Writes one folder that opens offline, and whose backbone transformers loads too."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} already exists; export to a new or empty folder")
+    check_export_folder(out)
     heads = {name: tree for name, tree in model.params.items() if name != "backbone"}
     tensors = {k: np.ascontiguousarray(v) for k, v in flatten_dict(heads, sep="/").items()}
     with atomic.staged(out.resolve()) as folder:
         pretrained.save_backbone(folder, model.card.architecture, model.params["backbone"])
         safetensors.numpy.save_file(tensors, folder / _HEADS)
         model.tokenizer.save(folder)
-        dataclasses.replace(model.card, data={}).save(folder)
+        dataclasses.replace(model.card, data={}, finished=True).save(folder)
 
 
 def _open_public(name: str, folder: Path) -> StoredModel:

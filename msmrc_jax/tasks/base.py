@@ -15,8 +15,8 @@ from msmrc_jax.answer import Answer, Span
 from msmrc_jax.data.example import Example
 from msmrc_jax.data.packing import Row
 from msmrc_jax.data.supervision import Sampling
-from msmrc_jax.data.tokenizer import Tokenizer
-from msmrc_jax.data.windows import Passage, Window
+from msmrc_jax.data.tokenizer import Frame, Tokenizer
+from msmrc_jax.data.windows import Passage, Window, window_ranges
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.heads import TokenHead
@@ -27,12 +27,18 @@ Params = dict[str, Any]
 DeviceBatch = Mapping[str, Array]
 Counts = collections.Counter[str]
 
+ENCODERS = ("bert", "distilbert", "roberta")
+
 
 class Term(NamedTuple):
     """A loss as a sum and its weight, so that hosts and microbatches add up exactly."""
 
     total: Float[Array, ""]
     weight: Float[Array, ""]
+
+    @classmethod
+    def weighted(cls, errors: Float[Array, "*shape"], weights: Float[Array, "*shape"]) -> "Term":
+        return cls(jnp.sum(errors * weights), weights.sum())
 
 
 @dataclasses.dataclass
@@ -67,7 +73,9 @@ class Scores:
     readings: dict[int, Reading] = dataclasses.field(default_factory=dict)
     relevance: dict[int, float] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
+    # A generator's token ids, and its confidence in them as a logit.
     generated: Sequence[int] = ()
+    confidence: float | None = None
 
     def ranking(self) -> list[int]:
         """The passages that were read, best first."""
@@ -88,11 +96,19 @@ class Task(abc.ABC):
     """A method, as pure functions of a config, an architecture and a tokenizer."""
 
     generative: ClassVar[bool] = False
+    families: ClassVar[tuple[str, ...]] = ENCODERS
     # Loss terms whose coefficient changes during training, and the name it is logged under.
     scheduled: ClassVar[Mapping[str, str]] = {}
 
-    def __init__(self, config: ConfigDict, architecture: Architecture, tokenizer: Tokenizer):
+    def __init__(
+        self, config: ConfigDict, architecture: Architecture, tokenizer: Tokenizer
+    ) -> None:
         model = config.model
+        if architecture.family not in self.families:
+            raise InputError(
+                f"task {config.task!r} needs a {' or '.join(self.families)} backbone, but"
+                f" {model.backbone} is a {architecture.family}; change task or model.backbone"
+            )
         if model.max_length > architecture.max_length:
             raise InputError(
                 f"model.max_length is {model.max_length}, but {model.backbone} has only"
@@ -160,12 +176,31 @@ class Task(abc.ABC):
         """The decoding settings worth trying, as overrides."""
         return []
 
-    def _question_ids(self, features: Features) -> list[int]:
-        ids = self.tokenizer.encode(features.example.question, mid_text=self.generative).ids
-        limit = self.config.model.max_question_length
+    def _begin(
+        self, example: Example, order: Sequence[int], frame: Frame
+    ) -> tuple[Features, list[int]]:
+        """Features with the passages tokenised but no rows, and the ids that start every row."""
+        features, limit = Features(example), self.config.model.max_question_length
+        ids = self.tokenizer.encode(example.question.strip(), mid_text=self.generative).ids
         if len(ids) > limit:
             features.warnings.append(f"the question was cut from {len(ids)} tokens to {limit}")
-        return ids[:limit].tolist()
+        for index in order:
+            text = example.passages[index]
+            passage = Passage.read(text, self.tokenizer, mid_text=self.generative)
+            if not passage.is_blank:
+                features.passages[index] = passage
+        return features, frame.before + ids[:limit].tolist() + frame.between
+
+    def _add_window_rows(self, features: Features, head: list[int], frame: Frame) -> None:
+        """Reads every passage whole, in as many overlapping windows as it needs."""
+        room = self.config.model.max_length - len(head) - len(frame.after)
+        overlap = min(self.config.model.window_overlap, room - 1)
+        for index, passage in features.passages.items():
+            features.windows[index] = []
+            for start, stop in window_ranges(len(passage.pieces.ids), room, overlap):
+                features.windows[index].append(Window(start, stop, len(features.rows), len(head)))
+                body = passage.pieces.ids[start:stop]
+                features.rows.append(token_row(head, body, frame.after, frame.passage_type))
 
 
 def token_row(head: list[int], body: Sequence[int], tail: list[int], passage_type: int) -> Row:

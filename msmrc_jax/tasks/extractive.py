@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
@@ -15,8 +14,8 @@ from msmrc_jax.data.example import Example
 from msmrc_jax.data.packing import Row
 from msmrc_jax.data.supervision import Sampling, yes_or_no
 from msmrc_jax.data.tokenizer import Tokenizer
-from msmrc_jax.data.windows import Passage, Window, window_ranges
-from msmrc_jax.errors import InputError
+from msmrc_jax.data.windows import Passage, Window
+from msmrc_jax.models import losses
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.bert import Encoder
 from msmrc_jax.models.heads import TokenHead
@@ -29,12 +28,9 @@ _MASKED = -1e9
 class ExtractiveTask(base.Task):
     """On its own, a cross-encoder: it ranks passages. Subclasses also read them."""
 
-    def __init__(self, config: ConfigDict, architecture: Architecture, tokenizer: Tokenizer):
-        if architecture.generative:
-            raise InputError(
-                f"task {config.task!r} needs a BERT, DistilBERT or RoBERTa backbone, but"
-                f" {config.model.backbone} is {architecture.family}; use task 'reag' for it"
-            )
+    def __init__(
+        self, config: ConfigDict, architecture: Architecture, tokenizer: Tokenizer
+    ) -> None:
         super().__init__(config, architecture, tokenizer)
         self._encoder = Encoder(architecture, self.numerics)
         self._frame = tokenizer.pair_frame()
@@ -62,19 +58,8 @@ class ExtractiveTask(base.Task):
         return [head for head, lesson in lessons.items() if not counts[lesson]]
 
     def features(self, example: Example, order: Sequence[int]) -> Features:
-        features, frame, model = Features(example), self._frame, self.config.model
-        head = frame.before + self._question_ids(features) + frame.between
-        room = model.max_length - len(head) - len(frame.after)
-        for index in order:
-            passage = Passage.read(example.passages[index], self.tokenizer)
-            if passage.is_blank:
-                continue
-            features.passages[index], features.windows[index] = passage, []
-            for start, stop in window_ranges(len(passage.pieces.ids), room, model.window_overlap):
-                window = Window(index, start, stop, len(features.rows), len(head))
-                features.windows[index].append(window)
-                body = passage.pieces.ids[start:stop]
-                features.rows.append(base.token_row(head, body, frame.after, frame.passage_type))
+        features, head = self._begin(example, order, self._frame)
+        self._add_window_rows(features, head, self._frame)
         return features
 
     def label(self, features: Features, counts: Counts) -> list[Row]:
@@ -96,22 +81,20 @@ class ExtractiveTask(base.Task):
             if self.config.loss.word == "squared":
                 errors = (jax.nn.sigmoid(scores) - labels) ** 2
             else:
-                errors = optax.sigmoid_binary_cross_entropy(scores, labels)
+                errors = losses.binary_cross_entropy(scores, labels)
             terms["word"] = Term(jnp.sum(errors * batch["word_mask"]), batch["span_weight"].sum())
         if "pointer" in logits:
             terms["boundary"] = _boundary_loss(logits["pointer"], batch)
         if "relevance" in logits:
             scores = logits["relevance"][..., 0]
-            errors = optax.sigmoid_binary_cross_entropy(scores, batch["relevant"])
-            terms["relevance"] = _weighted(errors, batch["relevance_weight"])
+            errors = losses.binary_cross_entropy(scores, batch["relevant"])
+            terms["relevance"] = Term.weighted(errors, batch["relevance_weight"])
             if "anchor_relevance" in batch:
                 errors = (scores - batch["anchor_relevance"]) ** 2
-                terms["anchor"] = _weighted(errors, batch["relevance_weight"])
+                terms["anchor"] = Term.weighted(errors, batch["relevance_weight"])
         if "yes_no" in logits:
-            errors = optax.softmax_cross_entropy_with_integer_labels(
-                logits["yes_no"], batch["answer_kind"]
-            )
-            terms["yes_no"] = _weighted(errors, batch["kind_weight"])
+            errors = losses.cross_entropy(logits["yes_no"], batch["answer_kind"])
+            terms["yes_no"] = Term.weighted(errors, batch["kind_weight"])
         return terms
 
     def coefficients(self, progress: Float[Array, ""]) -> Mapping[str, float]:
@@ -177,10 +160,6 @@ class ExtractiveTask(base.Task):
         }
 
 
-def _weighted(errors: Float[Array, "rows slots"], weights: Float[Array, "rows slots"]) -> Term:
-    return Term(jnp.sum(errors * weights), weights.sum())
-
-
 def _boundary_loss(logits: Float[Array, "rows length 2"], batch: DeviceBatch) -> Term:
     """Cross-entropy of start and end. A sequence's first token stands for "not in this window"."""
     slots = jnp.arange(batch["first_tokens"].shape[1]) + 1
@@ -189,7 +168,7 @@ def _boundary_loss(logits: Float[Array, "rows length 2"], batch: DeviceBatch) ->
     log_totals = jax.nn.logsumexp(jnp.where(member[..., None], logits[:, None], _MASKED), axis=2)
     targets = jnp.stack([batch["start"], batch["end"]], -1) + batch["first_tokens"][..., None]
     errors = log_totals - jnp.take_along_axis(logits, targets, axis=1)
-    return _weighted(errors.mean(-1), batch["boundary_weight"])
+    return Term.weighted(errors.mean(-1), batch["boundary_weight"])
 
 
 def _yes_or_no(logits: Float[np.ndarray, "3"]) -> str | None:

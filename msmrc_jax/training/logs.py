@@ -13,7 +13,7 @@ from msmrc_jax import atomic
 class Logs:
     """Starts at `step`: what an interrupted run logged after its checkpoint is dropped."""
 
-    def __init__(self, workdir: Path, step: int):
+    def __init__(self, workdir: Path, step: int) -> None:
         path, kept = workdir / "metrics.jsonl", []
         for line in path.read_text().splitlines() if path.exists() else ():
             with contextlib.suppress(ValueError):  # A kill can cut the last line short.

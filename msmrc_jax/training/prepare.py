@@ -15,9 +15,10 @@ from tqdm import tqdm
 
 from msmrc_jax import __version__
 from msmrc_jax.cache import default_cache_dir
-from msmrc_jax.config import flatten, parse_columns
+from msmrc_jax.config import flatten
 from msmrc_jax.data import reading, supervision
 from msmrc_jax.data.example import Example
+from msmrc_jax.data.formats.names import parse_columns
 from msmrc_jax.data.packing import Row
 from msmrc_jax.data.store import Shard, Store
 from msmrc_jax.errors import InputError
@@ -57,7 +58,7 @@ def data_fingerprints(config: ConfigDict) -> dict[str, list[str]]:
     }
 
 
-def read_source(config: ConfigDict, source: str) -> Iterator[Example]:
+def _read_source(config: ConfigDict, source: str) -> Iterator[Example]:
     columns = parse_columns(config.data.columns)
     return reading.read_examples(source, format=config.data.format or None, columns=columns)
 
@@ -85,9 +86,17 @@ def prepare(task: Task, fingerprints: dict[str, list[str]]) -> Store:
     return store
 
 
+def dev_examples(config: ConfigDict, store: Store) -> list[Example]:
+    if config.data.dev in ("", NO_DEV):
+        return store.held_out
+    examples = _read_source(config, config.data.dev)
+    labelled = (with_references(example, config.data.references) for example in examples)
+    return [example for example in labelled if example]
+
+
 def _shards(task: Task) -> Iterator[Shard]:
     config, held_hashes, held_count = task.config, set(), 0
-    examples = itertools.chain.from_iterable(read_source(config, s) for s in config.data.train)
+    examples = itertools.chain.from_iterable(_read_source(config, s) for s in config.data.train)
     examples = iter(tqdm(examples, desc="Preparing", unit=" questions", disable=None))
     while chunk := list(itertools.islice(examples, _SHARD_QUESTIONS)):
         counts: Counts = collections.Counter({"questions read": len(chunk)})

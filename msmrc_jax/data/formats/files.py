@@ -10,6 +10,7 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from msmrc_jax.errors import InputError
@@ -20,6 +21,10 @@ TOO_LARGE = f"the record is longer than the limit of {MAX_RECORD_CHARS:,} charac
 Source = str | os.PathLike[str]
 
 _BLOCK = 1 << 20
+_SAMPLES = {
+    f"sample:{part}": str(Path(__file__).parents[2] / "sample" / f"{part}.jsonl")
+    for part in ("train", "dev", "test")
+}
 _MARKS = {  # UTF-32's little-endian mark starts with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -38,12 +43,13 @@ class Row(NamedTuple):
 
 
 class DataFile:
-    """A local path, a URL that etils can open, or "-" for standard input."""
+    """A local path, a URL that etils can open, a part of the sample, or "-" for standard input."""
 
     def __init__(self, source: Source) -> None:
         self.path = os.fspath(source)
         self.is_stdin = self.path == "-"
         self.name = "<stdin>" if self.is_stdin else self.path
+        self.path = _SAMPLES.get(self.path, self.path)
         # A pipe can be read only once, so its layout and encoding can't be looked up first.
         self.is_pipe = self.is_stdin or (
             os.path.exists(self.path)

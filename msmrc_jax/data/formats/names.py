@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msmrc_jax.errors import InputError
@@ -88,3 +88,11 @@ def _candidates(keys: tuple[Any, ...], field: str, chosen: str | None) -> tuple[
             number = plain(key)[len(stem) :]
             found.append(((len(number), number), key))
     return tuple(key for _, key in sorted(found, key=lambda pair: pair[0]))
+
+
+def parse_columns(pairs: Sequence[str]) -> Columns:
+    """Turns `FIELD=NAME` strings into a column mapping."""
+    for pair in pairs:
+        if "=" not in pair:
+            raise InputError(f"column mapping {pair!r} must be FIELD=NAME, as in question=Query")
+    return check_columns(dict(pair.split("=", 1) for pair in pairs))

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+RUN ?= runs/quickstart
+BIN := $(VENV)/bin
+# Compiling every module of every dependency would double the time of an install.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+
+.PHONY: quickstart test test-full smoke lint
+
+quickstart: $(VENV)/.base
+	$(BIN)/msmrc train --config=quickstart --workdir="$(RUN)"
+	$(BIN)/msmrc evaluate "$(RUN)" sample:test --show-answers 8
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+test-full: $(VENV)/.dev
+	$(BIN)/python -m pytest -m full -s
+
+# Needs no PyTorch, so it can run wherever the base install does.
+smoke: $(VENV)/.base
+	$(INSTALL) "pytest>=9,<10" "hypothesis>=6.120,<7"
+	$(BIN)/python -m pytest -m "smoke and not full" $$(grep -rl mark.smoke tests --include='test_*.py')
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: setup.py | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.dev: setup.py | $(BIN)/python
+	$(INSTALL) torch==2.13.0 --editable ".[dev]"
+	touch $@ $(VENV)/.base

@@ -1,0 +1,43 @@
+"""`msmrc prepare`."""
+
+import argparse
+
+from tqdm import tqdm
+
+from msmrc_jax.cli import output
+from msmrc_jax.config import load_config
+from msmrc_jax.data.example import Example
+from msmrc_jax.runtime.stored import open_model
+from msmrc_jax.spans.words import split_words
+from msmrc_jax.tasks.multispan import parser
+from msmrc_jax.tasks.registry import build_task
+from msmrc_jax.training import prepare
+
+_PASSAGES_AT_ONCE = 200
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config = load_config(arguments.config, arguments.overrides)
+    fingerprints = prepare.data_fingerprints(config)
+    if arguments.parse:
+        parser(config.decode.parser).check()
+    model = open_model(config.model.backbone)
+    task = build_task(config, model.card.architecture, model.tokenizer)
+    store = prepare.prepare(task, fingerprints)
+    counts = {name: count for name, count in store.counts.items() if count}
+    if arguments.parse:
+        counts |= _parse(config.decode.parser, prepare.dev_examples(config, store))
+    output.print_table(["what", "count"], counts.items())
+
+
+def _parse(model: str, examples: list[Example]) -> dict[str, int]:
+    """Parses every sentence, since which ones will matter depends on a model's scores."""
+    texts = list(dict.fromkeys(text for example in examples for text in example.passages))
+    parsed = unparsed = 0
+    for start in tqdm(range(0, len(texts), _PASSAGES_AT_ONCE), "Parsing", disable=None):
+        passages = map(split_words, texts[start : start + _PASSAGES_AT_ONCE])
+        requests = [(words, sorted(set(words.sentences.tolist()))) for words in passages]
+        trees = [tree for found in parser(model).constituents(requests) for tree in found.values()]
+        unparsed += trees.count(None)
+        parsed += len(trees) - trees.count(None)
+    return {"sentences parsed": parsed, "sentences left to n-grams": unparsed}

@@ -1,0 +1,68 @@
+"""Packaging. Tool settings are in pyproject.toml."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+JAX = ">=0.10.2,<0.13"
+PARSE = ["stanza>=1.15,<2"]
+
+setup(
+    name="msmrc_jax",
+    version=re.findall(r'__version__ = "(.+)"', (HERE / "msmrc_jax/__init__.py").read_text())[0],
+    description="Reading comprehension where the answer is not one span of the text, in JAX",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license_expression="MIT",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["msmrc_jax*"]), "msmrc_jax.configs", "msmrc_jax.sample"],
+    package_dir={"msmrc_jax.configs": "configs"},
+    package_data={"msmrc_jax": ["py.typed"], "msmrc_jax.sample": ["*.jsonl", "README.md"]},
+    entry_points={"console_scripts": ["msmrc = msmrc_jax.cli.main:main"]},
+    install_requires=[
+        f"jax{JAX}",
+        "array-record>=0.8,<1",
+        "etils[epath]>=1.13,<2",
+        "filelock>=3.16,<5",
+        "flax>=0.12,<0.14",
+        "grain>=0.2.15,<0.3",
+        "huggingface-hub>=1,<3",
+        "jaxtyping>=0.3,<0.4",
+        "ml-collections>=1.1,<2",
+        "numpy>=2,<3",
+        "openpyxl>=3.1,<4",
+        "optax>=0.2.6,<0.3",
+        "orbax-checkpoint>=0.12,<0.13",
+        "pyarrow>=18,<28",
+        "rapidfuzz>=3.10,<5",
+        "regex>=2024.11,<2028",
+        "rouge-score>=0.1.2,<0.2",
+        "safetensors>=0.5,<1",
+        "spacy>=3.8,<3.9",  # The official metric's tokens are spaCy's.
+        "tensorboardX>=2.6,<3",
+        "tensorflow-datasets>=4.9.9,<5",
+        "tokenizers>=0.22,<1",  # 1.0 has no offsets.
+        "tqdm>=4.66,<5",
+        "transformers[sentencepiece]>=5,<6",
+    ],
+    extras_require={
+        "cuda": [f"jax[cuda13]{JAX}"],
+        "tpu": [f"jax[tpu]{JAX}"],
+        "parse": PARSE,
+        "notebooks": ["jupyterlab>=4,<5", "matplotlib>=3.9,<4"],
+        "dev": [
+            *PARSE,
+            "bm25s>=0.2,<1",
+            "build>=1.2,<2",
+            "hypothesis>=6.120,<7",
+            "import-linter>=2.3,<3",
+            "mypy>=2,<3",
+            "pytest>=9,<10",
+            "pytest-xdist>=3.6,<4",
+            "ruff>=0.17,<0.18",
+            "torch>=2.6,<3",
+        ],
+    },
+)

@@ -1,0 +1,138 @@
+import io
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from msmrc_jax import Answer, Reader
+from msmrc_jax.answer import Span
+from msmrc_jax.cli import output, process
+from msmrc_jax.cli.main import main
+from tests.toy import records, write
+
+
+@pytest.fixture
+def msmrc(capsys, monkeypatch):
+    """Runs a command in this process, and gives its status, output and messages."""
+    monkeypatch.setattr(process, "configure", lambda: None)
+
+    def run(*arguments):
+        capsys.readouterr()
+        return main(list(map(str, arguments))), *capsys.readouterr()
+
+    return run
+
+
+def lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+@pytest.mark.smoke
+def test_help_imports_nothing_slow():
+    command = [sys.executable, "-X", "importtime", "-m", "msmrc_jax", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "msmrc_jax.cli.flags" in imported and "evaluate" in done.stdout
+    assert not {"jax", "numpy", "spacy", "ml_collections"} & imported
+
+
+@pytest.mark.smoke
+def test_one_question_as_a_real_process(toy):
+    question = ["--question", "how deep", "--passage", "the 4 river of 7 well é"]
+    command = [sys.executable, "-m", "msmrc_jax", "answer", toy.multispan, *question]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    (record,) = lines(done.stdout)
+    assert record.keys() == {"id", "answer", "score", "warnings", "spans"}
+    assert record["spans"][0].keys() == {"passage", "start", "end", "text", "score"}
+    assert done.stderr == ""
+
+
+def test_evaluate_is_answer_then_score(msmrc, toy, tmp_path):
+    rows = list(records(24, 3))
+    for row in rows[:6]:
+        row |= {"answers": [], "passages": [p for p in row["passages"] if not p["selected"]]}
+    data = write(tmp_path / "data.jsonl", rows)
+    status, out, _ = msmrc("evaluate", toy.multispan, data, "--json")
+    evaluated = json.loads(out)
+    assert (status, evaluated["count"], evaluated["answerability_auroc"]) == (0, 24, 100)
+    assert evaluated["answerability_f1"] > evaluated["always_answer_f1"] == pytest.approx(600 / 7)
+    for style in ("jsonl", "marco"):
+        path = tmp_path / style
+        msmrc("answer", toy.multispan, "--input", data, "--output", path, "--output-format", style)
+        assert json.loads(msmrc("score", path, data, "--json")[1]).items() <= evaluated.items()
+    worse = ["--composer=ngram", "--threshold=0", "--no-abstain", "--output", tmp_path / "worse"]
+    msmrc("evaluate", toy.multispan, data, *worse, "--per-example", tmp_path / "each")
+    assert [row["id"] for row in lines((tmp_path / "each").read_text())] == [r["id"] for r in rows]
+    compared = msmrc("score", path, data, "--baseline", tmp_path / "worse", "--json")[1]
+    difference, low, high = json.loads(compared)["minus_baseline"]["rouge_l"]
+    assert 0 < low < difference < high
+
+
+def test_score_prints_the_official_figures(msmrc, shared):
+    files = (shared / "data" / "metric" / f"{name}.jsonl" for name in ("candidates", "references"))
+    table = dict(line.split()[:2] for line in msmrc("score", *files)[1].splitlines())
+    assert (table["rouge_l"], table["bleu_4"]) == ("12.1039", "7.6216")
+
+
+def test_bad_records_get_an_error_and_the_rest_an_answer(msmrc, toy, shared):
+    status, out, _ = msmrc("answer", toy.multispan, "--input", shared / "cases/user_dirty.jsonl")
+    errors = [record.get("error", "").split(": ")[0][-2:] for record in lines(out)]
+    assert (status, errors) == (1, ["", "", ":4", ":5", "", ":7"])
+
+
+def test_mistakes_exit_2_with_one_message(msmrc, toy, tmp_path):
+    data, run = shutil.copy(toy.test, tmp_path), toy.multispan
+    (tmp_path / "link").symlink_to(data)
+    train = ["train", "--config=multispan_small", f"--workdir={tmp_path}/run"]
+    for arguments, message in [
+        (train, "--config.data.train=FILE"),
+        ([*train, "--config.train.stpes=3"], "did you mean 'train.steps'"),
+        ([*train, "--config.data.train", "absent.jsonl"], "absent.jsonl: no such file"),
+        ([*train, f"--config.data.train={data}", "--config.mesh.fsdp=3"], "does not fit 1 device"),
+        (["answer", run, "--input", data, "--output", tmp_path / "link"], "is an input"),
+        (["answer", run, "--input", data, "--output", run / "msmrc.json"], "is an input"),
+        (["answer", run, "--question", "how"], "needs at least one --passage"),
+        (["answer", run, "--input", data, "--composer", "best"], "must be one of"),
+        (["answer", run, "--input", data, "--step", 7], "no checkpoint at step 7"),
+        (["answer", tmp_path / "absent", "--input", data], "is not a folder"),
+        (["tune", toy.checkpoint("bert", "pointer"), data], "add --output DIR"),
+    ]:
+        status, out, err = msmrc(*arguments)
+        assert (status, out, err.count("\n")) == (2, "", 1) and message in err, arguments
+    assert toy.test.read_bytes() == (tmp_path / "link").read_bytes()
+
+
+def test_tune_finds_better_settings_and_saves_them(msmrc, toy, tmp_path):
+    poor = ["--composer=ngram", "--threshold=0"]
+    status, out, _ = msmrc("tune", toy.multispan, toy.test, *poor, "--output", tmp_path / "tuned")
+    current, *swept = (float(line.split()[-2]) for line in out.split("\n\n")[0].splitlines()[1:])
+    assert status == 0 and max(swept) > current + 20
+    evaluated = msmrc("evaluate", tmp_path / "tuned", toy.test, "--no-abstain", "--json")[1]
+    assert json.loads(evaluated)["rouge_l"] == pytest.approx(max(swept), abs=0.01)
+    assert msmrc("tune", tmp_path / "tuned", toy.test, "--ranker=order")[0] == 0
+    assert Reader.load(tmp_path / "tuned")._pipeline.calibration.ranker == "order"
+
+
+def test_evaluate_reports_a_generators_drift(msmrc, toy):
+    figures = json.loads(msmrc("evaluate", toy.reag, toy.test, "--no-abstain", "--json")[1])
+    assert figures["rationale_f1"] > 30 and figures["yes_no_questions"] == 5
+
+
+def test_highlighting_marks_spans_and_disarms_control_codes():
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    answer = Answer("4 7", 0.9, (Span(1, 2, 3, "4", 1), Span(1, 8, 9, "7", 1)), ("careful",))
+    plain, coloured = (
+        output.highlighted("how", ["", "a 4\x1b[2J 7 b"], answer, file)
+        for file in (io.StringIO(), Terminal())
+    )
+    assert plain.splitlines()[1:] == [
+        "A: 4 7  (score 0.90)",
+        "   passage 1: a [[4]]\\x1b[2J [[7]] b",
+        "   warning: careful",
+    ]
+    assert coloured.replace("\x1b[1;30;43m", "[[").replace("\x1b[0m", "]]") == plain

@@ -1,0 +1,137 @@
+import collections
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from ml_collections import ConfigDict
+
+from msmrc_jax import Example, InputError
+from msmrc_jax.data import packing
+from tests.toy import example_of
+
+
+def labelled(task, example, selected=None):
+    selected = selected or [True] * len(example.passages)
+    features = task.features(dataclasses.replace(example, selected=selected), range(len(selected)))
+    counts = collections.Counter()
+    return features, task.label(features, counts), counts
+
+
+def oracle_answer(task, example, **settings):
+    """The answer of a model whose word scores are its training labels."""
+    features, rows, _ = labelled(task, example)
+    scores = task.gather(features, [{"words": 16.0 * r["word_labels"][:, None] - 8} for r in rows])
+    return task.decode(scores, ConfigDict(task.config.decode.to_dict() | settings)), features
+
+
+@pytest.mark.parametrize("composer", ["expected_overlap", "ngram"])
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "blank-shifts-index",
+        "offsets-unicode",
+        "number-surface",
+        "no-spaces",
+        "t5-code-and-names",
+        "literal-specials",
+        "repeated-trigram",
+        "label-tie",
+        "question-too-long",
+    ],
+)
+def test_oracle_scores_give_the_gold_answer(toy, cases, name, family, composer):
+    example = example_of(cases[name])
+    answer, features = oracle_answer(toy.task(family=family), example, composer=composer)
+    (span,) = answer.spans
+    assert (
+        answer.text == example.answers[0] == example.passages[span.passage][span.start : span.end]
+    )
+    assert all(len(row["tokens"]) <= 64 for row in features.rows)
+
+
+def test_an_answer_across_a_window_edge_is_one_span_at_any_length(toy, cases):
+    example = example_of(cases["window-sweep"])
+    for length in range(32, 65):
+        answer, features = oracle_answer(toy.task(model__max_length=length), example)
+        assert len(features.rows) > 3
+        assert [span.text for span in answer.spans] == list(example.answers)
+
+
+def test_a_long_question_is_cut_and_flagged(toy):
+    features = toy.task().features(Example("how " * 99, ["the well"]), [0])
+    assert features.warnings == ["the question was cut from 99 tokens to 12"]
+    assert features.rows[0]["in_passage"].sum() == 2
+
+
+def test_question_words_are_never_labelled(toy, cases):
+    example = example_of(cases["label-question-words"])
+    _, rows, counts = labelled(toy.task(), example)
+    assert not any((row["word_labels"] & ~row["in_passage"]).any() for row in rows)
+    assert counts["passages labelled with part of the answer only"] == 1
+    assert oracle_answer(toy.task(), example)[0].text == "sack will weigh 25 kilos ."
+
+
+def test_gold_spans_outrank_alignment(toy):
+    example = Example("how", ["4 at the well, 4 at the river"], ["4"], gold_spans=[(0, 15, 16)])
+    assert [span.start for span in oracle_answer(toy.task(), example)[0].spans] == [15]
+
+
+def test_yes_and_no_go_to_their_head_or_are_counted_as_empty(toy, cases):
+    example = example_of(cases["label-yes-no"])
+    _, (row,), counts = labelled(toy.task(), example)
+    assert (row["answer_kind"], row["span_weight"], counts["yes/no answers"]) == (2, 0, 1)
+    _, (row,), counts = labelled(toy.task(model__yes_no_head=False), example)
+    assert row["span_weight"] == 1 and not row["word_labels"].any()
+    assert counts["passages with no word of the answer"] == 1
+
+
+def test_one_span_is_trained_on_the_best_rouge_span_and_decodes_it(toy):
+    task = toy.task("onespan")
+    example = Example("how", ["the well is 42 metres in the deep river"], ["42 metres deep"])
+    features, (row,), _ = labelled(task, example)
+    logits = np.zeros((len(row["tokens"]), 2))
+    logits[row["start"], 0] = logits[row["end"], 1] = 9
+    # The question scores higher still, but is not a candidate.
+    logits[1] = 20
+    scores = task.gather(features, [{"pointer": logits}])
+    assert task.decode(scores, task.config.decode).text == "42 metres"
+
+
+def test_packed_losses_equal_their_definitions(toy):
+    task = toy.task(model__dropout=0, model__attention_dropout=0)
+    params = jax.jit(task.init)(jax.random.key(0))
+    params = jax.tree.map(lambda array: array * 3, params)
+    rows = labelled(task, Example("how", ["the 4 of 7", "a well"], ["4 7"]), [True, False])[1]
+    rows += labelled(task, Example("who", ["people in the city"], ["the city"]))[1]
+
+    def batch_of(rows, groups):
+        places = packing.pack([packing.Unit((len(row["tokens"]),)) for row in rows], 48, 0)
+        shape = packing.Shape(groups, 1, 48, 0)
+        return packing.collate(places, lambda place: rows[place.unit], shape, rows[0])
+
+    expected, predict = collections.defaultdict(list), jax.jit(task.predict)
+    for row in rows:
+        place = packing.Place(0, 0, 0, 0, 0, 0)
+        out = jax.device_get(predict(params, batch_of([row], 1)))
+        out = packing.unpack(out, place, len(row["tokens"]), 1)
+        relevant = 1 / (1 + np.exp(-out["relevance"][0]))
+        expected["relevance"].append(-np.log(relevant if row["relevant"] else 1 - relevant))
+        if row["relevant"]:
+            errors = 1 / (1 + np.exp(-out["words"][:, 0])) - row["word_labels"]
+            expected["word"].append((errors[row["in_passage"]] ** 2).sum())
+            odds = np.exp(out["pointer"])
+            odds /= odds[0] + odds[row["in_passage"]].sum(0)
+            expected["boundary"].append(-np.log(odds[row["start"], 0] * odds[row["end"], 1]) / 2)
+            expected["yes_no"].append(np.log(np.exp(out["yes_no"]).sum()) - out["yes_no"][0])
+    terms = jax.jit(task.loss)(params, batch_of(rows, 2), jax.random.key(0))
+    assert terms.keys() == expected.keys()
+    for name, values in expected.items():
+        assert tuple(terms[name]) == pytest.approx((sum(values), len(values)), rel=1e-4), name
+
+
+@pytest.mark.parametrize(("task", "family"), [("multispan", "t5"), ("reag", "bert")])
+def test_the_wrong_kind_of_backbone_is_refused(toy, task, family):
+    with pytest.raises(InputError, match=f"task '{task}' needs a .* is a {family}"):
+        toy.task(task, family)
