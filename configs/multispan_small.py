@@ -13,6 +13,7 @@ def get_config() -> ConfigDict:
     config.train.epochs = 2
     config.train.batch_size = 16
     config.train.learning_rate = 1.5e-4
+    config.train.frozen_share = 0.34
     config.train.evaluate_every = 600
     config.train.checkpoint_every = 250
     return config

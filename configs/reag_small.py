@@ -10,10 +10,12 @@ def get_config() -> ConfigDict:
     config.task = "reag"
     config.model.backbone = "google/flan-t5-small"
     config.model.max_answer_length = 64
+    config.decode.length_penalty = 2.0
     config.train.epochs = 1
     config.train.batch_size = 16
-    config.train.learning_rate = 5e-4
+    config.train.learning_rate = 7e-4
     config.train.new_head_rate_factor = 3
+    config.train.frozen_share = 0.625
     config.train.evaluate_every = 500
     config.train.checkpoint_every = 250
     return config

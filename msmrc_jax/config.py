@@ -73,11 +73,12 @@ KEYS: dict[str, tuple[Any, Rule]] = {
     "train.batch_size": (48, POSITIVE),
     "train.learning_rate": (5e-5, POSITIVE),
     "train.new_head_rate_factor": (1.0, POSITIVE),
+    "train.frozen_share": (0.0, SHARE),
     "train.warmup_share": (0.1, RATE),
     "train.weight_decay": (0.01, NOT_NEGATIVE),
     "train.clip_norm": (1.0, POSITIVE),
     "train.log_every": (20, POSITIVE),
-    "train.evaluate_every": (2000, POSITIVE),
+    "train.evaluate_every": (2000, NOT_NEGATIVE),
     "train.checkpoint_every": (500, POSITIVE),
     "train.keep_checkpoints": (2, POSITIVE),
     "train.tune": (True, ANY),
@@ -195,8 +196,9 @@ def _converted(value: Any, kind: type) -> Any:
     if kind is tuple:
         if isinstance(value, str | os.PathLike):
             text = os.fspath(value)
-            # Commas separate files, unless they are part of one file's name.
-            value = [text] if os.path.exists(text) else text.strip("()[]").split(",")
+            listed = text[1:-1] if text.startswith(("(", "[")) else text
+            # Commas separate items, unless they are part of a file's name.
+            value = [text] if os.path.exists(text) else listed.split(",")
             value = [item.strip(" '\"") for item in value]
         return tuple(os.fspath(item) for item in value if item)
     number = float(value)

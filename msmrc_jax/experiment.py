@@ -6,7 +6,7 @@ import importlib.metadata
 import logging
 import os
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
@@ -16,14 +16,13 @@ from ml_collections import ConfigDict
 from msmrc_jax import __version__, atomic
 from msmrc_jax.config import flatten, load_config, resolve
 from msmrc_jax.errors import InputError
-from msmrc_jax.evaluation.metrics import measure
+from msmrc_jax.evaluation.selection import Selection
 from msmrc_jax.evaluation.tuning import tune
 from msmrc_jax.runtime import sharding
 from msmrc_jax.runtime.card import CARD, Card
 from msmrc_jax.runtime.checkpoints import read_params
 from msmrc_jax.runtime.pipeline import Pipeline
 from msmrc_jax.runtime.stored import open_model
-from msmrc_jax.tasks.base import Params
 from msmrc_jax.tasks.registry import build_task
 from msmrc_jax.training import loop, prepare
 
@@ -69,8 +68,8 @@ def train(config: ConfigDict | str | os.PathLike[str], workdir: str | os.PathLik
         task.before_decoding([], config.decode)
         store = prepare.prepare(task, fingerprints)
         dev = prepare.dev_examples(config, store)
-        answerable = [example for example in dev if example.answers]
-        if not answerable:
+        selection = Selection(pipeline, dev)
+        if not selection.examples:
             logger.warning("There is no dev data, so the last checkpoint is used, untuned.")
 
         card = Card(config, task.architecture, data=fingerprints)
@@ -79,16 +78,11 @@ def train(config: ConfigDict | str | os.PathLike[str], workdir: str | os.PathLik
         atomic.write_json(folder / "versions.json", _versions())
         atomic.write_json(folder / "data_counts.json", store.counts)
 
-        def evaluate(params: Params) -> Mapping[str, float]:
-            answers = pipeline.answers(pipeline.all_scores(params, answerable), abstain=False)
-            references = [example.answers or () for example in answerable]
-            summary = measure([answer.text for answer in answers], references).summary()
-            return {name: summary[name] for name in ("rouge_l", "bleu_1")}
-
         pretrained = start.params if config.model.pretrained else {}
-        loop.fit(task, pretrained, store, mesh, folder, evaluate if answerable else None)
-        if config.train.tune and answerable:
-            tuning = tune(pipeline, jax.device_put(read_params(folder, None)[0]), dev)
+        loop.fit(task, pretrained, store, mesh, folder, selection if selection.examples else None)
+        if config.train.tune and selection.examples:
+            params, step = read_params(folder, None)
+            tuning = tune(pipeline, jax.device_put(params), dev, selection.best_scores.get(step))
             logger.info("Tuned on %d dev questions: %s", len(dev), tuning.settings)
             card = dataclasses.replace(card, tuned=tuning.settings, calibration=tuning.calibration)
         dataclasses.replace(card, finished=True).save(folder)

@@ -84,7 +84,7 @@ def test_spans_slice_the_callers_text(reader, passages):
 
 def test_a_long_passage_is_read_to_its_end(reader):
     answer = reader.answer("how deep", [f"{PLAIN} " * 60 + NUMBERS], abstain=False)
-    assert [span.text for span in answer.spans][-2:] == ["4", "7"]
+    assert (answer.spans[-1].text, answer.spans[-1].start) == ("7", 60 * (len(PLAIN) + 1) + 15)
 
 
 def test_threads_batches_and_single_questions_agree_in_few_shapes(toy):

@@ -29,14 +29,15 @@ def records(count, seed):
     for index in range(count):
         texts = [rng.choices(FILLER, k=rng.randint(5, 9)) for _ in range(3)]
         numbers, where = [str(rng.randint(1, 9)) for _ in range(2)], rng.randrange(3)
-        texts[where].insert(1, numbers[0])
-        texts[where].insert(4, numbers[1])
+        first = rng.randint(0, 2)
+        texts[where].insert(first, numbers[0])
+        texts[where].insert(first + rng.randint(2, 4), numbers[1])
         question, answer = "how deep", " ".join(numbers)
         if index % 8 == 7:
             question, answer = "is it deep", "Yes"
         yield {
             "id": f"{seed}-{index}",
-            "question": " ".join([question, *rng.choices(FILLER, k=3)]),
+            "question": " ".join([question, *rng.choices(FILLER, k=rng.randint(0, 4))]),
             "passages": [
                 {"text": " ".join(text), "id": f"p{i}", "selected": i == where}
                 for i, text in enumerate(texts)
@@ -59,7 +60,7 @@ class Toy:
 
     def __init__(self, folder):
         self.folder = folder
-        self.train = write(folder / "train.jsonl", records(400, 0))
+        self.train = write(folder / "train.jsonl", records(800, 0))
         self.test = write(folder / "test.jsonl", records(40, 1))
 
     @functools.cache  # noqa: B019

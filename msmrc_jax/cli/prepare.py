@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
     fingerprints = prepare.data_fingerprints(config)
     if arguments.parse:
-        parser(config.decode.parser).check()
+        parser(config.decode.parser)
     model = open_model(config.model.backbone)
     task = build_task(config, model.card.architecture, model.tokenizer)
     store = prepare.prepare(task, fingerprints)

@@ -21,8 +21,6 @@ def configure() -> None:
     logger = logging.getLogger("msmrc_jax")
     logger.handlers, logger.propagate = [_AboveProgressBar()], False
     logger.setLevel(logging.INFO)
-    # Orbax warns of its own defaults whenever a run is opened.
-    logging.getLogger("absl").setLevel(logging.ERROR)
     os.environ.setdefault("NO_GCE_CHECK", "true")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(default_cache_dir() / "compiled"))
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")

@@ -36,18 +36,25 @@ class Tuning:
     made_unanswerable: int
 
 
-def tune(pipeline: Pipeline, params: Params, examples: Sequence[Example]) -> Tuning:
+def tune(
+    pipeline: Pipeline,
+    params: Params,
+    examples: Sequence[Example],
+    answerable_scores: list[Scores] | None = None,
+) -> Tuning:
     """Tunes composition on ROUGE-L and abstention on answerability. Examples must be labelled."""
-    answerable = sum(bool(example.answers) for example in examples)
+    answerable = [example for example in examples if example.answers]
+    unanswerable = [example for example in examples if not example.answers]
     if not answerable:
         raise InputError("the data has no question with an answer, so there is nothing to tune on")
-    wanted = round(answerable * _UNANSWERABLE_SHARE / (1 - _UNANSWERABLE_SHARE))
-    missing = max(wanted, _MIN_EACH_CLASS) - (len(examples) - answerable)
+    wanted = round(len(answerable) * _UNANSWERABLE_SHARE / (1 - _UNANSWERABLE_SHARE))
+    missing = max(wanted, _MIN_EACH_CLASS) - len(unanswerable)
     made = made_unanswerable(examples) if missing > 0 else []
     made = made[:: max(len(made) // max(missing, 1), 1)][:missing]
-    batch = pipeline.all_scores(params, [*examples, *made])
+    answerable_scores = answerable_scores or pipeline.all_scores(params, answerable)
+    batch = answerable_scores + pipeline.all_scores(params, unanswerable + made)
 
-    settings, decoding = _sweep(pipeline, [s for s in batch if s.example.answers])
+    settings, decoding = _sweep(pipeline, answerable_scores)
     read = [scores for scores in batch if scores.readings]
     truth = np.array([bool(scores.example.answers) for scores in read])
     if min(truth.sum(), (~truth).sum()) < _MIN_EACH_CLASS:

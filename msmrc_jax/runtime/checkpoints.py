@@ -1,5 +1,6 @@
 """Training checkpoints. The only module that knows Orbax."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,11 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.tasks.base import Params
 
 _FOLDER = "checkpoints"
+# Orbax warns of these in ordinary use: opening a run, or saving between evaluations.
+_ROUTINE = ("read_only=True", "is read only", "Metadata file does not exist", "`tracked_metric`")
+logging.getLogger("absl").addFilter(
+    lambda record: not any(phrase in str(record.msg) for phrase in _ROUTINE)
+)
 
 
 def _selection_score(metrics: dict[str, float]) -> float:

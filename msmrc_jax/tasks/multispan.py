@@ -99,7 +99,10 @@ class MultiSpan(ExtractiveTask):
 
 @functools.cache
 def parser(model: str) -> Parser:
-    return Parser(model, default_cache_dir() / "parses")
+    """Fails at once if Stanza or the model is missing, though it loads them only when needed."""
+    found = Parser(model, default_cache_dir() / "parses")
+    found.check()
+    return found
 
 
 def _needs_tree(reading: Reading, settings: ConfigDict) -> set[int]:

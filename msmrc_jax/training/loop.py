@@ -24,8 +24,8 @@ from msmrc_jax.training.logs import Logs
 
 logger = logging.getLogger(__name__)
 
-# Gives the figures to log. The first one selects the best checkpoint: higher is better.
-Evaluate = Callable[[Params], Mapping[str, float]]
+# Gives a step's figures. The first one selects the best checkpoint: higher is better.
+Evaluate = Callable[[Params, int], Mapping[str, float]]
 
 
 def fit(
@@ -45,7 +45,7 @@ def fit(
     pretrained = {name: tree for name, tree in pretrained.items() if name in shapes}
     idle = set(task.idle_heads(store.counts)) - pretrained.keys()
     shapes = {name: tree for name, tree in (shapes | pretrained).items() if name not in idle}
-    optimizer = stepping.make_optimizer(task.config, steps, shapes.keys() - pretrained.keys())
+    optimizer = stepping.make_optimizer(task, steps, shapes.keys() - pretrained.keys())
     target = stepping.abstract_state(shapes, optimizer, mesh)
     train_step = stepping.make_step(task, optimizer, steps, target)
     # A copy, since the step donates the buffers of the parameters that it is given.
@@ -75,8 +75,9 @@ def fit(
             jax.block_until_ready(pending[-1:])
             pending.append(metrics)
             bar.update()
-            evaluating = step % config.evaluate_every == 0 or step == steps
-            saving = evaluating or step % config.checkpoint_every == 0
+            every = config.evaluate_every
+            evaluating = every and (step % every == 0 or step == steps)
+            saving = evaluating or step % config.checkpoint_every == 0 or step == steps
             if not saving and step % config.log_every:
                 continue
 
@@ -88,7 +89,7 @@ def fit(
                 logger.info("Step %d of %d: loss %.3f", step, steps, means["loss"])
             score = None
             if evaluating and evaluate:
-                figures = evaluate(state["params"])
+                figures = evaluate(state["params"], step)
                 logs.write(step, "dev", figures)
                 name, score = next(iter(figures.items()))
                 logger.info("Step %d: dev %s %.2f", step, name, score)

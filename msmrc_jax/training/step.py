@@ -1,11 +1,14 @@
 """The optimiser, the state that it updates, and one training step."""
 
+import functools
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
@@ -28,11 +31,19 @@ def learning_rate(config: ConfigDict, steps: int) -> optax.Schedule:
     )
 
 
-def make_optimizer(
-    config: ConfigDict, steps: int, new: Collection[str]
-) -> optax.GradientTransformation:
+def trainable(task: Task, params: Params) -> Params:
+    """For each array, whether it learns. Nothing below a frozen layer does: that is the saving."""
+    share = task.config.train.frozen_share if task.config.model.pretrained else 0
+    layers = [f"layer_{index}" for index in range(int(share * task.architecture.layers))]
+    frozen = rf"backbone/(.*embedding$|lm_head/|(encoder/)?(norm|{'|'.join(layers)})/)"
+    paths = flatten_dict(params, sep="/")
+    return unflatten_dict({path: not (layers and re.match(frozen, path)) for path in paths}, "/")
+
+
+def make_optimizer(task: Task, steps: int, new: Collection[str]) -> optax.GradientTransformation:
     """`new` names the parts that start from random values."""
-    return optax.chain(
+    config = task.config
+    update = optax.chain(
         optax.clip_by_global_norm(config.train.clip_norm),
         optax.adamw(
             learning_rate(config, steps),
@@ -44,6 +55,7 @@ def make_optimizer(
             lambda params: {name: name in new and name != "backbone" for name in params},
         ),
     )
+    return optax.masked(update, functools.partial(trainable, task))
 
 
 def abstract_state(params: Params, optimizer: optax.GradientTransformation, mesh: Mesh) -> State:
@@ -88,6 +100,11 @@ def make_step(
             batch = task.teach(anchor, batch)
 
         def objective(params: Params) -> tuple[Array, Metrics]:
+            params = jax.tree.map(
+                lambda array, learns: array if learns else jax.lax.stop_gradient(array),
+                params,
+                trainable(task, params),
+            )
             terms = task.loss(params, batch, key)
             means = {name: t.total / jnp.maximum(t.weight, 1e-9) for name, t in terms.items()}
             return jnp.asarray(sum(coefficients[name] * means[name] for name in means)), means

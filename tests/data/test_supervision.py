@@ -25,14 +25,14 @@ def test_borrowed_negatives_never_hold_the_answer():
     examples = [
         Example("where does the ferry leave from", [FERRY], ["Pier 4"]),
         Example("when does the ferry leave", ["The ferry leaves Pier 4 at noon."], ["at noon"]),
-        Example("what is free", [OTHERS[0]], ["bicycles"]),
+        Example("what is free", OTHERS, ["bicycles"]),
     ]
     counts = collections.Counter()
     taught = list(lessons(examples, Sampling(2, 1.0, 1.0), counts))
     (first, order), (made, _) = taught[:2]
-    assert (first.passages, first.selected, order) == ((FERRY, OTHERS[0]), (True, False), [0, 1])
-    assert (made.passages, made.answers) == ((OTHERS[0],), ())
-    assert counts["negative passages borrowed"] == counts["unanswerable questions made"] == 3
+    assert (first.selected, order, made.answers) == ((True, False), [0, 1], ())
+    assert sorted([*first.passages[1:], *made.passages]) == OTHERS
+    assert (counts["negative passages borrowed"], counts["unanswerable questions made"]) == (2, 3)
     assert taught == list(lessons(examples, Sampling(2, 1.0, 1.0), collections.Counter()))
 
 

@@ -89,7 +89,9 @@ def test_yes_and_no_go_to_their_head_or_are_counted_as_empty(toy, cases):
 
 def test_one_span_is_trained_on_the_best_rouge_span_and_decodes_it(toy):
     task = toy.task("onespan")
-    example = Example("how", ["the well is 42 metres in the deep river"], ["42 metres deep"])
+    example = Example(
+        "how", ["the well is 42 metres in the river of deep water"], ["42 metres deep"]
+    )
     features, (row,), _ = labelled(task, example)
     logits = np.zeros((len(row["tokens"]), 2))
     logits[row["start"], 0] = logits[row["end"], 1] = 9

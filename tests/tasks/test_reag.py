@@ -153,7 +153,10 @@ def test_a_trained_generator_logs_beta_and_cites_its_rationale(toy):
     ],
 )
 def test_other_generators_train_and_answer(toy, tmp_path, task, family, overrides):
-    config = toy.config(task, family, train__steps=40, data__dev="none", **overrides)
-    reader = Reader.load(train(config, tmp_path / "run"))
-    answer = reader.answer("how deep the well", ["the well", "at 4 in the 7 river", "of and"])
-    assert answer.text.replace(" ", "").isdigit()
+    overrides |= {"train__steps": 30, "train__log_every": 10, "data__dev": "none"}
+    run = train(toy.config(task, family, **overrides), tmp_path / "run")
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    first, *_, last = (line["generation_loss"] for line in lines)
+    assert last < 0.7 * first
+    answer = Reader.load(run, beams=1).answer("how deep", ["the well", "at 4 in the 7", "of and"])
+    assert set(answer.text.lower()) <= set("123456789 yes")

@@ -86,12 +86,16 @@ def test_a_loss_that_is_not_finite_is_never_saved(toy, tmp_path):
         Reader.load(tmp_path)
 
 
-def test_training_starts_from_a_run_and_an_untaught_head_stays_off(toy, tmp_path):
+def test_training_freezes_starts_from_a_run_and_leaves_untaught_heads_off(toy, tmp_path):
     spans_only = [row for row in records(64, 2) if row["answers"] != ["Yes"]]
     settings = {"data__train": write(tmp_path / "spans.jsonl", spans_only), "train__steps": 2}
     settings |= {"data__dev": "none", "train__learning_rate": 1e-6, "train__log_every": 1}
-    fresh = train(toy.config("onespan", "distilbert", **settings), tmp_path / "fresh")
-    assert open_model(fresh).params.keys() == {"backbone", "pointer", "relevance"}
+    frozen = {"train__frozen_share": 0.5, "train__learning_rate": 0.01}
+    fresh = train(toy.config("onespan", "distilbert", **settings | frozen), tmp_path / "fresh")
+    before, after = (open_model(model).params for model in (toy.checkpoint("distilbert"), fresh))
+    assert after.keys() == {"backbone", "pointer", "relevance"}
+    same = jax.tree.map(np.array_equal, before["backbone"], after["backbone"])
+    assert [name for name in same if not jax.tree.all(same[name])] == ["layer_1"]
     run = train(toy.config(model__backbone=toy.multispan, **settings), tmp_path / "continued")
     first = logged(run, "train")[0]
     assert first["word_loss"] < 0.2 and 0 < first["anchor_loss"] < 5
@@ -105,9 +109,9 @@ def test_the_store_follows_content_and_the_dev_slice_ignores_the_seed(toy, tmp_p
     first = store()
     assert store(seed=5, data__train=shutil.copy(toy.train, tmp_path)).folder == first.folder
     assert store(model__max_length=48).folder != first.folder
-    assert 10 <= len(first.held_out) <= 35
+    assert 20 <= len(first.held_out) <= 70
     both = store(data__train=[toy.train, toy.test], data__dev="none")
-    assert both.counts["questions read"] == 440 and not both.held_out
+    assert both.counts["questions read"] == 840 and not both.held_out
     unlabelled = write(tmp_path / "u.jsonl", [{"question": "q", "passages": ["p"]}])
     with pytest.raises(InputError, match=r"no question to train on.*no reference answer: 1"):
         store(data__train=unlabelled)
