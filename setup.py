@@ -57,7 +57,7 @@ setup(
             "bm25s>=0.2,<1",
             "build>=1.2,<2",
             "hypothesis>=6.120,<7",
-            "import-linter>=2.3,<3",
+            "import-linter>=2.18,<3",
             "mypy>=2,<3",
             "pytest>=9,<10",
             "pytest-xdist>=3.6,<4",

@@ -65,7 +65,6 @@ def train(config: ConfigDict | str | os.PathLike[str], workdir: str | os.PathLik
         start = open_model(config.model.backbone)
         task = build_task(config, start.card.architecture, start.tokenizer)
         pipeline = Pipeline(task)
-        task.before_decoding([], config.decode)
         store = prepare.prepare(task, fingerprints)
         dev = prepare.dev_examples(config, store)
         selection = Selection(pipeline, dev)

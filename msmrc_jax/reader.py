@@ -87,5 +87,4 @@ def open_pipeline(model: StoredModel, settings: Mapping[str, Any]) -> Pipeline:
             " checkpoint such as distilbert/distilbert-base-cased-distilled-squad, or a T5 or BART"
         )
     task = build_task(card.settings(dict(settings)), card.architecture, model.tokenizer)
-    task.before_decoding([], task.config.decode)
     return Pipeline(task, card.calibration)

@@ -81,7 +81,7 @@ def collate(
 ) -> Batch:
     """Builds the arrays; `template` is any first row. What no place fills is 0: padding."""
     rows, slots = shape.groups * shape.depth, _slots(shape.length)
-    batch = {
+    batch: Batch = {
         name: np.zeros((rows, shape.length), np.int32)
         for name in ("segments", "positions", "owners")
     }
@@ -117,7 +117,7 @@ def collate(
 def unpack(outputs: dict[str, Batch], place: Place, length: int, depth: int) -> Row:
     """One row's share of outputs that are keyed by what they follow: token, slot or group."""
     line = place.group * depth + place.level
-    index = {
+    index: dict[str, tuple[int | slice, ...]] = {
         "token": (line, slice(place.offset, place.offset + length)),
         "slot": (line, place.slot),
         "group": (place.group,),

@@ -46,7 +46,7 @@ class Store:
             self.counts.update(index["counts"])
             self.held_out += [_example(fields) for fields in index["held_out"]]
             lengths += [length for question in index["lengths"] for length in question]
-            row_counts += map(len, index["lengths"])
+            row_counts += [len(question) for question in index["lengths"]]
             targets += index["target_lengths"]
             if index["lengths"]:
                 paths.append(str((folder / name).with_suffix(".array_record")))

@@ -74,7 +74,7 @@ class Tokenizer:
         kept = [int(index) for index in ids if index not in self._control_ids]
         text = self._tokenizer.decode(kept, skip_special_tokens=False)
         if self.unknown_id is not None:
-            text = text.replace(self._tokenizer.id_to_token(self.unknown_id), unknown)
+            text = text.replace(str(self._tokenizer.id_to_token(self.unknown_id)), unknown)
         return text.strip()
 
     def pair_frame(self) -> Frame:

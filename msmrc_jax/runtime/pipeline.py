@@ -48,6 +48,8 @@ class Pipeline:
         # Another ranker's logits are on another scale.
         self.calibration = calibration if calibration and calibration.ranker == ranker else None
         self._predictor = Predictor(task)
+        # Whatever decoding needs, such as a parser, is missed now and not after hours of training.
+        task.decode([], self.settings)
 
     def warm_up(self, params: Params) -> None:
         self._predictor.warm_up(params)
@@ -75,10 +77,22 @@ class Pipeline:
         self, batch: Sequence[Scores], abstain: bool, settings: ConfigDict | None = None
     ) -> list[Answer]:
         settings = settings or self.settings
-        self.task.before_decoding(batch, settings)
-        return [self._answer(scores, abstain, settings) for scores in batch]
+        refusals = [self._refusal(scores, abstain, settings.abstain_threshold) for scores in batch]
+        wanted = [scores for scores, reason in zip(batch, refusals, strict=True) if not reason]
+        decoded, answers = iter(self.task.decode(wanted, settings)), []
+        for scores, reason in zip(batch, refusals, strict=True):
+            answer = Answer(None, reason=reason) if reason else next(decoded)
+            answers.append(
+                dataclasses.replace(
+                    answer,
+                    id=scores.example.id,
+                    score=self._answerability(scores),
+                    warnings=(*scores.warnings, *answer.warnings),
+                )
+            )
+        return answers
 
-    def answerability(self, scores: Scores) -> float:
+    def _answerability(self, scores: Scores) -> float:
         """The estimated probability that the passages hold an answer."""
         if not scores.readings:
             return 0.0
@@ -89,23 +103,14 @@ class Pipeline:
             logit = relevance if scores.relevance else confidence
         return round(float(sigmoid(logit)), 6)
 
-    def abstains(self, scores: Scores, threshold: float) -> bool:
+    def _refusal(self, scores: Scores, abstain: bool, threshold: float) -> str | None:
         if not scores.readings:
-            return True
+            return "no passage has any text"
         # A reader's raw confidence, with no ranker and no calibration, is no ground to refuse.
-        grounded = bool(self.calibration or scores.relevance)
-        return grounded and self.answerability(scores) < threshold
-
-    def _answer(self, scores: Scores, abstain: bool, settings: ConfigDict) -> Answer:
-        score, threshold = self.answerability(scores), settings.abstain_threshold
-        if not scores.readings:
-            answer = Answer(None, reason="no passage has any text")
-        elif abstain and self.abstains(scores, threshold):
-            answer = Answer(None, reason=f"the score is below the threshold of {threshold:g}")
-        else:
-            answer = self.task.decode(scores, settings)
-        warnings = (*scores.warnings, *answer.warnings)
-        return dataclasses.replace(answer, id=scores.example.id, score=score, warnings=warnings)
+        grounded = self.calibration or scores.relevance
+        if abstain and grounded and self._answerability(scores) < threshold:
+            return f"the score is below the threshold of {threshold:g}"
+        return None
 
 
 def signals(scores: Scores) -> tuple[float, float]:

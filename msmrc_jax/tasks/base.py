@@ -61,8 +61,6 @@ class Reading:
     confidence: float
     best_span: tuple[int, int] = (0, 0)
     yes_no: str | None = None
-    # Parse trees by sentence, once a composer has asked for them.
-    constituents: dict[int, list[tuple[int, int]] | None] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
@@ -150,8 +148,8 @@ class Task(abc.ABC):
         """One question's scores, from the outputs for each of its rows."""
 
     @abc.abstractmethod
-    def decode(self, scores: Scores, settings: ConfigDict) -> Answer:
-        """The best answer there is. Whether to abstain is decided outside the task."""
+    def decode(self, batch: Sequence[Scores], settings: ConfigDict) -> list[Answer]:
+        """The best answers there are. Whether to abstain is decided outside the task."""
 
     def sampling(self) -> Sampling | None:
         """Which passages to train on; None for all of them, in the given order."""
@@ -168,9 +166,6 @@ class Task(abc.ABC):
     def idle_heads(self, counts: Counts) -> list[str]:
         """Heads that the prepared data gives nothing to learn from."""
         return []
-
-    def before_decoding(self, batch: Sequence[Scores], settings: ConfigDict) -> None:  # noqa: B027
-        """Host work that is cheaper for many questions at once."""
 
     def sweep(self) -> list[dict[str, Any]]:
         """The decoding settings worth trying, as overrides."""
@@ -199,7 +194,7 @@ class Task(abc.ABC):
             features.windows[index] = []
             for start, stop in window_ranges(len(passage.pieces.ids), room, overlap):
                 features.windows[index].append(Window(start, stop, len(features.rows), len(head)))
-                body = passage.pieces.ids[start:stop]
+                body = passage.pieces.ids[start:stop].tolist()
                 features.rows.append(token_row(head, body, frame.after, frame.passage_type))
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +18,21 @@ from msmrc_jax.data.tokenizer import Tokenizer
 from msmrc_jax.data.windows import Passage, Window
 from msmrc_jax.models import losses
 from msmrc_jax.models.architecture import Architecture
+from msmrc_jax.models.attention import MASKED
 from msmrc_jax.models.bert import Encoder
 from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.tasks import base, span_labels
 from msmrc_jax.tasks.base import Counts, DeviceBatch, Features, Params, Reading, Scores, Term
 
-_MASKED = -1e9
+# These read a sequence's first token; the others read every token.
+_SEQUENCE_HEADS: tuple[str, ...] = ("relevance", "yes_no")
+
+
+class Choice(NamedTuple):
+    """The ranges of a passage's words that go into the answer."""
+
+    ranges: list[tuple[int, int]]
+    warning: str = ""
 
 
 class ExtractiveTask(base.Task):
@@ -103,7 +113,7 @@ class ExtractiveTask(base.Task):
 
     def predict(self, params: Params, batch: DeviceBatch) -> dict[str, dict[str, Array]]:
         logits = self._logits(params, batch)
-        slots = {name: logits.pop(name) for name in ("relevance", "yes_no") if name in logits}
+        slots = {name: logits.pop(name) for name in _SEQUENCE_HEADS if name in logits}
         return {"token": logits, "slot": slots}
 
     def gather(self, features: Features, outputs: list[Row]) -> Scores:
@@ -119,24 +129,27 @@ class ExtractiveTask(base.Task):
             scores.readings[index] = reading
         return scores
 
-    def decode(self, scores: Scores, settings: ConfigDict) -> Answer:
-        chosen = scores.ranking()[: settings.answer_passages]
-        best = scores.readings[chosen[0]]
-        if best.yes_no:
-            return Answer(best.yes_no, spans=(_evidence(scores, chosen[0]),))
-        spans = tuple(
-            scores.span(index, first, stop)
-            for index in chosen
-            for first, stop in self._choose(scores.readings[index], settings)
-        )
-        return Answer(" ".join(span.text for span in spans), spans=spans)
+    def decode(self, batch: Sequence[Scores], settings: ConfigDict) -> list[Answer]:
+        chosen = [scores.ranking()[: settings.answer_passages] for scores in batch]
+        readings = [
+            s.readings[i] for s, indices in zip(batch, chosen, strict=True) for i in indices
+        ]
+        choices, answers = iter(self._choose(readings, settings)), []
+        for scores, indices in zip(batch, chosen, strict=True):
+            own = {index: next(choices) for index in indices}
+            if yes_no := scores.readings[indices[0]].yes_no:
+                answers.append(Answer(yes_no, spans=(_evidence(scores, indices[0]),)))
+                continue
+            spans = tuple(scores.span(i, *words) for i in own for words in own[i].ranges)
+            warnings = tuple(f"passage {i}: {own[i].warning}" for i in own if own[i].warning)
+            answers.append(Answer(" ".join(s.text for s in spans), spans=spans, warnings=warnings))
+        return answers
 
     def _read(self, passage: Passage, windows: list[Window], outputs: list[Row]) -> Reading:
         return Reading(passage.words, np.zeros(len(passage.words)), 0.0)
 
-    def _choose(self, reading: Reading, settings: ConfigDict) -> list[tuple[int, int]]:
-        """The ranges of words that make the answer."""
-        return [reading.best_span]
+    def _choose(self, readings: list[Reading], settings: ConfigDict) -> list[Choice]:
+        return [Choice([reading.best_span]) for reading in readings]
 
     def _logits(
         self, params: Params, batch: DeviceBatch, key: Array | None = None
@@ -153,7 +166,7 @@ class ExtractiveTask(base.Task):
         pooling = "relu" if self.architecture.family == "distilbert" else "tanh"
         return {
             name: base.apply_head(params[name], first, pooling)
-            if name in ("relevance", "yes_no")
+            if name in _SEQUENCE_HEADS
             else base.apply_head(params[name], hidden)
             for name in params
             if name != "backbone"
@@ -165,7 +178,7 @@ def _boundary_loss(logits: Float[Array, "rows length 2"], batch: DeviceBatch) ->
     slots = jnp.arange(batch["first_tokens"].shape[1]) + 1
     allowed = (batch["in_passage"] > 0) | (batch["positions"] == 0)
     member = (batch["segments"][:, None] == slots[:, None]) & allowed[:, None]
-    log_totals = jax.nn.logsumexp(jnp.where(member[..., None], logits[:, None], _MASKED), axis=2)
+    log_totals = jax.nn.logsumexp(jnp.where(member[..., None], logits[:, None], MASKED), axis=2)
     targets = jnp.stack([batch["start"], batch["end"]], -1) + batch["first_tokens"][..., None]
     errors = log_totals - jnp.take_along_axis(logits, targets, axis=1)
     return Term.weighted(errors.mean(-1), batch["boundary_weight"])

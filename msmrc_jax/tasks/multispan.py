@@ -2,21 +2,20 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from msmrc_jax.answer import Answer
 from msmrc_jax.cache import default_cache_dir
 from msmrc_jax.data.packing import Row
 from msmrc_jax.data.windows import Passage, Window, stitch
 from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.spans import compose, labels
+from msmrc_jax.spans.compose_batch import compose_expected_overlap_batch, compose_ngrams_batch
 from msmrc_jax.spans.parsing import Parser
 from msmrc_jax.tasks import base
-from msmrc_jax.tasks.base import Reading, Scores
-from msmrc_jax.tasks.extractive import ExtractiveTask
+from msmrc_jax.tasks.base import Reading
+from msmrc_jax.tasks.extractive import Choice, ExtractiveTask
 
 _THRESHOLDS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
 
@@ -27,34 +26,6 @@ class MultiSpan(ExtractiveTask):
         if self.config.loss.boundary_weight:
             heads["pointer"] = TokenHead(2)
         return heads | super().heads()
-
-    def before_decoding(self, batch: Sequence[Scores], settings: ConfigDict) -> None:
-        """Parses the sentences whose trees can change an answer."""
-        if settings.composer != "syntactic":
-            return
-        readings = [
-            scores.readings[index]
-            for scores in batch
-            for index in scores.ranking()[: settings.answer_passages]
-        ]
-        requests = [
-            (reading.words, sorted(_needs_tree(reading, settings) - reading.constituents.keys()))
-            for reading in readings
-        ]
-        found = parser(settings.parser).constituents(requests)
-        for reading, trees in zip(readings, found, strict=True):
-            reading.constituents.update(trees)
-
-    def decode(self, scores: Scores, settings: ConfigDict) -> Answer:
-        answer = super().decode(scores, settings)
-        if settings.composer != "syntactic":
-            return answer
-        readings = [scores.readings[i] for i in scores.ranking()[: settings.answer_passages]]
-        unparsed = sum(
-            r.constituents[s] is None for r in readings for s in _needs_tree(r, settings)
-        )
-        warning = f"{unparsed} sentence(s) too long to parse were composed from n-grams"
-        return Answer(answer.text, spans=answer.spans, warnings=(warning,) if unparsed else ())
 
     def sweep(self) -> list[dict[str, Any]]:
         grid: list[dict[str, Any]] = [
@@ -77,24 +48,18 @@ class MultiSpan(ExtractiveTask):
         word_scores = passage.word_means(base.sigmoid(logits))
         return Reading(passage.words, word_scores, base.logit(word_scores.max()))
 
-    def _choose(self, reading: Reading, settings: ConfigDict) -> list[tuple[int, int]]:
-        scores, sentences = reading.word_scores, reading.words.sentences
-        if settings.composer == "expected_overlap":
-            marked = compose.compose_expected_overlap(
+    def _choose(self, readings: list[Reading], settings: ConfigDict) -> list[Choice]:
+        if settings.composer == "syntactic":
+            return _choose_constituents(readings, settings)
+        scores = [reading.word_scores for reading in readings]
+        if settings.composer == "ngram":
+            sentences = [reading.words.sentences for reading in readings]
+            masks = compose_ngrams_batch(scores, sentences, settings.n_max, settings.threshold)
+        else:
+            masks = compose_expected_overlap_batch(
                 scores, settings.length_weight, settings.run_charge
             )
-        elif settings.composer == "ngram":
-            marked = compose.compose_ngrams(scores, sentences, settings.n_max, settings.threshold)
-        else:
-            marked = compose.compose_constituents(
-                scores,
-                sentences,
-                {s: reading.constituents[s] for s in _needs_tree(reading, settings)},
-                settings.alpha,
-                settings.threshold,
-                settings.n_max,
-            )
-        return labels.runs(marked)
+        return [Choice(labels.runs(mask)) for mask in masks]
 
 
 @functools.cache
@@ -105,10 +70,21 @@ def parser(model: str) -> Parser:
     return found
 
 
-def _needs_tree(reading: Reading, settings: ConfigDict) -> set[int]:
-    sentences = reading.words.sentences
-    return set(
-        compose.sentences_to_parse(
-            reading.word_scores, sentences, settings.alpha, settings.threshold
+def _choose_constituents(readings: list[Reading], settings: ConfigDict) -> list[Choice]:
+    """Parses only the sentences whose trees can change an answer."""
+    limits = settings.alpha, settings.threshold
+    requests = [
+        (r.words, compose.sentences_to_parse(r.word_scores, r.words.sentences, *limits))
+        for r in readings
+    ]
+    choices = []
+    for reading, trees in zip(
+        readings, parser(settings.parser).constituents(requests), strict=True
+    ):
+        mask = compose.compose_constituents(
+            reading.word_scores, reading.words.sentences, trees, *limits, settings.n_max
         )
-    )
+        unparsed = sum(tree is None for tree in trees.values())
+        warning = f"{unparsed} sentence(s) too long to parse fell back to n-grams"
+        choices.append(Choice(labels.runs(mask), warning if unparsed else ""))
+    return choices

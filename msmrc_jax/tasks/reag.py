@@ -29,7 +29,7 @@ from msmrc_jax.tasks.base import Counts, DeviceBatch, Features, Params, Reading,
 class Reag(base.Task):
     generative = True
     scheduled: ClassVar[Mapping[str, str]] = {"rationale": "beta"}
-    families = ("t5", "bart")
+    families: ClassVar[tuple[str, ...]] = ("t5", "bart")
 
     def __init__(
         self, config: ConfigDict, architecture: Architecture, tokenizer: Tokenizer
@@ -137,9 +137,13 @@ class Reag(base.Task):
             _match_rationale(scores, self.tokenizer.decode(ids))
         return scores
 
-    def decode(self, scores: Scores, settings: ConfigDict) -> Answer:
+    def decode(self, batch: Sequence[Scores], settings: ConfigDict) -> list[Answer]:
+        return [self._answer(scores, settings) for scores in batch]
+
+    def _answer(self, scores: Scores, settings: ConfigDict) -> Answer:
         example = scores.example
-        text, warnings = self.tokenizer.decode(scores.generated, restoring.UNKNOWN), []
+        text = self.tokenizer.decode(scores.generated, restoring.UNKNOWN)
+        warnings: list[str] = []
         if settings.restore_characters and self.architecture.generative:
             sources = [example.question, *(example.passages[i] for i in scores.readings)]
             text, warnings = restoring.restore(self.tokenizer, scores.generated, sources)

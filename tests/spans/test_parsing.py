@@ -6,12 +6,17 @@ import sys
 import numpy as np
 import pytest
 
+from msmrc_jax import Example
+from msmrc_jax.cli import process
+from msmrc_jax.cli.main import main
 from msmrc_jax.errors import InputError
 from msmrc_jax.spans.compose import compose_constituents, sentences_to_parse
 from msmrc_jax.spans.labels import runs
 from msmrc_jax.spans.parsing import Parser
 from msmrc_jax.spans.words import split_words
+from msmrc_jax.tasks.base import Reading, Scores
 from tests.tiny_parser import train_tiny_parser
+from tests.toy import write
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("stanza"), reason="needs Stanza")
 
@@ -106,3 +111,33 @@ def test_a_missing_extra_gives_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "stanza", None)
     with pytest.raises(InputError, match=r'pip install "\.\[parse\]"'):
         Parser().check()
+
+
+def test_the_task_composes_from_what_prepare_parsed(model, toy, tmp_path, monkeypatch, capsys):
+    endless = "bin " * 90
+    rows = [{"question": "what", "passages": [WORDS.text, endless], "answers": ["tall oaks"]}]
+    settings = {
+        "model.backbone": toy.checkpoint("bert"),
+        "data.train": toy.test,
+        "data.dev": write(tmp_path / "dev.jsonl", rows),
+        "decode.parser": model,
+    }
+    flags = [f"--config.{key}={value}" for key, value in settings.items()]
+    monkeypatch.setattr(process, "configure", lambda: None)
+    assert main(["prepare", "--config=multispan_small", "--parse", *flags]) == 0
+    counts = [line.split()[-1] for line in capsys.readouterr().out.splitlines()]
+    assert counts[-2:] == ["2", "1"]
+
+    monkeypatch.setattr(Parser, "_parse", None)  # Only the cache can give a tree now.
+    task = toy.task(decode__composer="syntactic", decode__parser=model)
+    scored = [
+        (WORDS, [0.1] * 5 + [0.4, 0.9, 0.4] + [0.05] * 3),
+        (split_words(endless), [0.9] + [0.1] * 89),
+    ]
+    batch = [
+        Scores(Example("what", [words.text]), {0: Reading(words, np.array(scores), 0.0)})
+        for words, scores in scored
+    ]
+    parsed, fallen_back = task.decode(batch, task.config.decode)
+    assert (parsed.text, parsed.warnings) == ("tall oaks", ())
+    assert fallen_back.text == "bin" and "fell back to n-grams" in fallen_back.warnings[0]

@@ -22,7 +22,7 @@ def oracle_answer(task, example, **settings):
     """The answer of a model whose word scores are its training labels."""
     features, rows, _ = labelled(task, example)
     scores = task.gather(features, [{"words": 16.0 * r["word_labels"][:, None] - 8} for r in rows])
-    return task.decode(scores, ConfigDict(task.config.decode.to_dict() | settings)), features
+    return task.decode([scores], ConfigDict(task.config.decode.to_dict() | settings))[0], features
 
 
 @pytest.mark.parametrize("composer", ["expected_overlap", "ngram"])
@@ -98,7 +98,7 @@ def test_one_span_is_trained_on_the_best_rouge_span_and_decodes_it(toy):
     # The question scores higher still, but is not a candidate.
     logits[1] = 20
     scores = task.gather(features, [{"pointer": logits}])
-    assert task.decode(scores, task.config.decode).text == "42 metres"
+    assert task.decode([scores], task.config.decode)[0].text == "42 metres"
 
 
 def test_packed_losses_equal_their_definitions(toy):

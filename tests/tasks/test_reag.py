@@ -25,7 +25,7 @@ def stubbed_answer(task, example, text):
     ids = task.tokenizer.encode(text, mid_text=True).ids
     said = {"tokens": ids, "lengths": len(ids), "finished": True, "scores": -0.1}
     outputs = [{"rationale": 2.0 * row["rationale"] - 1, **said} for row in rows]
-    return task.decode(task.gather(features, outputs), task.config.decode)
+    return task.decode([task.gather(features, outputs)], task.config.decode)[0]
 
 
 @pytest.mark.parametrize("family", ["t5", "bart"])
