@@ -124,6 +124,16 @@ def test_a_ranker_orders_and_gates_a_generator(toy):
     assert reader.answer("how deep", [f"{PLAIN} " * 80]).text is None
 
 
+def test_a_generator_can_be_told_to_read_everything(toy):
+    passages = [PLAIN] * 30 + [NUMBERS]
+    cut, fused = (
+        Reader.load(toy.reag, beams=1, fusion=fusion).answer("how deep", passages, abstain=False)
+        for fusion in (False, True)
+    )
+    assert any("not read" in warning for warning in cut.warnings) and cut.spans[0].passage < 30
+    assert not any("not read" in w for w in fused.warnings) and fused.spans[0].passage == 30
+
+
 @pytest.mark.parametrize("head", [None, "relevance"])
 def test_an_untrained_head_does_not_pose_as_a_reader(toy, head):
     with pytest.raises(InputError, match="no head that was trained to answer"):

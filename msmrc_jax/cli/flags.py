@@ -9,7 +9,7 @@ from msmrc_jax.data.formats.names import parse_columns
 from msmrc_jax.errors import InputError
 
 _OVERRIDE = "--config."
-# The config's `decode` keys that have a flag.
+# The settings that `Reader.load` takes.
 _DECODING = {
     "composer": "expected_overlap, ngram or syntactic",
     "threshold": "the score that an n-gram or constituent must exceed",
@@ -24,6 +24,8 @@ _DECODING = {
     "abstain_threshold": "abstain below this score",
     "beams": "a generator's beam width",
     "length_penalty": "higher makes a generator prefer longer answers",
+    "max_answer_length": "a generator's longest answer, in tokens",
+    "fusion": "true or false: a generator reads every passage apart, so that none is cut",
     "restore_characters": "true or false: mend characters that a generator's tokenizer loses",
     "lexical_check": "true or false: warn of generated numbers and names with no source",
 }

@@ -38,9 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
     given = flags.decoding_settings(arguments)
     pipeline = open_pipeline(model, given)
     tuning = tune(pipeline, jax.device_put(model.params), examples)
-    settings = (
-        model.card.tuned | {name: pipeline.settings[name] for name in given} | tuning.settings
-    )
+    settings = model.card.tuned | given | tuning.settings
     card = dataclasses.replace(
         model.card, tuned=settings, calibration=tuning.calibration or model.card.calibration
     )

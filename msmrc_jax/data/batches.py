@@ -10,7 +10,17 @@ import grain
 import numpy as np
 from jaxtyping import Int
 
-from msmrc_jax.data.packing import Batch, Place, Shape, Unit, collate, extent, pack
+from msmrc_jax.data.packing import (
+    Batch,
+    Place,
+    Shape,
+    Unit,
+    coarse,
+    collate,
+    extent,
+    pack,
+    round_up,
+)
 from msmrc_jax.data.store import Store
 
 # Questions are dealt into this many batches at a time, so that each gets as many tokens.
@@ -49,14 +59,14 @@ class BatchPlan:
         length, target_length = self._usual.length, self._usual.target_length
         longest = max(max(unit.lengths) for unit in units)
         if longest > length:
-            length = _round_up(self._store.longest_row, 32)
-            target_length = _round_up(target_length * length // self._usual.length, 8)
+            length = round_up(self._store.longest_row, 32)
+            target_length = round_up(target_length * length // self._usual.length, 8)
         places = pack(units, length, target_length)
         groups, depth = extent(places)
         # A short batch is padded to a shape that has been compiled already.
         groups = max(groups, self._usual.groups * self._usual.length // length)
-        groups = self._shards * _coarse(math.ceil(groups / self._shards))
-        return Layout(Shape(groups, _coarse(depth), length, target_length), places, sources)
+        groups = self._shards * coarse(math.ceil(groups / self._shards))
+        return Layout(Shape(groups, coarse(depth), length, target_length), places, sources)
 
     def batch(self, step: int, own_groups: Callable[[int], range] = range) -> Batch:
         """The global batch, with only the groups that this host holds read and filled in."""
@@ -105,9 +115,9 @@ class BatchPlan:
         """Packs the first batches at several row lengths, and keeps the least costly."""
         steps = range(min(_TRIAL_BATCHES, max(self.steps_per_epoch - 1, 1)))
         trials = [self._units(step)[0] for step in steps]
-        shortest = _round_up(max(max(unit.lengths) for units in trials for unit in units), 32)
-        target = _round_up(self._store.longest_target, 8)
-        targets = {_round_up(int(target * scale), 8) for scale in (1, 1.25, 1.5, 2, 3)}
+        shortest = round_up(max(max(unit.lengths) for units in trials for unit in units), 32)
+        target = round_up(self._store.longest_target, 8)
+        targets = {round_up(int(target * scale), 8) for scale in (1, 1.25, 1.5, 2, 3)}
         costs = []
         for length, target_length in itertools.product(
             range(shortest, shortest + 160, 32), sorted(targets)
@@ -118,12 +128,3 @@ class BatchPlan:
             shape = Shape(int(np.median(groups)), 1, length, target_length)
             costs.append((float(np.maximum(groups, shape.groups) @ each), shape))
         return min(costs)[1]
-
-
-def _round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
-
-
-def _coarse(number: int) -> int:
-    """Rounds up to four significant bits, which bounds the number of shapes."""
-    return _round_up(number, 1 << max(number.bit_length() - 4, 0))

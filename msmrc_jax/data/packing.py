@@ -76,6 +76,15 @@ def extent(places: Sequence[Place]) -> tuple[int, int]:
     return 1 + max(place.group for place in places), 1 + max(place.level for place in places)
 
 
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def coarse(number: int, bits: int = 4) -> int:
+    """Rounds up to a few significant bits, which bounds the number of shapes."""
+    return round_up(number, 1 << max(number.bit_length() - bits, 0))
+
+
 def collate(
     places: Sequence[Place], row_at: Callable[[Place], Row], shape: Shape, template: Row
 ) -> Batch:

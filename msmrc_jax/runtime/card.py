@@ -14,6 +14,8 @@ from msmrc_jax.models.architecture import Architecture
 
 CARD = "msmrc.json"
 FORMAT_VERSION = 1
+# These shape training too, but no weight depends on them, so a reader may change them.
+_MODEL_SETTINGS = {name: f"model.{name}" for name in ("fusion", "max_answer_length")}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +41,11 @@ class Card:
 
     def settings(self, overrides: dict[str, Any]) -> ConfigDict:
         """The config with the tuned `decode` settings, then `overrides`, applied."""
-        decode = {f"decode.{name}": value for name, value in (self.tuned | overrides).items()}
-        return resolve(flatten(self.config) | decode)
+        given = {
+            _MODEL_SETTINGS.get(name, f"decode.{name}"): value
+            for name, value in (self.tuned | overrides).items()
+        }
+        return resolve(flatten(self.config) | given)
 
     def save(self, folder: Path) -> None:
         fields = dataclasses.asdict(self) | {"config": flatten(self.config)}

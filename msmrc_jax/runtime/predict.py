@@ -1,7 +1,6 @@
 """Batched prediction: the one path from examples to scores, in a bounded number of shapes."""
 
 import collections
-import math
 from collections.abc import Iterator, Sequence
 
 import jax
@@ -23,6 +22,7 @@ class Predictor:
         self._predict = jax.jit(task.predict)
         longest = task.config.model.max_length
         self._lengths = [length for length in _LENGTHS if length < longest] + [longest]
+        self._packed_length = min(_PACKED_LENGTH, longest)
         # A CPU is fastest on batches that stay near its caches; an accelerator on large ones.
         self._sizes = (1, 4, 16) if task.generative else (1, 2, 4, 8)
         if jax.default_backend() != "cpu":
@@ -49,7 +49,7 @@ class Predictor:
         """Compiles the shapes that single questions take."""
         template = self.task.features(Example("a", ("a",)), [0]).rows[0]
         for length in self._lengths:
-            packed = not self.task.generative and length >= self._packed_length()
+            packed = not self.task.generative and length >= self._packed_length
             for groups in self._sizes if packed else (1,):
                 batch = packing.collate([], lambda _: {}, Shape(groups, 1, length, 0), template)
                 jax.block_until_ready(self._predict(params, batch))
@@ -59,6 +59,7 @@ class Predictor:
             return units[place.unit][place.index_in_unit]
 
         sizes = [Unit(tuple(len(row["tokens"]) for row in rows)) for rows in units]
+        batches = self._generator_batches if self.task.generative else self._packed_batches
         # All batches are dispatched before any is fetched, so that the device does not wait.
         running = [
             (
@@ -66,7 +67,7 @@ class Predictor:
                 places,
                 self._predict(params, packing.collate(places, row_at, shape, units[0][0])),
             )
-            for shape, places in self._batches(sizes)
+            for shape, places in batches(sizes)
         ]
         outputs: list[list[Row]] = [[{} for _ in rows] for rows in units]
         for shape, places, result in running:
@@ -76,43 +77,51 @@ class Predictor:
                 outputs[place.unit][place.index_in_unit] = row
         return outputs
 
-    def _batches(self, units: list[Unit]) -> Iterator[tuple[Shape, list[Place]]]:
-        for (length, depth), members in self._buckets(units).items():
-            chosen = [units[index] for index in members]
-            if self.task.generative:
-                places = packing.pack_apart(chosen, length)
-            else:
-                places = packing.pack(chosen, length, 0)
+    def _packed_batches(self, units: list[Unit]) -> Iterator[tuple[Shape, list[Place]]]:
+        """An encoder's batches, in which sequences share rows."""
+        total, buckets = sum(unit.lengths[0] for unit in units), collections.defaultdict(list)
+        for index, unit in enumerate(units):
+            buckets[self._length(unit, total)].append(index)
+        for length, members in buckets.items():
+            places = packing.pack([units[index] for index in members], length, 0)
             groups, done = packing.extent(places)[0], 0
             while done < groups:
-                size = self._batch_size(groups - done, depth * length)
-                batch = [
-                    place._replace(unit=members[place.unit], group=place.group - done)
-                    for place in places
-                    if done <= place.group < done + size
-                ]
-                yield Shape(size, depth, length, 0), batch
+                # The largest batch that is at least three quarters full.
+                size = max(n for n in self._sizes if 3 * n <= 4 * (groups - done))
+                yield (
+                    Shape(size, 1, length, 0),
+                    [
+                        place._replace(unit=members[place.unit], group=place.group - done)
+                        for place in places
+                        if done <= place.group < done + size
+                    ],
+                )
                 done += size
 
-    def _buckets(self, units: list[Unit]) -> dict[tuple[int, int], list[int]]:
-        """Sorts units by the length and depth of the groups that they go into."""
-        total = sum(sum(unit.lengths) for unit in units)
-        buckets = collections.defaultdict(list)
-        for index, unit in enumerate(units):
-            sharing = sum(unit.lengths) if self.task.generative else total
-            needed = max(*unit.lengths, min(sharing, self._packed_length()))
-            length = next(length for length in self._lengths if length >= needed)
-            depth = 1
-            if len(unit.lengths) > 1:
-                depth = packing.extent(packing.pack_apart([unit], length))[1]
-            buckets[length, 2 ** math.ceil(math.log2(depth))].append(index)
-        return buckets
+    def _generator_batches(self, units: list[Unit]) -> Iterator[tuple[Shape, list[Place]]]:
+        """One question a group. Batches are filled first, since a search costs more than padding."""
+        lengths = [self._length(unit, sum(unit.lengths)) for unit in units]
+        by_depth = collections.defaultdict(list)
+        for index in sorted(range(len(units)), key=lambda index: -lengths[index]):
+            by_depth[_depth(packing.pack_apart([units[index]], lengths[index]))].append(index)
+        for depth, waiting in by_depth.items():
+            while waiting:
+                length = lengths[waiting[0]]
+                allowed = [n for n in self._sizes if n * depth * length <= self._sizes[-1] * 1024]
+                size = min(
+                    (n for n in allowed if n >= len(waiting)), default=max(allowed, default=1)
+                )
+                members, waiting = waiting[:size], waiting[size:]
+                places = packing.pack_apart([units[index] for index in members], length)
+                shape = Shape(size, _depth(places), length, 0)
+                yield shape, [place._replace(unit=members[place.unit]) for place in places]
 
-    def _packed_length(self) -> int:
-        return min(_PACKED_LENGTH, self._lengths[-1])
+    def _length(self, unit: Unit, sharing: int) -> int:
+        """The shortest row for a unit, among sequences with `sharing` tokens in all."""
+        needed = max(*unit.lengths, min(sharing, self._packed_length))
+        return next(length for length in self._lengths if length >= needed)
 
-    def _batch_size(self, left: int, group_tokens: int) -> int:
-        """The largest size that memory allows and that is at least three quarters full."""
-        budget = self._sizes[-1] * 512
-        fitting = (n for n in self._sizes if n * group_tokens <= budget and 3 * n <= 4 * left)
-        return max(fitting, default=1)
+
+def _depth(places: list[Place]) -> int:
+    """The rows that the deepest group needs, rounded up to 1, 2, 3, 4, 6, 8, 12, 16 and so on."""
+    return packing.coarse(packing.extent(places)[1], bits=2)
