@@ -93,8 +93,9 @@ class Tokenizer:
 def _made_inert(spec: dict[str, Any], special: set[int]) -> dict[str, Any]:
     """The same tokenizer, except that it never cuts, pads, or reads `</s>` as a control token."""
     model = spec["model"]
-    if model["type"] == "Unigram":
-        # These models also hold control tokens as ordinary pieces. No word contains a space.
+    # Older files name no model type, but only Unigram's vocabulary is a list.
+    if isinstance(model["vocab"], list):
+        # Unigram also holds control tokens as ordinary pieces. No word contains a space.
         vocab = [
             [f" {piece}" if index in special else piece, score]
             for index, (piece, score) in enumerate(model["vocab"])

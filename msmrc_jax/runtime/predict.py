@@ -99,7 +99,7 @@ class Predictor:
                 done += size
 
     def _generator_batches(self, units: list[Unit]) -> Iterator[tuple[Shape, list[Place]]]:
-        """One question a group. Batches are filled first, since a search costs more than padding."""
+        """One question a group, in full batches: a search costs more than padding does."""
         lengths = [self._length(unit, sum(unit.lengths)) for unit in units]
         by_depth = collections.defaultdict(list)
         for index in sorted(range(len(units)), key=lambda index: -lengths[index]):

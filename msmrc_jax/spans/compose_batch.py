@@ -92,7 +92,7 @@ def _best_runs(
     leads: Float[np.ndarray, "words passages"], charge: float
 ) -> Bool[np.ndarray, "words passages"]:
     """The two-state pass of `compose`, a word at a time across all passages. Takes the gains."""
-    floor, ceiling = np.full(leads.shape[1], -charge), np.zeros(leads.shape[1])
+    floor, ceiling = np.full(leads.shape[1], -float(charge)), np.zeros(leads.shape[1])
     carried = floor.copy()
     for lead in leads:
         lead += carried

@@ -14,11 +14,13 @@ CONTROL = "<s> ends with </s>, [SEP] [CLS] [PAD] <pad> <mask> <extra_id_0> a</s>
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "t5"])
-def test_control_tokens_stay_text(toy, family):
-    folder = toy.checkpoint(family)
-    added = json.loads((folder / "tokenizer.json").read_text())["added_tokens"]
-    control = {token["id"] for token in added if "unk" not in token["content"].lower()}
-    tokenizer = Tokenizer.load(folder)
+@pytest.mark.parametrize("old_format", [False, True])
+def test_control_tokens_stay_text(toy, family, old_format):
+    spec = json.loads((toy.checkpoint(family) / "tokenizer.json").read_text())
+    if old_format:
+        del spec["model"]["type"]
+    control = {t["id"] for t in spec["added_tokens"] if "unk" not in t["content"].lower()}
+    tokenizer = Tokenizer({"tokenizer.json": json.dumps(spec)})
     ids = tokenizer.encode(CONTROL).ids
     assert not control & set(ids.tolist())
     assert ids.max() < tokenizer.size and max(control) < tokenizer.size
