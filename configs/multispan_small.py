@@ -6,14 +6,11 @@ from msmrc_jax import load_config
 
 
 def get_config() -> ConfigDict:
-    config = load_config()
-    config.model.backbone = "cross-encoder/ms-marco-MiniLM-L6-v2"
-    config.model.max_length = 256
-    config.model.relevance_head = False
-    config.train.epochs = 2
-    config.train.batch_size = 16
-    config.train.learning_rate = 1.5e-4
+    config = load_config("onespan_small")
+    config.task = "multispan"
+    # Less work for each step, and a higher rate for the layers that still learn.
     config.train.frozen_share = 0.34
-    config.train.evaluate_every = 600
-    config.train.checkpoint_every = 250
+    config.model.attention_dropout = 0.0
+    config.train.learning_rate = 2.5e-4
+    config.train.new_head_rate_factor = 3
     return config

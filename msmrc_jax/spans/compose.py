@@ -101,6 +101,22 @@ def compose_expected_overlap(
         mask, ratio = chosen, better
 
 
+def without_echoes(
+    chosen: list[tuple[int, int]], scores: Float[np.ndarray, "words"], keys: Sequence[str]
+) -> list[tuple[int, int]]:
+    """Drops each unlikely span that only repeats the words of stronger ones.
+
+    A model that is torn between two mentions of its answer gives both a middling score.
+    """
+    kept, said = [], set[str]()
+    for first, stop in sorted(chosen, key=lambda span: -scores[span[0] : span[1]].sum()):
+        content = {key for key in keys[first:stop] if key[0].isalnum()}
+        if not (content and content <= said and scores[first:stop].mean() < 0.5):
+            kept.append((first, stop))
+            said |= content
+    return sorted(kept)
+
+
 def best_pointer_span(
     start_logits: Float[np.ndarray, "words"], end_logits: Float[np.ndarray, "words"], max_words: int
 ) -> tuple[int, int, float]:

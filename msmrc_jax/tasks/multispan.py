@@ -55,11 +55,14 @@ class MultiSpan(ExtractiveTask):
         if settings.composer == "ngram":
             sentences = [reading.words.sentences for reading in readings]
             masks = compose_ngrams_batch(scores, sentences, settings.n_max, settings.threshold)
-        else:
-            masks = compose_expected_overlap_batch(
-                scores, settings.length_weight, settings.run_charge
+            return [Choice(labels.runs(mask)) for mask in masks]
+        masks = compose_expected_overlap_batch(scores, settings.length_weight, settings.run_charge)
+        return [
+            Choice(
+                compose.without_echoes(labels.runs(mask), reading.word_scores, reading.words.keys)
             )
-        return [Choice(labels.runs(mask)) for mask in masks]
+            for mask, reading in zip(masks, readings, strict=True)
+        ]
 
 
 @functools.cache

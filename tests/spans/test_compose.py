@@ -113,3 +113,13 @@ def test_sum_span_equals_brute_force(logits):
     spans = [(a, b, sum(logits[a:b])) for a, b in all_ranges(len(logits))]
     expected = max(spans, key=lambda span: (span[2], -span[1], span[0]))
     assert compose.best_sum_span(np.array(logits)) == expected
+
+
+def test_only_an_unlikely_repeat_is_an_echo():
+    keys, spans = (
+        ["oak", "x", "oak", "x", ",", "x", ",", "x", "elm"],
+        [(i, i + 1) for i in range(0, 9, 2)],
+    )
+    torn = np.array([0.3, 0, 0.4, 0, 0.4, 0, 0.3, 0, 0.2])
+    assert compose.without_echoes(spans, torn, keys) == spans[1:]
+    assert compose.without_echoes(spans, torn + 0.5, keys) == spans
