@@ -15,6 +15,10 @@ from msmrc_jax.errors import InputError
 
 # A passage must not be able to move the cursor or recolour the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_MODEL_FILES = re.compile(
+    r"checkpoints/|metrics\.jsonl$|.*\.safetensors|vocab\.|merges\.txt$|spiece\.model$"
+    r"|(msmrc|config|versions|data_counts|tokenizer\w*|special_tokens_map)\.json$"
+)
 _COMPARISON = "Figures compare with the papers and the leaderboard only on the official splits."
 
 
@@ -27,12 +31,8 @@ def destination(path: str | None, inputs: Iterable[str | None]) -> Iterator[Text
     target = Path(path).expanduser()
     if target.is_dir():
         raise InputError(f"{path} is a folder; give a file's name")
-    for name in filter(None, inputs):
-        source = Path(name).expanduser()
-        if target.exists() and source.exists():
-            inside = source.is_dir() and source.resolve() in target.resolve().parents
-            if target.samefile(source) or (inside and target.suffix != ".jsonl"):
-                raise InputError(f"{path} is an input of this command; write to another file")
+    if any(_belongs_to(target, Path(name).expanduser()) for name in inputs if name):
+        raise InputError(f"{path} is an input of this command; write to another file")
     if target.exists() and not target.is_file():  # A pipe or a device can't be replaced.
         with target.open("w", encoding="utf-8") as file:
             yield file
@@ -42,6 +42,15 @@ def destination(path: str | None, inputs: Iterable[str | None]) -> Iterator[Text
         temporary.open("w", encoding="utf-8") as file,
     ):
         yield file
+
+
+def _belongs_to(target: Path, source: Path) -> bool:
+    """Whether `target` is the file `source`, or part of the model in the folder `source`."""
+    if not target.exists() or not source.exists():
+        return False
+    if source.is_dir() and source.resolve() in target.resolve().parents:
+        return bool(_MODEL_FILES.match(target.resolve().relative_to(source.resolve()).as_posix()))
+    return target.samefile(source)
 
 
 def write_record(file: TextIO, record: Mapping[str, Any]) -> None:

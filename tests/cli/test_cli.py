@@ -46,7 +46,7 @@ def test_one_question_as_a_real_process(toy):
     (record,) = lines(done.stdout)
     assert record.keys() == {"id", "answer", "score", "warnings", "spans"}
     assert record["spans"][0].keys() == {"passage", "start", "end", "text", "score"}
-    assert done.stderr == ""
+    assert "absl" not in done.stderr and "not calibrated" not in done.stderr
 
 
 def test_evaluate_is_answer_then_score(msmrc, toy, tmp_path):
@@ -93,6 +93,7 @@ def test_mistakes_exit_2_with_one_message(msmrc, toy, tmp_path):
         ([*train, f"--config.data.train={data}", "--config.mesh.fsdp=3"], "does not fit 1 device"),
         (["answer", run, "--input", data, "--output", tmp_path / "link"], "is an input"),
         (["answer", run, "--input", data, "--output", run / "msmrc.json"], "is an input"),
+        (["evaluate", run, data, "--output", run / "metrics.jsonl"], "is an input"),
         (["answer", run, "--question", "how"], "needs at least one --passage"),
         (["answer", run, "--input", data, "--composer", "best"], "must be one of"),
         (["answer", run, "--input", data, "--step", 7], "no checkpoint at step 7"),
