@@ -29,6 +29,7 @@ setup(
         "flax>=0.12,<0.14",
         "grain>=0.2.15,<0.3",
         "huggingface-hub>=1,<3",
+        "importlib-resources>=6,<8",  # TFDS imports it without declaring it.
         "jaxtyping>=0.3,<0.4",
         "ml-collections>=1.1,<2",
         "numpy>=2,<3",
