@@ -1,6 +1,8 @@
 """The command line that all launchers share: their own flags, `--`, then msmrc's arguments."""
 
 import argparse
+import itertools
+import re
 import shutil
 import sys
 from collections.abc import Callable
@@ -35,9 +37,40 @@ class Parser(argparse.ArgumentParser):
             self.error("give msmrc's arguments after --, as in: -- train --config=NAME ...")
         return args
 
+    def add_max_restarts(self) -> None:
+        self.add_argument(
+            "--max-restarts",
+            type=at_least(0),
+            default=20,
+            metavar="N",
+            help="start again at most this often (default: %(default)s)",
+        )
+
+    def add_grace(self, default: int, meaning: str) -> None:
+        text = f"{meaning} (default: %(default)s)"
+        self.add_argument(
+            "--grace", type=at_least(1), default=default, metavar="SECONDS", help=text
+        )
+
+    def add_passed_flags(self, name: str, program: str, example: str) -> None:
+        text = f"a further flag for `{program}`, as in {name}={example}; may be repeated"
+        self.add_argument(name, action="append", default=[], metavar="FLAG", help=text)
+
     def require(self, program: str, advice: str) -> None:
         if shutil.which(program) is None:
             self.error(f"{program} is not on PATH; {advice}")
+
+    def require_lasting_outputs(self, msmrc: list[str]) -> None:
+        """Refuses paths on a cloud worker's own disk, which vanishes with the worker."""
+        for word, following in itertools.pairwise([*msmrc, "-"]):
+            flag, equals, value = word.partition("=")
+            path = value if equals else following
+            lasts = path == "-" or path.startswith("/") or "://" in path
+            if flag in ("--workdir", "--output", "--per-example") and not lasts:
+                self.error(
+                    f"{flag} {path} would be lost with the worker; "
+                    "give a gs:// path, or an absolute path on a shared mount"
+                )
 
 
 def at_least(minimum: int) -> Callable[[str], int]:
@@ -47,3 +80,19 @@ def at_least(minimum: int) -> Callable[[str], int]:
         return int(text)
 
     return integer
+
+
+def matching(pattern: str, wanted: str) -> Callable[[str], str]:
+    def checked(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}")
+        return text
+
+    return checked
+
+
+# For values that other tools put into scripts, YAML or shell commands without quoting them.
+plain_word = matching(r"\w[\w.,:/@+-]*", "one word of letters, digits and _.,:/@+-")
+resource_name = matching(
+    r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", "up to 40 of a-z, 0-9 and -, starting with a letter"
+)

@@ -27,13 +27,7 @@ def parse() -> argparse.Namespace:
         "--cpu-devices", type=at_least(1), metavar="K", help="give each process K CPU devices"
     )
     devices.add_argument("--gpus", action="store_true", help="give process I the Ith visible GPU")
-    parser.add_argument(
-        "--grace",
-        type=at_least(1),
-        default=90,
-        metavar="SECONDS",
-        help="after one process fails, kill the others this much later (default: %(default)s)",
-    )
+    parser.add_grace(90, "after one process fails, kill the others this much later")
     return parser.parse()
 
 

@@ -1,0 +1,23 @@
+"""Quoting for a bash command that other programs handle before bash does."""
+
+import os
+import string
+from collections.abc import Iterable
+
+PLAIN = frozenset((string.ascii_letters + string.digits + "_-=.,:/@+").encode())
+
+
+def bash_line(words: Iterable[str]) -> str:
+    """One line of printable ASCII that bash reads back as exactly these words.
+
+    Ordinary quotes are not enough. XPK pastes the line into a YAML block, which a newline ends;
+    Kubernetes rewrites `$(NAME)` and `$$`; gcloud splits at spaces; sbatch refuses CR LF.
+    """
+    return " ".join(map(_quote, words))
+
+
+def _quote(word: str) -> str:
+    raw = os.fsencode(word)
+    if raw and PLAIN.issuperset(raw):
+        return word
+    return "$'" + "".join(chr(byte) if byte in PLAIN else f"\\x{byte:02x}" for byte in raw) + "'"

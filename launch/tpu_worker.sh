@@ -1,0 +1,71 @@
+#!/bin/bash
+# What launch/tpu_vm.py does on each worker: `bash tpu_worker.sh FUNCTION ARGUMENT...`.
+# gcloud sends a command again when ssh drops, so each is safe to repeat.
+set -euo pipefail
+
+script=$(realpath "$0")
+base=$HOME/msmrc
+
+# install GRACE. A TPU image's own Python may be too old, so uv fetches one.
+install() {
+  stop "$1"
+  rm -rf "$base/source"
+  mkdir -p "$base/source" "$base/attempts"
+  tar -xzf "$HOME/msmrc.tar.gz" -C "$base/source"
+  cd "$base/source"
+  if [[ ! -x $base/bin/uv ]]; then
+    curl -LsSf https://astral.sh/uv/install.sh | UV_UNMANAGED_INSTALL=$base/bin sh >&2
+  fi
+  "$base/bin/uv" venv --quiet --allow-existing --python 3.12 "$base/venv"
+  "$base/bin/uv" pip install --quiet --python "$base/venv/bin/python" --editable ".[tpu,gcs]"
+}
+
+# run ATTEMPT MSMRC_ARGUMENT... Starts msmrc unless this attempt has begun, and follows it to its
+# end. msmrc is detached from ssh, so a new connection finds it running and starts no second one.
+run() {
+  local folder=$base/attempts/$1 lines=20
+  shift
+  if mkdir "$folder" 2>/dev/null; then
+    lines=+1
+    touch "$folder/out" "$folder/log"
+    # The supervisor inherits this lock, so it is held for exactly as long as the attempt lives.
+    {
+      flock 9
+      setsid bash "$script" supervise "$folder" "$@" </dev/null >"$folder/out" 2>"$folder/log" &
+    } 9>"$folder/alive"
+  fi
+  flock "$folder/alive" true &
+  tail --lines="$lines" --follow --sleep-interval=0.05 --pid=$! "$folder/log" >&2
+  cat "$folder/out"
+}
+
+supervise() {
+  local folder=$1 code=0
+  shift
+  cd "$base/source"
+  MSMRC_DISTRIBUTED=auto "$base/venv/bin/msmrc" "$@" 9>&- &
+  echo $! >"$folder/pid"
+  wait $! || code=$?
+  echo "$code" >"$folder/status"
+  kill -KILL -- -$$ # with whatever msmrc left behind, which could hold the TPU
+}
+
+# status ATTEMPT. Printed, since gcloud gives one worker's exit status and mixes in its own.
+status() {
+  local file=$base/attempts/$1/status
+  if [[ -s $file ]]; then echo "msmrc-status $(<"$file")"; else echo "msmrc-status lost"; fi
+}
+
+# stop GRACE. Asks a live msmrc to save, and kills it after GRACE seconds.
+stop() {
+  local folder
+  for folder in "$base"/attempts/*; do
+    if [[ -s $folder/pid ]] && ! flock --nonblock "$folder/alive" true; then
+      kill -TERM "$(<"$folder/pid")" || true
+      flock --wait "$1" "$folder/alive" true || kill -KILL "$(<"$folder/pid")" || true
+      flock "$folder/alive" true
+    fi
+  done
+}
+
+"$@"
