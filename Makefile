@@ -5,6 +5,11 @@ BIN := $(VENV)/bin
 # Compiling every module of every dependency would double the time of an install.
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 
+# The libtpu that the installed JAX asks for, where there is one.
+LIBTPU := from importlib.metadata import requires; \
+	print(next(r for r in requires("jax") if r.startswith("libtpu")).split(";")[0] \
+	+ "; sys_platform == \"linux\" and platform_machine == \"x86_64\"")
+
 .PHONY: quickstart test test-full smoke lint
 
 quickstart: $(VENV)/.base
@@ -14,8 +19,8 @@ quickstart: $(VENV)/.base
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-test-full: $(VENV)/.dev
-	$(BIN)/python -m pytest -m full -s
+test-full: $(VENV)/.dev $(VENV)/.libtpu
+	MSMRC_TEST_LIBTPU="$(abspath $(VENV))/libtpu" $(BIN)/python -m pytest -m full -s
 
 # Needs no PyTorch, so it can run wherever the base install does.
 smoke: $(VENV)/.base
@@ -34,6 +39,11 @@ $(BIN)/python:
 
 $(VENV)/.base: setup.py | $(BIN)/python
 	$(INSTALL) --editable .
+	touch $@
+
+# Kept off the import path: once it can be imported, every JAX program looks for a TPU.
+$(VENV)/.libtpu: $(VENV)/.dev
+	$(INSTALL) --no-deps --upgrade --target $(VENV)/libtpu "$$($(BIN)/python -c '$(LIBTPU)')"
 	touch $@
 
 $(VENV)/.dev: setup.py | $(BIN)/python

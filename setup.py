@@ -31,6 +31,7 @@ setup(
         "huggingface-hub>=1,<3",
         "importlib-resources>=6,<8",  # TFDS imports it without declaring it.
         "jaxtyping>=0.3,<0.4",
+        "loky>=3.5,<4",
         "ml-collections>=1.1,<2",
         "numpy>=2,<3",
         "openpyxl>=3.1,<4",
@@ -51,6 +52,7 @@ setup(
     extras_require={
         "cuda": [f"jax[cuda13]{JAX}"],
         "tpu": [f"jax[tpu]{JAX}"],
+        "gcs": ["etils[epath-gcs]>=1.13,<2"],
         "parse": PARSE,
         "notebooks": ["jupyterlab>=4,<5", "matplotlib>=3.9,<4"],
         "dev": [

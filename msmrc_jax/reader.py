@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import jax
+from jax.sharding import Mesh
 
 from msmrc_jax.answer import Answer
 from msmrc_jax.data.example import Example
@@ -21,9 +21,11 @@ logger = logging.getLogger(__name__)
 class Reader:
     """Answers questions from passages. Get one from `Reader.load`; threads may share it."""
 
-    def __init__(self, model: StoredModel, settings: Mapping[str, Any]) -> None:
-        self._pipeline = open_pipeline(model, settings)
-        self._params = jax.device_put(model.params)
+    def __init__(
+        self, model: StoredModel, settings: Mapping[str, Any], mesh: Mesh | None = None
+    ) -> None:
+        self._pipeline = open_pipeline(model, settings, mesh)
+        self._params = self._pipeline.place(model.params)
         if self._pipeline.calibration is None:
             logger.warning(
                 "This model's scores are not calibrated, so they are only a guide;"
@@ -76,7 +78,9 @@ class Reader:
         self.answer("Is it ready?", ["It is ready."], abstain=False)
 
 
-def open_pipeline(model: StoredModel, settings: Mapping[str, Any]) -> Pipeline:
+def open_pipeline(
+    model: StoredModel, settings: Mapping[str, Any], mesh: Mesh | None = None
+) -> Pipeline:
     """The pipeline of a model that can answer, with `settings` over its own."""
     card = model.card
     if card.config.task == "onespan" and "pointer" not in model.params:
@@ -87,4 +91,4 @@ def open_pipeline(model: StoredModel, settings: Mapping[str, Any]) -> Pipeline:
             " checkpoint such as distilbert/distilbert-base-cased-distilled-squad, or a T5 or BART"
         )
     task = build_task(card.settings(dict(settings)), card.architecture, model.tokenizer)
-    return Pipeline(task, card.calibration)
+    return Pipeline(task, card.calibration, mesh)

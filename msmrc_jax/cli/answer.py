@@ -9,11 +9,10 @@ from typing import TextIO
 from tqdm import tqdm
 
 from msmrc_jax.answer import Answer
-from msmrc_jax.cli import flags, output
+from msmrc_jax.cli import answering, flags, output
 from msmrc_jax.data.example import NO_ANSWER, Example
 from msmrc_jax.data.reading import Fault, read_records
 from msmrc_jax.errors import InputError
-from msmrc_jax.reader import Reader
 from msmrc_jax.runtime.pipeline import CHUNK
 
 logger = logging.getLogger(__name__)
@@ -23,10 +22,8 @@ def run(arguments: argparse.Namespace) -> int:
     records = _records(arguments)
     # Read before the model loads, so that a wrong file name is reported at once.
     chunk, failed = list(itertools.islice(records, CHUNK)), False
-    with output.destination(arguments.output, [arguments.input, arguments.model]) as file:
-        reader = Reader.load(
-            arguments.model, step=arguments.step, **flags.decoding_settings(arguments)
-        )
+    with answering.destination(arguments.output, [arguments.input, arguments.model]) as file:
+        reader, _ = answering.open_reader(arguments, arguments.input)
         in_terminal = arguments.question is not None and file.isatty()
         style = arguments.output_format or ("text" if in_terminal else "jsonl")
         quiet = arguments.question is not None or file.isatty() or None

@@ -6,14 +6,12 @@ import sys
 
 from tqdm import tqdm
 
-from msmrc_jax.cli import flags, output
+from msmrc_jax.cli import answering, flags, output
 from msmrc_jax.data.reading import read_examples
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.abstention import abstention_figures
 from msmrc_jax.evaluation.drift import drift_figures
 from msmrc_jax.evaluation.scoring import references_of, score_examples
-from msmrc_jax.reader import Reader
-from msmrc_jax.runtime.stored import open_model
 from msmrc_jax.tasks.registry import TASKS
 
 
@@ -27,11 +25,10 @@ def run(arguments: argparse.Namespace) -> None:
     with contextlib.ExitStack() as stack:
         inputs = [arguments.data, arguments.model]
         answers_file, scores_file = (
-            path and stack.enter_context(output.destination(path, inputs))
+            path and stack.enter_context(answering.destination(path, inputs))
             for path in (arguments.output, arguments.per_example)
         )
-        model = open_model(arguments.model, arguments.step)
-        reader = Reader(model, flags.decoding_settings(arguments))
+        reader, model = answering.open_reader(arguments, arguments.data)
         stream = reader.answer_stream(examples, abstain=not arguments.no_abstain)
         answers = list(tqdm(stream, "Answering", len(examples), unit=" questions", disable=None))
         result = score_examples(

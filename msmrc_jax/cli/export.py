@@ -1,10 +1,10 @@
 """`msmrc export`."""
 
 import argparse
-from pathlib import Path
 
+from msmrc_jax import storage
 from msmrc_jax.runtime.stored import export_model, open_model
 
 
 def run(arguments: argparse.Namespace) -> None:
-    export_model(open_model(arguments.model, arguments.step), Path(arguments.out).expanduser())
+    export_model(open_model(arguments.model, arguments.step), storage.as_path(arguments.out))

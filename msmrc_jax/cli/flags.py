@@ -36,7 +36,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
     arguments = parser.parse_args(argv)
     if overrides and "config" not in arguments:
-        parser.error(f"{_OVERRIDE}KEY=VALUE goes with `train` and `prepare` only")
+        parser.error(f"{_OVERRIDE}KEY=VALUE goes with `train`, `prepare` and `plan` only")
     arguments.overrides = overrides
     return arguments
 
@@ -117,14 +117,40 @@ def _parser() -> argparse.ArgumentParser:
     _references(tune)
     _decoding(tune, abstention=False)
 
+    check = command("check", "Describe a data file, and list its faults by line.")
+    check.add_argument("data", metavar="DATA", help="a data file or a named split")
+    _json(check)
+    _layout(check)
+
     prepare = command("prepare", "Label and tokenise the training data; `train` does it too.")
     _config(prepare)
     prepare.add_argument("--parse", action="store_true", help="also parse the dev data's passages")
+
+    plan = command("plan", "Compile the training step, and report memory and FLOPs for each chip.")
+    _config(plan)
+    plan.add_argument("--topology", metavar="NAME", help="a TPU such as v5e-16 (default: local)")
+    plan.add_argument(
+        "--rows-per-question",
+        type=_positive,
+        metavar="N",
+        help="full-length passages or windows of a question (default: from the config)",
+    )
+    _json(plan)
 
     export = command("export", "Write a model as one portable folder.")
     _model(export)
     export.add_argument("out", metavar="OUT", help="a new or empty folder")
     return parser
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON, not a table")
 
 
 def _config(parser: argparse.ArgumentParser) -> None:
@@ -146,7 +172,7 @@ def _layout(parser: argparse.ArgumentParser) -> None:
 
 def _references(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--references", choices=("answers", "well_formed"), default="answers")
-    parser.add_argument("--json", action="store_true", help="print JSON, not a table")
+    _json(parser)
     _layout(parser)
 
 

@@ -3,25 +3,43 @@
 import importlib
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 from msmrc_jax.cli import flags, process
 from msmrc_jax.errors import InputError
 
+_DISTRIBUTED_COMMANDS = ("train", "prepare", "evaluate", "answer")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
+    distributed = bool(os.environ.get("MSMRC_DISTRIBUTED"))
     try:
         arguments = flags.parse(sys.argv[1:] if argv is None else argv)
         process.configure()
+        if distributed:
+            if arguments.command not in _DISTRIBUTED_COMMANDS:
+                raise InputError(f"`{arguments.command}` is one process; unset MSMRC_DISTRIBUTED")
+            process.join_hosts()
         status = importlib.import_module(f"msmrc_jax.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()
+        return status or 0
     except BrokenPipeError:  # As in `msmrc answer ... | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        status = 141
     except (InputError, OSError) as error:
         print(f"msmrc: error: {error}", file=sys.stderr)
-        return 2
+        status = 2
     except KeyboardInterrupt:
         print("msmrc: interrupted", file=sys.stderr)
-        return 130
-    return status or 0
+        status = 130
+    except Exception:
+        if not distributed:
+            raise
+        traceback.print_exc()
+        status = 1
+    if distributed:
+        # An orderly exit would wait for the other processes, which may be waiting for this one.
+        sys.stderr.flush()
+        os._exit(status)
+    return status

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from msmrc_jax import atomic
+from msmrc_jax import atomic, storage
 from msmrc_jax.answer import Answer
 from msmrc_jax.errors import InputError
 
@@ -28,24 +28,28 @@ def destination(path: str | None, inputs: Iterable[str | None]) -> Iterator[Text
     if path is None or path == "-":
         yield sys.stdout
         return
-    target = Path(path).expanduser()
+    target = storage.as_path(path)
     if target.is_dir():
         raise InputError(f"{path} is a folder; give a file's name")
-    if any(_belongs_to(target, Path(name).expanduser()) for name in inputs if name):
+    if any(_belongs_to(target, name) for name in inputs if name):
         raise InputError(f"{path} is an input of this command; write to another file")
     if target.exists() and not target.is_file():  # A pipe or a device can't be replaced.
         with target.open("w", encoding="utf-8") as file:
             yield file
         return
     with (
-        atomic.staged(target.resolve()) as temporary,
+        atomic.staged(storage.resolved(target)) as temporary,
         temporary.open("w", encoding="utf-8") as file,
     ):
         yield file
 
 
-def _belongs_to(target: Path, source: Path) -> bool:
-    """Whether `target` is the file `source`, or part of the model in the folder `source`."""
+def _belongs_to(target: Path, name: str) -> bool:
+    """Whether `target` is the file `name`, or part of the model in the folder `name`."""
+    if storage.is_remote(target) or storage.is_remote(name):
+        inside = str(target).removeprefix(name.rstrip("/"))
+        return not inside or bool(inside.startswith("/") and _MODEL_FILES.match(inside[1:]))
+    source = Path(name).expanduser()
     if not target.exists() or not source.exists():
         return False
     if source.is_dir() and source.resolve() in target.resolve().parents:
@@ -63,15 +67,15 @@ def highlighted(question: str, passages: Sequence[str], answer: Answer, file: Te
     """The answer, and its spans marked in their passages: in colour if `file` is a terminal."""
     coloured = file.isatty() and not os.environ.get("NO_COLOR")
     opening, closing = ("\x1b[1;30;43m", "\x1b[0m") if coloured else ("[[", "]]")
-    shown = f"(none: {answer.reason})" if answer.text is None else _inert(answer.text)
-    lines = [f"Q: {_inert(question)}", f"A: {shown}  (score {answer.score:.2f})"]
+    shown = f"(none: {answer.reason})" if answer.text is None else inert(answer.text)
+    lines = [f"Q: {inert(question)}", f"A: {shown}  (score {answer.score:.2f})"]
     for index in dict.fromkeys(span.passage for span in answer.spans):
         text, parts, position = passages[index], [], 0
         for span in (span for span in answer.spans if span.passage == index):
-            parts += [_inert(text[position : span.start]), opening, _inert(span.text), closing]
+            parts += [inert(text[position : span.start]), opening, inert(span.text), closing]
             position = span.end
-        lines.append(f"   passage {index}: {''.join(parts)}{_inert(text[position:])}")
-    return "\n".join([*lines, *(f"   warning: {_inert(text)}" for text in answer.warnings), ""])
+        lines.append(f"   passage {index}: {''.join(parts)}{inert(text[position:])}")
+    return "\n".join([*lines, *(f"   warning: {inert(text)}" for text in answer.warnings), ""])
 
 
 def print_figures(result: Mapping[str, Any], as_json: bool) -> None:
@@ -105,5 +109,5 @@ def _interval(bounds: Sequence[float] | None) -> str:
     return f"{bounds[0]:.2f} to {bounds[1]:.2f}" if bounds else ""
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))

@@ -11,14 +11,14 @@ from msmrc_jax.runtime.stored import open_model
 from msmrc_jax.spans.words import split_words
 from msmrc_jax.tasks.multispan import parser
 from msmrc_jax.tasks.registry import build_task
-from msmrc_jax.training import prepare
+from msmrc_jax.training import prepare, sources
 
 _PASSAGES_AT_ONCE = 200
 
 
 def run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
-    fingerprints = prepare.data_fingerprints(config)
+    fingerprints = sources.fingerprints(config)
     if arguments.parse:
         parser(config.decode.parser)
     model = open_model(config.model.backbone)
@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
     store = prepare.prepare(task, fingerprints)
     counts = {name: count for name, count in store.counts.items() if count}
     if arguments.parse:
-        counts |= _parse(config.decode.parser, prepare.dev_examples(config, store))
+        counts |= _parse(config.decode.parser, sources.dev_examples(config, store))
     output.print_table(["what", "count"], counts.items())
 
 

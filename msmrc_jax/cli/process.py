@@ -28,6 +28,20 @@ def configure() -> None:
     keep_freed_memory()
 
 
+def join_hosts() -> None:
+    """Joins the other processes. Only the first keeps its results and its progress messages."""
+    from msmrc_jax.runtime import hosts
+
+    # Gloo greets on standard output, so results get a descriptor of their own.
+    results = os.dup(1)
+    os.dup2(2, 1)
+    hosts.connect()
+    target = results if hosts.is_first() else os.devnull
+    sys.stdout = open(target, "w", encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
+    if not hosts.is_first():
+        logging.getLogger("msmrc_jax").setLevel(logging.ERROR)
+
+
 def keep_freed_memory() -> None:
     """glibc returns large blocks to the kernel, and XLA then pays a page fault for each reuse."""
     if platform.libc_ver()[0] == "glibc":

@@ -4,17 +4,15 @@ import argparse
 import dataclasses
 import json
 import logging
-from pathlib import Path
 
-import jax
-
+from msmrc_jax import storage
 from msmrc_jax.cli import flags, output
 from msmrc_jax.data.reading import read_examples
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.tuning import Tuning, tune
 from msmrc_jax.reader import open_pipeline
 from msmrc_jax.runtime import stored
-from msmrc_jax.training.prepare import with_references
+from msmrc_jax.training.sources import with_references
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
         kept for example in read if (kept := with_references(example, arguments.references))
     ]
     model = stored.open_model(arguments.model, arguments.step)
-    out = arguments.output and Path(arguments.output).expanduser()
+    out = arguments.output and storage.as_path(arguments.output)
     if out:
         stored.check_export_folder(out)
     elif model.folder is None:
@@ -37,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
         )
     given = flags.decoding_settings(arguments)
     pipeline = open_pipeline(model, given)
-    tuning = tune(pipeline, jax.device_put(model.params), examples)
+    tuning = tune(pipeline, pipeline.place(model.params), examples)
     settings = model.card.tuned | given | tuning.settings
     card = dataclasses.replace(
         model.card, tuned=settings, calibration=tuning.calibration or model.card.calibration

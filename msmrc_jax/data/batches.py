@@ -41,12 +41,13 @@ class BatchPlan:
     """Says which questions make each step's global batch, and where their rows lie in it.
 
     Batches hold equal numbers of questions and nearly equal numbers of tokens, so a run needs few
-    shapes and pads little. `shards` is the number of devices that a batch is split over.
+    shapes and pads little. A batch divides into `shards` equal parts: devices, times
+    microbatches.
     """
 
     def __init__(self, store: Store, batch_size: int, seed: int, shards: int = 1) -> None:
         self._store, self._batch_size, self._seed, self._shards = store, batch_size, seed, shards
-        self.steps_per_epoch = math.ceil(len(store) / batch_size)
+        self.steps_per_epoch = math.ceil(store.size / batch_size)
         self._epoch = functools.lru_cache(maxsize=2)(self._deal)
         self._usual = self._cheapest_shape()
 
@@ -88,7 +89,7 @@ class BatchPlan:
 
     def _deal(self, epoch: int) -> list[Int[np.ndarray, " questions"]]:
         rng = np.random.default_rng([self._seed, epoch])
-        order, size = rng.permutation(len(self._store)), self._batch_size
+        order, size = rng.permutation(self._store.size), self._batch_size
         whole = len(order) - len(order) % size
         batches: list[np.ndarray] = []
         for start in range(0, whole, size * _POOL_BATCHES):

@@ -6,6 +6,7 @@ row, arrays named `target_*`. In a batch these become `[groups * depth, length]`
 packed row, or all the rows of a question whose passages are fused.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -139,4 +140,4 @@ def unpack(outputs: dict[str, Batch], place: Place, length: int, depth: int) -> 
 
 
 def _slots(length: int) -> int:
-    return -(-length // TOKENS_PER_SLOT)
+    return math.ceil(length / TOKENS_PER_SLOT)

@@ -1,11 +1,15 @@
-"""The prepared store: a disposable, random-access cache of each question's training rows."""
+"""The prepared store: a disposable, random-access cache of each question's training rows.
+
+A shard is its records, its index, and a digest of both, written last. The manifest lists every
+shard's digest. Each file appears whole, and its content follows from the folder's name, so any
+number of processes can fill one store, and an interrupted one loses only its open shards.
+"""
 
 import collections
 import dataclasses
 import hashlib
 import json
 import logging
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +18,14 @@ import safetensors.numpy
 from array_record.python.array_record_data_source import ArrayRecordDataSource
 from array_record.python.array_record_module import ArrayRecordWriter
 
-from msmrc_jax import atomic
+from msmrc_jax import atomic, storage
+from msmrc_jax.cache import default_cache_dir
 from msmrc_jax.data.example import Example, GoldSpan
 from msmrc_jax.data.packing import Row, Unit
 
 logger = logging.getLogger(__name__)
+
+_MANIFEST = "manifest.json"
 
 
 class Shard(NamedTuple):
@@ -29,55 +36,58 @@ class Shard(NamedTuple):
     counts: collections.Counter[str]
 
 
+class _Files(NamedTuple):
+    records: Path
+    index_file: Path
+    digest: Path
+
+
 class Store:
     """`store[i]` is question i's rows; their lengths are known without reading them."""
 
-    def __init__(self, folder: Path) -> None:
-        manifest = _read_json(folder / "manifest.json")
-        for name, digest in manifest.items():
-            if _digest(folder / name) != digest:
-                raise ValueError(f"{name} is damaged")
+    def __init__(self, folder: Path, shards: list[_Files]) -> None:
         self.folder = folder
         self.counts: collections.Counter[str] = collections.Counter()
         self.held_out: list[Example] = []
         lengths, row_counts, targets, paths = [], [], [], []
-        for name in sorted(name for name in manifest if name.endswith(".json")):
-            index = _read_json(folder / name)
+        for files in shards:
+            index = json.loads(files.index_file.read_bytes())
             self.counts.update(index["counts"])
             self.held_out += [_example(fields) for fields in index["held_out"]]
             lengths += [length for question in index["lengths"] for length in question]
             row_counts += [len(question) for question in index["lengths"]]
             targets += index["target_lengths"]
             if index["lengths"]:
-                paths.append(str((folder / name).with_suffix(".array_record")))
+                paths.append(str(files.records))
         self._records = ArrayRecordDataSource(paths) if paths else None
         self._lengths, self._targets = np.array(lengths, np.int64), np.array(targets, np.int64)
         self._bounds = np.concatenate([[0], np.cumsum(row_counts, dtype=np.int64)])
         totals = np.concatenate([[0], np.cumsum(self._lengths)])
+        self.size = len(self._targets)
         self.question_tokens = np.diff(totals[self._bounds]) + self._targets
         self.longest_row = int(self._lengths.max(initial=0))
         self.longest_target = int(self._targets.max(initial=0))
 
     @classmethod
-    def open_or_write(cls, folder: Path, shards: Iterable[Shard]) -> "Store":
-        """Opens the store. `shards` is only consumed if it is absent or damaged."""
+    def open(cls, folder: Path) -> "Store | None":
+        """None if the store is unfinished or damaged. A remote one is read through a local copy."""
         try:
-            return cls(folder)
-        except (OSError, ValueError, AttributeError) as error:
-            if (folder / "manifest.json").exists():
-                logger.warning("Rebuilding the prepared data in %s: %s", folder, error)
-        # Every file is renamed into place, and its content follows from the folder's name, so
-        # two runs can write the same store at once.
-        manifest = {
-            path.name: _digest(path)
-            for number, shard in enumerate(shards)
-            for path in _write_shard(folder / f"{number:05}", shard)
-        }
-        atomic.write_json(folder / "manifest.json", manifest)
-        return cls(folder)
+            digests = json.loads((folder / _MANIFEST).read_bytes())["shards"]
+            return cls(folder, [_verified(folder, *shard) for shard in enumerate(digests)])
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            if (folder / _MANIFEST).exists():
+                logger.warning("Mending the prepared data in %s: %s", folder, error)
+            return None
 
-    def __len__(self) -> int:
-        return len(self._targets)
+    @classmethod
+    def seal(cls, folder: Path, shards: int) -> "Store | None":
+        """Declares the store finished, and opens it. None if a shard is still missing."""
+        try:
+            digests = [_files(folder, number).digest.read_text() for number in range(shards)]
+        except (FileNotFoundError, UnicodeError):
+            return None
+        atomic.write_json(folder / _MANIFEST, {"shards": digests})
+        return cls.open(folder)
 
     def __getitem__(self, question: int) -> list[Row]:
         assert self._records is not None
@@ -92,33 +102,61 @@ class Store:
         return Unit(tuple(lengths.tolist()), int(self._targets[question]))
 
 
-def _write_shard(stem: Path, shard: Shard) -> list[Path]:
-    records, index = stem.with_suffix(".array_record"), stem.with_suffix(".json")
-    with atomic.staged(records) as temporary:
-        writer = ArrayRecordWriter(str(temporary), "group_size:1")
-        for rows in shard.questions:
-            arrays = {f"{i}/{name}": row[name] for i, row in enumerate(rows) for name in row}
-            writer.write(safetensors.numpy.save(arrays))
-        writer.close()
-    contents = {
+def is_whole(folder: Path, number: int) -> bool:
+    files = _files(folder, number)
+    return files.digest.exists() and files.digest.read_bytes() == _digest(files).encode()
+
+
+def write_shard(folder: Path, number: int, shard: Shard) -> None:
+    files = _files(folder, number)
+    index = {
         "lengths": [[len(row["tokens"]) for row in rows] for rows in shard.questions],
         "target_lengths": [len(rows[0].get("target_tokens", ())) for rows in shard.questions],
         "held_out": [dataclasses.asdict(example) for example in shard.held_out],
         "counts": shard.counts,
     }
-    atomic.write_json(index, contents)
-    return [records, index]
+    with atomic.staged(files.records) as records, atomic.staged(files.index_file) as index_file:
+        writer = ArrayRecordWriter(str(records), "group_size:1,snappy")
+        for rows in shard.questions:
+            arrays = {f"{i}/{name}": row[name] for i, row in enumerate(rows) for name in row}
+            writer.write(safetensors.numpy.save(arrays))
+        writer.close()
+        index_file.write_text(json.dumps(index), encoding="utf-8")
+        digest = _digest(files._replace(records=records, index_file=index_file))
+    atomic.write_text(files.digest, digest)
+
+
+def _files(folder: Path, number: int) -> _Files:
+    return _Files(*(folder / f"{number:05}.{kind}" for kind in ("array_record", "json", "sha256")))
+
+
+def _verified(folder: Path, number: int, digest: str) -> _Files:
+    """A shard's files on the local disk, which random access needs."""
+    source = _files(folder, number)
+    remote = storage.is_remote(folder)
+    files = _files(default_cache_dir() / "prepared" / folder.name, number) if remote else source
+    if _digest(files) == digest:
+        return files
+    for original, copy in zip(source, files, strict=True) if remote else ():
+        with atomic.staged(copy) as temporary:
+            storage.copy_file(original, temporary)
+    if _digest(files) != digest:
+        raise ValueError(f"shard {number} is damaged")
+    return files
+
+
+def _digest(files: _Files) -> str:
+    digest = hashlib.sha256()
+    try:
+        for path in (files.records, files.index_file):
+            with path.open("rb") as file:
+                while block := file.read(1 << 24):
+                    digest.update(block)
+    except FileNotFoundError:
+        return "missing"
+    return digest.hexdigest()
 
 
 def _example(fields: dict[str, Any]) -> Example:
     spans = tuple(GoldSpan(*span) for span in fields["gold_spans"])
     return Example(**{**fields, "gold_spans": spans})
-
-
-def _read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

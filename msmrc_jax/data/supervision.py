@@ -9,9 +9,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from jaxtyping import Bool
 from rapidfuzz.distance import LCSseq
 
 from msmrc_jax.data.example import Example
+from msmrc_jax.spans import labels
+from msmrc_jax.spans.words import Words
 
 # A passage with less of the answer than this is not taken for its support.
 _MIN_COVERAGE = 0.3
@@ -28,8 +31,8 @@ def question_hash(example: Example) -> int:
 
 def yes_or_no(answers: Sequence[str]) -> str | None:
     """ "yes" or "no" if that word is all of the first reference."""
-    terms = _terms(answers[0]) if answers else []
-    return terms[0] if terms in (["yes"], ["no"]) else None
+    said = terms(answers[0]) if answers else []
+    return said[0] if said in (["yes"], ["no"]) else None
 
 
 def support(example: Example, counts: collections.Counter[str]) -> tuple[list[int], list[int]]:
@@ -44,12 +47,21 @@ def support(example: Example, counts: collections.Counter[str]) -> tuple[list[in
     if len(readable) <= 1:
         return readable, []
     coverage = {i: _coverage(example.passages[i], example.answers) for i in readable}
-    asked = set(_terms(example.question))
-    best = max(readable, key=lambda i: (coverage[i], len(asked & {*_terms(example.passages[i])})))
+    asked = set(terms(example.question))
+    best = max(readable, key=lambda i: (coverage[i], len(asked & {*terms(example.passages[i])})))
     if coverage[best] < _MIN_COVERAGE or yes_or_no(example.answers):
         return [], []
     counts["supporting passage inferred from the answer"] += 1
     return [best], [i for i in readable if coverage[i] < _DOUBTFUL_COVERAGE * coverage[best]]
+
+
+def gold_words(example: Example, index: int, words: Words) -> tuple[Bool[np.ndarray, " w"], float]:
+    """The words of passage `index` that make the answer, and the share of it that they cover."""
+    spans = [span for span in example.gold_spans if span.passage == index]
+    if not spans:
+        return labels.label_words(words, example.answers or ())
+    marks = [(words.starts < span.end) & (words.ends > span.start) for span in spans]
+    return np.any(marks, axis=0), 1.0
 
 
 class Lender:
@@ -60,13 +72,13 @@ class Lender:
         self._texts = list(dict.fromkeys(texts))
         holders = collections.defaultdict(list)
         for index, text in enumerate(self._texts):
-            for term in set(_terms(text)):
+            for term in set(terms(text)):
                 holders[term].append(index)
         self._holders = {term: np.array(indices) for term, indices in holders.items()}
 
     def lend(self, example: Example, rng: random.Random) -> str | None:
         overlap = np.zeros(len(self._texts))
-        for term in sorted(set(_terms(example.question)) & self._holders.keys()):
+        for term in sorted(set(terms(example.question)) & self._holders.keys()):
             overlap[self._holders[term]] += math.log(len(overlap) / len(self._holders[term]))
         nearest = np.argsort(-overlap, kind="stable")[: len(example.passages) + 8]
         texts = [self._texts[i] for i in nearest if self._texts[i] not in example.passages]
@@ -149,10 +161,10 @@ def _without_support(
 
 def _coverage(passage: str, answers: Sequence[str]) -> float:
     """The largest share of a reference's words that the passage holds in order."""
-    terms = _terms(passage)
-    references = [reference for answer in answers if (reference := _terms(answer))]
-    return max((LCSseq.similarity(terms, ref) / len(ref) for ref in references), default=0.0)
+    held = terms(passage)
+    references = [reference for answer in answers if (reference := terms(answer))]
+    return max((LCSseq.similarity(held, ref) / len(ref) for ref in references), default=0.0)
 
 
-def _terms(text: str) -> list[str]:
+def terms(text: str) -> list[str]:
     return _TERM.findall(text.casefold())

@@ -10,6 +10,7 @@ import numpy as np
 import tokenizers
 from jaxtyping import Int
 
+from msmrc_jax import atomic
 from msmrc_jax.errors import InputError
 
 _FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
@@ -59,9 +60,16 @@ class Tokenizer:
                 f"{folder}: no usable tokenizer ({error}); save the model's tokenizer.json there"
             ) from error
 
+    @classmethod
+    def placeholder(cls) -> "Tokenizer":
+        """Knows one word. It serves where only the shapes of a task's arrays matter."""
+        tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "end": 1}, "a"))
+        tokenizer.post_processor = tokenizers.processors.BertProcessing(("end", 1), ("end", 1))
+        return cls({"tokenizer.json": tokenizer.to_str()})
+
     def save(self, folder: Path) -> None:
         for name, text in self._files.items():
-            (folder / name).write_text(text, encoding="utf-8")
+            atomic.write_text(folder / name, text)
 
     def encode(self, text: str, *, mid_text: bool = False) -> Pieces:
         """With `mid_text`, the first word gets the pieces that it would get after a space."""

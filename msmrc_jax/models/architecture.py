@@ -217,6 +217,7 @@ class Numerics:
     dropout: float = 0.1
     attention_dropout: float = 0.1
     remat: bool = False
+    fused_attention: bool = False  # In an encoder, while it trains.
 
     def __post_init__(self) -> None:
         if self.dtype not in ("float32", "bfloat16"):

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.dropout import keep_mask
+from msmrc_jax.models.fused_attention import Segments, attend_fused
 
 # Finite, so that a row with nothing to attend to gives an average and not NaN.
 MASKED = -1e9
@@ -34,6 +35,11 @@ def segment_bias(
     """Lets each token attend to the tokens that have its own id."""
     allowed = queries[:, None, :, None] == keys[:, None, None, :]
     return mask_bias(jnp.tril(allowed) if causal else allowed)
+
+
+def encoder_mask(segments: Segments, numerics: Numerics, train: bool) -> Bias | Segments:
+    """A fused kernel takes the segment ids themselves."""
+    return segments if train and numerics.fused_attention else segment_bias(segments, segments)
 
 
 @jax.custom_vjp
@@ -100,7 +106,11 @@ class Attention(nn.Module):
         )
 
     def __call__(
-        self, x: Float[Array, "rows*q width"], source: KeysValues, bias: Bias, train: bool
+        self,
+        x: Float[Array, "rows*q width"],
+        source: KeysValues,
+        bias: Bias | Segments,
+        train: bool,
     ) -> Float[Array, "rows*q width"]:
         a = self.architecture
         rows, _, length, _ = source.keys.shape
@@ -109,7 +119,10 @@ class Attention(nn.Module):
         rate = self.numerics.attention_dropout if train else 0
         shape = (*queries.shape[:3], length)
         keep = keep_mask(self.make_rng("dropout"), shape, rate) if rate else None
-        mixed = attend(queries, *source, bias, keep) * (1 / (1 - rate))
+        if jnp.issubdtype(bias.dtype, jnp.integer):
+            mixed = attend_fused(queries, *source, bias)
+        else:
+            mixed = attend(queries, *source, bias, keep) * (1 / (1 - rate))
         return self.out(mixed.swapaxes(1, 2).reshape(len(x), -1))
 
     def _split(

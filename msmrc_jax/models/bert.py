@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from msmrc_jax.models.architecture import Architecture, Numerics
-from msmrc_jax.models.attention import segment_bias
+from msmrc_jax.models.attention import encoder_mask
 from msmrc_jax.models.dropout import dropout
 from msmrc_jax.models.layers import Ids, layers, norm, table
 
@@ -34,7 +34,7 @@ class Encoder(nn.Module):
             # RoBERTa has a single type.
             x += self.types(jnp.minimum(types.ravel(), a.type_count - 1))
         x = dropout(self, self.norm(x), self.numerics.dropout, train)
-        bias = segment_bias(segments, segments)
+        bias = encoder_mask(segments, self.numerics, train)
         for layer in self.layer:
             x = layer(x, bias, None, None, train)
         return x.reshape(*tokens.shape, a.width)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from msmrc_jax.models.architecture import Architecture, Numerics
-from msmrc_jax.models.attention import Bias, KeysValues, mask_bias, segment_bias
+from msmrc_jax.models.attention import Bias, KeysValues, encoder_mask, mask_bias, segment_bias
 from msmrc_jax.models.heads import VocabularyHead
 from msmrc_jax.models.layers import Hidden, Ids, layers, norm, table
 
@@ -59,7 +59,10 @@ class Stack(nn.Module):
     ) -> Hidden:
         # A sequence is contiguous in its row, so all rows have the same distances.
         index = jnp.arange(segments.shape[1])
-        bias = segment_bias(segments, segments, self.causal)
+        if self.causal:
+            bias = segment_bias(segments, segments, causal=True)
+        else:
+            bias = encoder_mask(segments, self.numerics, train)
         bias = self.add_distances(bias, index - index[:, None])
         x = self.before(x, positions.ravel(), train)
         for layer in self.layer:

@@ -1,6 +1,8 @@
 """Finds a checkpoint's files, in a folder or on the Hugging Face Hub."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,18 @@ def resolve(id_or_folder: str | Path) -> Path:
     return folder
 
 
+def config_file(name: str) -> Path:
+    """A Hugging Face model's config.json, fetched alone."""
+    import huggingface_hub
+
+    with _fetching(name):
+        cached = huggingface_hub.try_to_load_from_cache(name, "config.json")
+        is_cached = isinstance(cached, str)
+        return Path(
+            str(cached) if is_cached else huggingface_hub.hf_hub_download(name, "config.json")
+        )
+
+
 def weight_files(folder: Path) -> list[Path]:
     """The safetensors files that the folder should have; empty if it has no such weights."""
     if (folder / WEIGHTS).is_file():
@@ -66,11 +80,17 @@ def _download(name: str) -> Path:
     # Imported late: opening a local folder should not pay for an HTTP client.
     import huggingface_hub
 
-    try:
+    with _fetching(name):
         config = huggingface_hub.try_to_load_from_cache(name, "config.json")
         if isinstance(config, str) and _complete(Path(config).parent):
             return Path(config).parent
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=_WANTED))
+
+
+@contextlib.contextmanager
+def _fetching(name: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # The client's errors share no base class across its versions.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(

@@ -77,6 +77,8 @@ class Layer(nn.Module):
         self, x: Hidden, bias: Bias, memory: Hidden | None, memory_bias: Bias | None, train: bool
     ) -> Hidden:
         rows = len(bias)
+        # Or the compiler may keep sharded weights still, and move the far larger activations.
+        x = nn.with_logical_constraint(x, ("batch", None))
         h = self._enter(x, self.attention_norm)
         h = self.attention(h, self.attention.project(h, rows), bias, train)
         x = self._leave(x, h, self.attention_norm, train)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-import jax
+from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from msmrc_jax.answer import Answer
@@ -22,16 +22,16 @@ CHUNK = 256
 class CrossEncoder:
     """A model with a relevance head, used only to score passages."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, mesh: Mesh | None = None) -> None:
         model = open_model(name)
         if "relevance" not in model.params:
             raise InputError(
                 f"{name} can't rank passages: it has no one-label relevance head. Use a"
                 " cross-encoder such as cross-encoder/ms-marco-MiniLM-L6-v2, 'model' or 'order'"
             )
-        self.params = jax.device_put({k: model.params[k] for k in ("backbone", "relevance")})
         task = ExtractiveTask(model.card.config, model.card.architecture, model.tokenizer)
-        self.predictor = Predictor(task)
+        self.predictor = Predictor(task, mesh)
+        self.params = self.predictor.place({k: model.params[k] for k in ("backbone", "relevance")})
 
     def relevance(self, examples: Sequence[Example]) -> list[dict[int, float]]:
         orders = [range(len(example.passages)) for example in examples]
@@ -41,13 +41,16 @@ class CrossEncoder:
 class Pipeline:
     """Examples to scores, which need the model; and scores to answers, which don't."""
 
-    def __init__(self, task: Task, calibration: Calibration | None = None) -> None:
+    def __init__(
+        self, task: Task, calibration: Calibration | None = None, mesh: Mesh | None = None
+    ) -> None:
         self.task, self.settings = task, task.config.decode
         ranker = self.settings.ranker
-        self._cross_encoder = None if ranker in ("model", "order") else CrossEncoder(ranker)
+        self._cross_encoder = None if ranker in ("model", "order") else CrossEncoder(ranker, mesh)
         # Another ranker's logits are on another scale.
         self.calibration = calibration if calibration and calibration.ranker == ranker else None
-        self._predictor = Predictor(task)
+        self._predictor = Predictor(task, mesh)
+        self.place = self._predictor.place
         # Whatever decoding needs, such as a parser, is missed now and not after hours of training.
         task.decode([], self.settings)
 
@@ -77,16 +80,18 @@ class Pipeline:
         self, batch: Sequence[Scores], abstain: bool, settings: ConfigDict | None = None
     ) -> list[Answer]:
         settings = settings or self.settings
-        refusals = [self._refusal(scores, abstain, settings.abstain_threshold) for scores in batch]
+        estimates = [self._answerability(scores) for scores in batch]
+        threshold = settings.abstain_threshold if abstain else 0
+        refusals = [self._refusal(s, e, threshold) for s, e in zip(batch, estimates, strict=True)]
         wanted = [scores for scores, reason in zip(batch, refusals, strict=True) if not reason]
         decoded, answers = iter(self.task.decode(wanted, settings)), []
-        for scores, reason in zip(batch, refusals, strict=True):
+        for scores, estimate, reason in zip(batch, estimates, refusals, strict=True):
             answer = Answer(None, reason=reason) if reason else next(decoded)
             answers.append(
                 dataclasses.replace(
                     answer,
                     id=scores.example.id,
-                    score=self._answerability(scores),
+                    score=estimate,
                     warnings=(*scores.warnings, *answer.warnings),
                 )
             )
@@ -103,12 +108,12 @@ class Pipeline:
             logit = relevance if scores.relevance else confidence
         return round(float(sigmoid(logit)), 6)
 
-    def _refusal(self, scores: Scores, abstain: bool, threshold: float) -> str | None:
+    def _refusal(self, scores: Scores, estimate: float, threshold: float) -> str | None:
         if not scores.readings:
             return "no passage has any text"
         # A reader's raw confidence, with no ranker and no calibration, is no ground to refuse.
         grounded = self.calibration or scores.relevance
-        if abstain and grounded and self._answerability(scores) < threshold:
+        if grounded and estimate < threshold:
             return f"the score is below the threshold of {threshold:g}"
         return None
 

@@ -4,10 +4,12 @@ import collections
 from collections.abc import Iterator, Sequence
 
 import jax
+from jax.sharding import Mesh
 
 from msmrc_jax.data import packing
 from msmrc_jax.data.example import Example
-from msmrc_jax.data.packing import Place, Row, Shape, Unit
+from msmrc_jax.data.packing import Batch, Place, Row, Shape, Unit
+from msmrc_jax.runtime import sharding
 from msmrc_jax.tasks.base import Params, Scores, Task
 
 _LENGTHS = (64, 128, 256, 384, 512)
@@ -15,18 +17,30 @@ _PACKED_LENGTH = 256
 
 
 class Predictor:
-    """Safe to call from several threads: it holds nothing but the compiled function."""
+    """On one device, safe to call from several threads: it holds only the compiled function.
 
-    def __init__(self, task: Task) -> None:
-        self.task = task
+    On a mesh, every process is given the same examples, its devices take their part of each batch,
+    and all get every result. Filler rows even out the parts, so no process can run out early.
+    """
+
+    def __init__(self, task: Task, mesh: Mesh | None = None) -> None:
+        self.task, self._mesh = task, mesh if mesh and mesh.size > 1 else None
         self._predict = jax.jit(task.predict)
         longest = task.config.model.max_length
         self._lengths = [length for length in _LENGTHS if length < longest] + [longest]
         self._packed_length = min(_PACKED_LENGTH, longest)
         # A CPU is fastest on batches that stay near its caches; an accelerator on large ones.
-        self._sizes = (1, 4, 16) if task.generative else (1, 2, 4, 8)
+        self._sizes: tuple[int, ...] = (1, 4, 16) if task.generative else (1, 2, 4, 8)
         if jax.default_backend() != "cpu":
             self._sizes = (1, 4, 16, 64)
+        if self._mesh:
+            self._sizes = tuple(size * sharding.batch_shards(self._mesh) for size in self._sizes)
+            predict = sharding.logical_axes(self._mesh)(task.predict)
+            self._predict = jax.jit(predict, out_shardings=sharding.replicated(self._mesh))
+
+    def place(self, params: Params) -> Params:
+        """Moves parameters from the host to where this predictor needs them."""
+        return sharding.shard_params(params, self._mesh) if self._mesh else jax.device_put(params)
 
     def scores(
         self, params: Params, examples: Sequence[Example], orders: Sequence[Sequence[int]]
@@ -52,7 +66,12 @@ class Predictor:
             packed = not self.task.generative and length >= self._packed_length
             for groups in self._sizes if packed else (1,):
                 batch = packing.collate([], lambda _: {}, Shape(groups, 1, length, 0), template)
-                jax.block_until_ready(self._predict(params, batch))
+                jax.block_until_ready(self._dispatch(params, batch))
+
+    def _dispatch(self, params: Params, batch: Batch) -> dict[str, dict[str, jax.Array]]:
+        return self._predict(
+            params, sharding.shard_batch(batch, self._mesh) if self._mesh else batch
+        )
 
     def _run(self, params: Params, units: list[list[Row]]) -> list[list[Row]]:
         def row_at(place: Place) -> Row:
@@ -65,7 +84,7 @@ class Predictor:
             (
                 shape,
                 places,
-                self._predict(params, packing.collate(places, row_at, shape, units[0][0])),
+                self._dispatch(params, packing.collate(places, row_at, shape, units[0][0])),
             )
             for shape, places in batches(sizes)
         ]
@@ -87,7 +106,8 @@ class Predictor:
             groups, done = packing.extent(places)[0], 0
             while done < groups:
                 # The largest batch that is at least three quarters full.
-                size = max(n for n in self._sizes if 3 * n <= 4 * (groups - done))
+                filled = (n for n in self._sizes if 3 * n <= 4 * (groups - done))
+                size = max(filled, default=self._sizes[0])
                 yield (
                     Shape(size, 1, length, 0),
                     [
@@ -109,7 +129,8 @@ class Predictor:
                 length = lengths[waiting[0]]
                 allowed = [n for n in self._sizes if n * depth * length <= self._sizes[-1] * 1024]
                 size = min(
-                    (n for n in allowed if n >= len(waiting)), default=max(allowed, default=1)
+                    (n for n in allowed if n >= len(waiting)),
+                    default=max(allowed, default=self._sizes[0]),
                 )
                 members, waiting = waiting[:size], waiting[size:]
                 places = packing.pack_apart([units[index] for index in members], length)

@@ -2,17 +2,19 @@
 
 import dataclasses
 import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from msmrc_jax import atomic
+from msmrc_jax import atomic, storage
 from msmrc_jax.config import resolve
 from msmrc_jax.data.tokenizer import Tokenizer
 from msmrc_jax.errors import InputError
 from msmrc_jax.models import hub, pretrained
+from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.runtime.card import CARD, Card
 from msmrc_jax.tasks.base import Params
 
@@ -31,7 +33,7 @@ class StoredModel:
 
 
 def open_model(name: str | os.PathLike[str], step: int | None = None) -> StoredModel:
-    folder = Path(name).expanduser()
+    folder = storage.as_path(name)
     is_run = (folder / CARD).is_file() and not (folder / hub.WEIGHTS).exists()
     if is_run and not (folder / _HEADS).exists():
         # Orbax takes seconds to import, and only runs need it.
@@ -42,6 +44,8 @@ def open_model(name: str | os.PathLike[str], step: int | None = None) -> StoredM
         return StoredModel(card, Tokenizer.load(folder), params, folder, step)
     if step is not None:
         raise InputError(f"{name} is not a run's folder, so it has no steps; leave the step out")
+    if storage.is_remote(folder):
+        return _open_through_copy(folder)
     folder = hub.resolve(os.fspath(name))
     if not (folder / CARD).is_file():
         return _open_public(os.fspath(name), folder)
@@ -56,8 +60,19 @@ def open_model(name: str | os.PathLike[str], step: int | None = None) -> StoredM
     return StoredModel(card, Tokenizer.load(folder), params, own)
 
 
+def describe_model(name: str) -> tuple[Architecture, list[str]]:
+    """A backbone's sizes, and whether it brings a relevance head, without reading any weights."""
+    folder = storage.as_path(name)
+    if (folder / CARD).is_file():
+        card = Card.load(folder)
+        return card.architecture, ["relevance"] * card.config.model.relevance_head
+    config = hub.read_json(folder / "config.json" if folder.is_dir() else hub.config_file(name))
+    ranks = "SequenceClassification" in str(config.get("architectures"))
+    return Architecture.from_config(config), ["relevance"] * ranks
+
+
 def check_export_folder(out: Path) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if out.exists() and (not out.is_dir() or storage.children(out)):
         raise InputError(f"{out} already exists; export to a new or empty folder")
 
 
@@ -66,11 +81,26 @@ def export_model(model: StoredModel, out: Path) -> None:
     check_export_folder(out)
     heads = {name: tree for name, tree in model.params.items() if name != "backbone"}
     tensors = {k: np.ascontiguousarray(v) for k, v in flatten_dict(heads, sep="/").items()}
-    with atomic.staged(out.resolve()) as folder:
+    with atomic.staged(storage.resolved(out)) as folder:
         pretrained.save_backbone(folder, model.card.architecture, model.params["backbone"])
         safetensors.numpy.save_file(tensors, folder / _HEADS)
         model.tokenizer.save(folder)
         dataclasses.replace(model.card, data={}, finished=True).save(folder)
+
+
+def _open_through_copy(remote: Path) -> StoredModel:
+    """safetensors reads local files only."""
+    files = [path for path in storage.children(remote) if path.is_file()]
+    if "config.json" not in [path.name for path in files]:
+        raise InputError(f"{remote} is neither a run nor an export; check the path")
+    with tempfile.TemporaryDirectory() as scratch:
+        for path in files:
+            storage.copy_file(path, Path(scratch, path.name))
+        try:
+            model = open_model(scratch)
+        except InputError as error:
+            raise InputError(str(error).replace(scratch, str(remote))) from error
+    return dataclasses.replace(model, folder=model.folder and remote)
 
 
 def _open_public(name: str, folder: Path) -> StoredModel:

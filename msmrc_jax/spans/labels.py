@@ -1,6 +1,7 @@
 """Training targets: the words of a passage that spell out a free-form answer."""
 
 import collections
+import functools
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -45,7 +46,7 @@ def label_words(words: Words, answers: Sequence[str]) -> tuple[Bool[np.ndarray, 
     """
     best, coverage = np.zeros(len(words), bool), 0.0
     for answer in answers:
-        keys = split_words(answer).keys
+        keys = _keys(answer)
         mask = align(words.keys, keys)
         marked = np.flatnonzero(mask).tolist()
         if any(_is_content(words.keys[i]) for i in marked) and len(marked) / len(keys) > coverage:
@@ -67,6 +68,12 @@ def best_f1_span(words: Words, answers: Sequence[str]) -> tuple[tuple[int, int],
     return _best_span(words, answers, _bag_overlaps, 1, 1)
 
 
+@functools.lru_cache(maxsize=16)
+def _keys(answer: str) -> list[str]:
+    return split_words(answer).keys
+
+
+@functools.lru_cache(maxsize=2**14)
 def _is_content(key: str) -> bool:
     return any(not unicodedata.category(char).startswith("P") for char in key)
 
@@ -155,7 +162,7 @@ def _best_span(
     scale = span_weight + answer_weight
     found = []  # (-score, length, first) for each answer
     for answer in answers:
-        keys = split_words(answer).keys
+        keys = _keys(answer)
         shared = set(keys).intersection(words.keys)
         content = {key for key in shared if _is_content(key)}
         if not content:
@@ -170,12 +177,14 @@ def _best_span(
         *_, most = overlaps(hit_keys)
         first = next(i for i in hits if words.keys[i] in content)
         best = (-scale / (span_weight + base), 1, first)
-        for start, first in enumerate(hits):
+        # Starting where the answer does finds a good span soon, which cuts the others short.
+        opening = next(key for key in keys if key in shared)
+        for start, first in sorted(enumerate(hits), key=lambda hit: hit_keys[hit[0]] != opening):
             tail, has_content = range(start, len(hits)), False
             for end, overlap in enumerate(overlaps(map(hit_keys.__getitem__, tail)), start):
                 length = hits[end] - first + 1
                 size = span_weight * length + base
-                if -scale * most / size > best[0]:
+                if -scale * most / (size + span_weight * (most - overlap)) > best[0]:
                     break  # nothing longer can win, which keeps the search linear in the passage
                 has_content = has_content or hit_keys[end] in content
                 if has_content and (score := -scale * overlap / size) <= best[0]:

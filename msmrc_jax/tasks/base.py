@@ -118,7 +118,9 @@ class Task(abc.ABC):
                 f" {architecture.vocab_size}; use the tokenizer that the model was trained with"
             )
         self.config, self.architecture, self.tokenizer = config, architecture, tokenizer
-        self.numerics = Numerics(model.dtype, model.dropout, model.attention_dropout, model.remat)
+        self.numerics = Numerics(
+            model.dtype, model.dropout, model.attention_dropout, model.remat, model.fused_attention
+        )
 
     @abc.abstractmethod
     def init(self, key: Array) -> Params:

@@ -44,6 +44,7 @@ class ExtractiveTask(base.Task):
         super().__init__(config, architecture, tokenizer)
         self._encoder = Encoder(architecture, self.numerics)
         self._frame = tokenizer.pair_frame()
+        self._head_names = set(self.heads())
 
     def heads(self) -> dict[str, TokenHead]:
         model, width = self.config.model, self.architecture.width
@@ -73,11 +74,11 @@ class ExtractiveTask(base.Task):
         return features
 
     def label(self, features: Features, counts: Counts) -> list[Row]:
-        yes_no = yes_or_no(features.example.answers or ()) if "yes_no" in self.heads() else None
-        return span_labels.label_rows(features, yes_no, "pointer" in self.heads(), counts)
+        yes_no = yes_or_no(features.example.answers or ()) if "yes_no" in self._head_names else None
+        return span_labels.label_rows(features, yes_no, "pointer" in self._head_names, counts)
 
     def anchor(self, initial: Params) -> Params | None:
-        if self.config.loss.anchor_weight and {"relevance"} <= initial.keys() & self.heads():
+        if self.config.loss.anchor_weight and {"relevance"} <= initial.keys() & self._head_names:
             return {name: initial[name] for name in ("backbone", "relevance")}
         return None
 

@@ -5,22 +5,13 @@ from jaxtyping import Bool
 
 from msmrc_jax.data.example import Example
 from msmrc_jax.data.packing import Row
+from msmrc_jax.data.supervision import gold_words
 from msmrc_jax.data.windows import Passage, Window
 from msmrc_jax.spans import labels
-from msmrc_jax.spans.words import Words
 from msmrc_jax.tasks.base import Counts, Features
 
 YES_NO_COUNT = "yes/no answers"
 _KINDS = {None: 0, "yes": 1, "no": 2}
-
-
-def gold_words(example: Example, index: int, words: Words) -> tuple[Bool[np.ndarray, " w"], float]:
-    """The words of passage `index` that make the answer, and the share of it that they cover."""
-    spans = [span for span in example.gold_spans if span.passage == index]
-    if not spans:
-        return labels.label_words(words, example.answers or ())
-    marks = [(words.starts < span.end) & (words.ends > span.start) for span in spans]
-    return np.any(marks, axis=0), 1.0
 
 
 def label_rows(features: Features, yes_no: str | None, pointer: bool, counts: Counts) -> list[Row]:

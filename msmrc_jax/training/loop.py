@@ -16,11 +16,13 @@ from tqdm import tqdm
 from msmrc_jax.data.batches import BatchPlan
 from msmrc_jax.data.store import Store
 from msmrc_jax.errors import InputError
-from msmrc_jax.runtime import sharding
+from msmrc_jax.runtime import hosts, sharding
 from msmrc_jax.runtime.checkpoints import Checkpoints
 from msmrc_jax.tasks.base import Params, Task
-from msmrc_jax.training import step as stepping
+from msmrc_jax.training import preemption, throughput
 from msmrc_jax.training.logs import Logs
+from msmrc_jax.training.state import draw_up, initial_state
+from msmrc_jax.training.step import Metrics, make_step
 
 logger = logging.getLogger(__name__)
 
@@ -36,69 +38,83 @@ def fit(
     workdir: Path,
     evaluate: Evaluate | None,
 ) -> None:
-    """Trains from the latest checkpoint in `workdir`, or else from `pretrained`."""
-    config = task.config.train
-    plan = BatchPlan(store, config.batch_size, task.config.seed, sharding.batch_shards(mesh))
-    steps = config.steps or math.ceil(config.epochs * plan.steps_per_epoch)
+    """Trains from the latest checkpoint in `workdir`, or else from `pretrained`.
 
-    shapes = jax.eval_shape(task.init, jax.random.key(0))
-    pretrained = {name: tree for name, tree in pretrained.items() if name in shapes}
-    idle = set(task.idle_heads(store.counts)) - pretrained.keys()
-    shapes = {name: tree for name, tree in (shapes | pretrained).items() if name not in idle}
-    optimizer = stepping.make_optimizer(task, steps, shapes.keys() - pretrained.keys())
-    target = stepping.abstract_state(shapes, optimizer, mesh)
-    train_step = stepping.make_step(task, optimizer, steps, target)
+    After SIGTERM it saves, and raises SystemExit.
+    """
+    config = task.config.train
+    parts = sharding.batch_shards(mesh) * config.microbatches
+    plan = BatchPlan(store, config.batch_size, task.config.seed, parts)
+    steps = config.steps or math.ceil(config.epochs * plan.steps_per_epoch)
+    blueprint = draw_up(task, mesh, steps, pretrained, task.idle_heads(store.counts))
+    train_step = make_step(blueprint)
     # A copy, since the step donates the buffers of the parameters that it is given.
-    anchor = jax.tree.map(np.array, task.anchor(pretrained))
-    anchor = jax.tree.map(sharding.distribute, anchor, sharding.state_shardings(anchor, mesh))
+    anchor = sharding.shard_params(jax.tree.map(np.array, task.anchor(pretrained)), mesh)
+
+    def due(step: int, every: int) -> bool:
+        return bool(step and every) and (step % every == 0 or step == steps)
+
+    def score(step: int, params: Params) -> None:
+        if evaluate and due(step, config.evaluate_every) and step not in checkpoints.scores:
+            figures = evaluate(params, step)
+            name, value = next(iter(figures.items()))
+            logger.info("Step %d: dev %s %.2f", step, name, value)
+            logs.write(step, "dev", figures)
+            logs.flush()
+            checkpoints.record_score(step, value)
 
     with contextlib.ExitStack() as stack:
-        checkpoints = Checkpoints(workdir, config.keep_checkpoints)
+        checkpoints = Checkpoints(workdir, config.keep_checkpoints, config.keep_every)
         stack.callback(checkpoints.close)
-        start = checkpoints.latest_step() or 0
-        if start:
-            logger.info("Resuming from step %d of %d.", start, steps)
-            state = checkpoints.restore(start, target)
+        start, state = checkpoints.restore_latest(blueprint.target)
+        if state is None:
+            state = initial_state(blueprint, pretrained)
         else:
-            state = stepping.initial_state(task, pretrained, optimizer, target)
-        logs = Logs(workdir, start)
+            logger.info("Resuming from step %d of %d.", start, steps)
+        logs = Logs(workdir, start, start in checkpoints.scores)
         stack.callback(logs.close)
-        bar = tqdm(desc="Training", initial=start, total=steps, unit="step", disable=None)
-        stack.callback(bar.close)
+        score(start, state["params"])
+        votes = stack.enter_context(preemption.stop_votes(mesh))
+        quiet = None if hosts.is_first() else True
+        bar = stack.enter_context(tqdm(None, "Training", steps, initial=start, disable=quiet))
 
         batches = plan.batches(range(start, steps), functools.partial(sharding.own_groups, mesh))
-        pending: list[stepping.Metrics] = []
-        clock = time.monotonic()
+        saves = config.checkpoint_every, config.keep_every, config.evaluate_every
+        pending: list[Metrics] = []
+        clock, agreed = time.monotonic(), False
         for step, batch in enumerate(batches, start + 1):
-            state, metrics = train_step(state, anchor, sharding.shard_batch(batch, mesh), step - 1)
+            logs.profile(
+                0 < config.profile_start <= step < config.profile_start + config.profile_steps
+            )
+            on_devices = sharding.shard_batch(batch, mesh)
+            state, metrics, outcome = train_step(state, anchor, on_devices, step - 1, votes())
             # Waiting for the step before this one keeps the device busy and the bar honest.
-            jax.block_until_ready(pending[-1:])
+            stopping, agreed = bool(agreed) and step < steps, outcome
             pending.append(metrics)
             bar.update()
-            every = config.evaluate_every
-            evaluating = every and (step % every == 0 or step == steps)
-            saving = evaluating or step % config.checkpoint_every == 0 or step == steps
+            saving = stopping or any(due(step, every) for every in saves)
             if not saving and step % config.log_every:
                 continue
 
             means = _finite_means(pending, step)
-            speed = len(pending) * config.batch_size / (time.monotonic() - clock)
-            logs.write(step, "train", means | {"questions_per_second": speed})
+            speed = len(pending) / (time.monotonic() - clock)
+            logs.write(step, "train", throughput.with_rates(means, speed, task, mesh))
             bar.set_postfix(loss=f"{means['loss']:.3f}")
             if bar.disable:
                 logger.info("Step %d of %d: loss %.3f", step, steps, means["loss"])
-            score = None
-            if evaluating and evaluate:
-                figures = evaluate(state["params"], step)
-                logs.write(step, "dev", figures)
-                name, score = next(iter(figures.items()))
-                logger.info("Step %d: dev %s %.2f", step, name, score)
+            checkpoints.check()
             if saving:
-                checkpoints.save(step, state, score)
+                logs.flush()
+                checkpoints.save(step, state)
+            if stopping:
+                checkpoints.wait()
+                logger.warning("Saved step %d after SIGTERM. The same command resumes.", step)
+                raise SystemExit(preemption.EXIT_STATUS)
+            score(step, state["params"])
             pending, clock = [], time.monotonic()
 
 
-def _finite_means(pending: list[stepping.Metrics], step: int) -> dict[str, float]:
+def _finite_means(pending: list[Metrics], step: int) -> dict[str, float]:
     fetched = jax.device_get(pending)
     means = {name: float(np.mean([metrics[name] for metrics in fetched])) for name in fetched[0]}
     if not all(map(math.isfinite, means.values())):

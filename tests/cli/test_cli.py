@@ -82,6 +82,18 @@ def test_bad_records_get_an_error_and_the_rest_an_answer(msmrc, toy, shared):
     assert (status, errors) == (1, ["", "", ":4", ":5", "", ":7"])
 
 
+def test_check_lists_faults_and_exits_1(msmrc, toy, tmp_path):
+    status, out, _ = msmrc("check", toy.test, "--json")
+    assert (status, json.loads(out)["examples"], json.loads(out)["shares"]["yes_no"]) == (
+        0,
+        40,
+        12.5,
+    )
+    (tmp_path / "bad.jsonl").write_text(toy.test.read_text() + "{oops\n")
+    status, out, _ = msmrc("check", tmp_path / "bad.jsonl")
+    assert status == 1 and "bad.jsonl:41: invalid JSON" in out and "ROUGE-L ceiling" in out
+
+
 def test_mistakes_exit_2_with_one_message(msmrc, toy, tmp_path):
     data, run = shutil.copy(toy.test, tmp_path), toy.multispan
     (tmp_path / "link").symlink_to(data)

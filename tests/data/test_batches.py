@@ -5,7 +5,7 @@ import pytest
 
 from msmrc_jax import Example
 from msmrc_jax.data.batches import BatchPlan
-from msmrc_jax.data.store import Shard, Store
+from msmrc_jax.data.store import Shard, Store, write_shard
 
 pytestmark = pytest.mark.smoke
 
@@ -27,7 +27,9 @@ def questions(count, rows=(1, 4), targets=False):
 
 def store_of(folder, made):
     shards = [Shard(made[i : i + 100], [], collections.Counter()) for i in range(0, len(made), 100)]
-    return Store.open_or_write(folder, shards)
+    for number, shard in enumerate(shards):
+        write_shard(folder, number, shard)
+    return Store.seal(folder, len(shards))
 
 
 @pytest.mark.parametrize(("rows", "targets"), [((1, 4), False), ((1, 2), True), ((1, 6), True)])
@@ -81,12 +83,13 @@ def test_little_padding_in_few_shapes(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["00000.array_record", "00000.json", "manifest.json"])
-def test_a_store_is_reused_unless_damaged(tmp_path, name):
+def test_a_store_opens_unless_damaged(tmp_path, name):
     held = [Example("q", ["text"], ["te"], id=1, selected=[True], gold_spans=[(0, 0, 2)])]
-    shards = [Shard(questions(3), held, collections.Counter(read=4))]
-    Store.open_or_write(tmp_path, shards)
-    assert len(Store.open_or_write(tmp_path, [])) == 3
-    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-9])
-    store = Store.open_or_write(tmp_path, shards)
+    write_shard(tmp_path, 0, Shard(questions(3), held, collections.Counter(read=4)))
+    assert Store.open(tmp_path) is None and Store.seal(tmp_path, 2) is None
+    Store.seal(tmp_path, 1)
+    store = Store.open(tmp_path)
     np.testing.assert_equal(store[2], questions(3)[2])
     assert store.held_out == held and store.counts["read"] == 4
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-9])
+    assert Store.open(tmp_path) is None

@@ -1,8 +1,5 @@
 import json
-import os
 import shutil
-import subprocess
-import sys
 
 import filelock
 import jax
@@ -10,16 +7,10 @@ import numpy as np
 import pytest
 
 from msmrc_jax import InputError, Reader, train
-from msmrc_jax.config import flatten
-from msmrc_jax.runtime.checkpoints import Checkpoints, read_params
+from msmrc_jax.runtime.checkpoints import Checkpoints, read_params, saved_steps
 from msmrc_jax.runtime.stored import open_model
-from msmrc_jax.training import prepare
+from tests.processes import logged
 from tests.toy import records, write
-
-
-def logged(run, split):
-    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    return [line for line in lines if line["split"] == split]
 
 
 @pytest.mark.smoke
@@ -69,16 +60,6 @@ def test_a_finished_run_is_left_alone_and_a_changed_one_refused(toy, tmp_path):
         train(toy.config(), tmp_path)
 
 
-def test_the_best_checkpoint_is_kept_and_opened(tmp_path):
-    checkpoints = Checkpoints(tmp_path, keep=2)
-    for step, score in enumerate([5.0, 9.0, None, 7.0, None, None], 1):
-        checkpoints.save(step, {"params": {"w": np.array([step])}}, score)
-    checkpoints.close()
-    assert read_params(tmp_path, None) == ({"w": [2]}, 2)
-    with pytest.raises(InputError, match=r"no checkpoint at step 4; it has \[2, 5, 6\]"):
-        read_params(tmp_path, 4)
-
-
 def test_a_loss_that_is_not_finite_is_never_saved(toy, tmp_path):
     with pytest.raises(InputError, match="stopped being finite"):
         train(toy.config(train__learning_rate=1e30), tmp_path)
@@ -101,33 +82,19 @@ def test_training_freezes_starts_from_a_run_and_leaves_untaught_heads_off(toy, t
     assert first["word_loss"] < 0.2 and 0 < first["anchor_loss"] < 5
 
 
-def test_the_store_follows_content_and_the_dev_slice_ignores_the_seed(toy, tmp_path):
-    def store(**overrides):
-        task = toy.task(**overrides)
-        return prepare.prepare(task, prepare.data_fingerprints(task.config))
+def test_a_run_stopped_while_evaluating_scores_that_step_on_resuming(toy, tmp_path, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
 
-    first = store()
-    assert store(seed=5, data__train=shutil.copy(toy.train, tmp_path)).folder == first.folder
-    assert store(model__max_length=48).folder != first.folder
-    assert 20 <= len(first.held_out) <= 70
-    both = store(data__train=[toy.train, toy.test], data__dev="none")
-    assert both.counts["questions read"] == 840 and not both.held_out
-    unlabelled = write(tmp_path / "u.jsonl", [{"question": "q", "passages": ["p"]}])
-    with pytest.raises(InputError, match=r"no question to train on.*no reference answer: 1"):
-        store(data__train=unlabelled)
-
-
-@pytest.mark.full
-@pytest.mark.parametrize(("task", "family"), [("multispan", "bert"), ("reag", "t5")])
-def test_eight_devices_give_the_losses_of_one(toy, tmp_path, task, family):
-    short = {"train__steps": 6, "train__log_every": 1, "train__tune": False}
-    short |= {"model__dropout": 0, "model__attention_dropout": 0}
-    one = train(toy.config(task, family, **short), tmp_path / "one")
-    config = flatten(toy.config(task, family, mesh__fsdp=2, mesh__tensor=2, **short))
-    (tmp_path / "c.py").write_text(f"def get_config(): return {config!r}")
-    command = ["train", f"--config={tmp_path}/c.py", f"--workdir={tmp_path}/eight"]
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "8"}
-    subprocess.run([sys.executable, "-m", "msmrc_jax", *command], env=environment, check=True)
-    losses = [[line["loss"] for line in logged(run, "train")] for run in (one, tmp_path / "eight")]
-    np.testing.assert_allclose(*losses, rtol=1e-4)
-    assert Reader.load(tmp_path / "eight").answer("how", "the 4 of", abstain=False).spans
+    config = toy.config(train__profile_start=70, train__peak_tflops=0.5)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Checkpoints, "record_score", interrupted)
+        train(config, tmp_path)
+    assert saved_steps(tmp_path)[-1] == 60
+    train(config, tmp_path)
+    assert logged(tmp_path, "dev") == logged(toy.multispan, "dev")
+    assert len(list(tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb"))) == 1
+    line = logged(tmp_path, "train")[-1]
+    assert (
+        line["mfu"] == pytest.approx(line["model_tflops"] / 0.5) and 0 < line["padding_share"] < 0.5
+    )

@@ -1,0 +1,50 @@
+"""Paths that are local, or in an object store such as `gs://`."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import cast
+
+from msmrc_jax.errors import InputError
+
+
+def is_remote(path: str | os.PathLike[str]) -> bool:
+    return "://" in os.fspath(path)
+
+
+def as_path(name: str | os.PathLike[str]) -> Path:
+    """A remote path is an `epath.Path`, which has the methods of `Path` that we use."""
+    if not is_remote(name):
+        return Path(name).expanduser()
+    if not os.fspath(name).startswith("gs://"):
+        raise InputError(f"{name} is neither a local path nor a gs:// one; use one of those")
+    import fsspec.config
+    from etils import epath
+
+    # Other hosts and TensorStore write there too, so a remembered listing would be wrong.
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    return cast(Path, epath.Path(name))
+
+
+def resolved(path: Path) -> Path:
+    return path if is_remote(path) else path.resolve()
+
+
+def children(folder: Path) -> list[Path]:
+    """Empty if there is no such folder."""
+    found = folder.iterdir() if folder.is_dir() else ()
+    # An object store may list a folder's placeholder as its own child.
+    return sorted(path for path in found if path != folder)
+
+
+def copy_file(source: Path, target: Path) -> None:
+    with source.open("rb") as reader, target.open("wb") as writer:
+        shutil.copyfileobj(reader, writer, 1 << 24)
+
+
+def remove_folder(folder: Path) -> None:
+    if not is_remote(folder):
+        shutil.rmtree(folder)
+        return
+    for _ in range(2):  # The first pass may remove only the placeholder.
+        folder.rmtree(missing_ok=True)  # type: ignore[attr-defined]

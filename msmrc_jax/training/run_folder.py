@@ -1,0 +1,115 @@
+"""A run's folder: who may train in it, whether it is the same run, and what it says of itself."""
+
+import contextlib
+import importlib.metadata
+import platform
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+from ml_collections import ConfigDict
+
+from msmrc_jax import __version__, atomic, storage
+from msmrc_jax.config import flatten
+from msmrc_jax.data.tokenizer import Tokenizer
+from msmrc_jax.errors import InputError
+from msmrc_jax.runtime import hosts
+from msmrc_jax.runtime.card import CARD, Card
+from msmrc_jax.runtime.checkpoints import saved_steps
+
+_LOCK = ".lock"
+_LIBRARIES = "jax jaxlib flax optax orbax-checkpoint grain numpy tokenizers spacy"
+# These may differ between the hosts of a run. The data files are compared by content instead.
+_PLACES = ("data.train", "data.dev", "data.cache_dir", "data.workers")
+# These suit a run to its hardware, or only watch it.
+_FREE_ON_RESUME = (
+    *_PLACES,
+    "mesh.",
+    "decode.",
+    "model.remat",
+    "model.fused_attention",
+    "train.microbatches",
+    "train.log_every",
+    "train.evaluate_every",
+    "train.checkpoint_every",
+    "train.keep_",
+    "train.profile_",
+    "train.peak_tflops",
+    "train.tune",
+)
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, config: ConfigDict, data: dict[str, list[str]]) -> Iterator[bool]:
+    """Holds the folder for this run, and yields whether the run has finished already."""
+    settings = {key: value for key, value in flatten(config).items() if key not in _PLACES}
+    hosts.require_same(settings | data)
+    with contextlib.ExitStack() as stack:
+
+        def claim() -> bool:
+            _check_is_free(folder)
+            if not storage.is_remote(folder):
+                stack.enter_context(_lock(folder))
+            if not saved_steps(folder):
+                return False
+            earlier = Card.load(folder)
+            _check_same_run(folder, earlier, config, data)
+            return earlier.finished
+
+        yield hosts.on_first(claim)
+
+
+def describe(folder: Path, card: Card, tokenizer: Tokenizer, counts: Mapping[str, int]) -> None:
+    """Writes all that the folder holds besides checkpoints and logs."""
+
+    def write() -> None:
+        card.save(folder)
+        tokenizer.save(folder)
+        atomic.write_json(folder / "versions.json", _versions())
+        atomic.write_json(folder / "data_counts.json", counts)
+
+    hosts.on_first(write)
+    with hosts.failing_together():
+        if folder / CARD not in storage.children(folder):
+            raise InputError(f"{folder} is not shared by all hosts; use gs:// or a shared mount")
+
+
+def _check_is_free(folder: Path) -> None:
+    names = {path.name for path in storage.children(folder) if not path.name.startswith(".")}
+    if names and (CARD not in names or "config.json" in names):
+        raise InputError(f"{folder} holds files but is not a run; train in a new or empty folder")
+
+
+def _lock(folder: Path) -> Any:
+    """A lock that dies with this process."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"another process is training in {folder}; stop it, or use another folder"
+        ) from None
+
+
+def _check_same_run(
+    folder: Path, earlier: Card, config: ConfigDict, data: dict[str, list[str]]
+) -> None:
+    before, now = flatten(earlier.config), flatten(config)
+    changed = [
+        f"{key} (was {before[key]!r})"
+        for key in now
+        if now[key] != before[key] and not key.startswith(_FREE_ON_RESUME)
+    ]
+    changed += [f"the content of {key}" for key in data if data[key] != earlier.data[key]]
+    if changed:
+        raise InputError(
+            f"{folder} was trained with other settings: {', '.join(changed)}. Change them back to"
+            f" resume, or start from its weights in a new folder with"
+            f" --config.model.backbone={folder}"
+        )
+
+
+def _versions() -> dict[str, str]:
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES.split()}
+    return {"msmrc_jax": __version__, "python": platform.python_version(), **versions}

@@ -1,0 +1,117 @@
+"""`msmrc plan`. The TPU compiler is used where `make test-full` has installed it."""
+
+import json
+import os
+
+import pytest
+
+from msmrc_jax import InputError, load_config
+from msmrc_jax.data.tokenizer import Tokenizer
+from msmrc_jax.runtime import chips, sharding, stored
+from msmrc_jax.tasks.registry import build_task
+from msmrc_jax.training import plan
+from tests.processes import METHODS, config_flag, run
+
+T5 = {"model_type": "t5", "d_kv": 64}
+# Sizes only, so that nothing is downloaded. BERT's are its defaults.
+BACKBONES = {
+    "bert-base": {"model_type": "bert"},
+    "one-layer": {"model_type": "bert", "num_hidden_layers": 1},
+    "t5-base": T5 | {"d_model": 768, "num_layers": 12, "num_heads": 12, "d_ff": 3072},
+    "t5-xl": T5
+    | {"d_model": 2048, "num_layers": 24, "num_heads": 32, "d_ff": 5120}
+    | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False},
+    "bart-base": {"model_type": "bart", "d_model": 768}
+    | {f"{side}_layers": 6 for side in ("encoder", "decoder")}
+    | {f"{side}_attention_heads": 12 for side in ("encoder", "decoder")}
+    | {f"{side}_ffn_dim": 3072 for side in ("encoder", "decoder")},
+}
+# One config for each distinct training step among the papers'.
+PAPERS = {
+    "multispan_ngram2": "bert-base",
+    "reag_t5_base": "t5-base",
+    "multispan_full": "bert-base",
+    "reag_bart_base": "bart-base",
+    "onespan_base": "bert-base",
+    "seq2seq_base": "bert-base",
+}
+
+
+def sizes_folder(tmp_path, backbone):
+    (tmp_path / "config.json").write_text(json.dumps(BACKBONES[backbone]))
+    return str(tmp_path)
+
+
+def planned(tmp_path, config, backbone, topology, *overrides):
+    if not os.path.isdir(libtpu := os.environ.get("MSMRC_TEST_LIBTPU", "")):
+        pytest.skip("needs libtpu, which `make test-full` installs on x86-64 Linux")
+    flags = [f"--config={config}", f"--config.model.backbone={sizes_folder(tmp_path, backbone)}"]
+    flags += [f"--config.{override}" for override in overrides]
+    out = run("plan", *flags, f"--topology={topology}", "--json", PYTHONPATH=libtpu).stdout
+    print(config, backbone, topology, *overrides, out)
+    return json.loads(out)
+
+
+def test_sharding_and_microbatches_lower_the_plan_for_local_devices(toy, tmp_path):
+    config = toy.config(data__train="", model__max_length=256, train__batch_size=32)
+
+    def local(*flags, devices):
+        line = ["plan", config_flag(config, tmp_path), "--json", *flags]
+        return json.loads(run(*line, JAX_NUM_CPU_DEVICES=devices).stdout)
+
+    whole = local(devices="1")
+    split = local("--config.mesh.fsdp=2", "--config.train.microbatches=4", devices="2")
+    assert whole["fits"] and (whole["rows_per_question"], split["devices"]) == (4, 2)
+    assert whole["model_flops_per_step"] == split["model_flops_per_step"] > 0
+    assert whole["state_gib"] > 12 * whole["parameters"] / 2**30
+    assert split["state_gib"] < 0.6 * whole["state_gib"]
+    assert split["temporary_gib"] < 0.2 * whole["temporary_gib"]
+
+
+def test_an_unknown_topology_is_refused():
+    with pytest.raises(InputError, match=r"no topology 'v5e-7'; use one of v4-8, 16"):
+        chips.tpu_devices("v5e-7")
+
+
+def assert_lowers_for_cuda(task):
+    traced = plan.trace_step(task, sharding.data_parallel_mesh())
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "dot_general" in text and "tf.aliasing_output" in text
+    return text
+
+
+@pytest.mark.parametrize(("task", "family"), METHODS)
+def test_a_bfloat16_step_lowers_for_cuda_with_float32_state(toy, task, family):
+    text = assert_lowers_for_cuda(toy.task(task, family, model__dtype="bfloat16", model__remat=1))
+    signature = next(line for line in text.splitlines() if "@main" in line)
+    assert "bf16" in text and "bf16" not in signature
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", PAPERS)
+def test_the_papers_steps_lower_for_cuda(tmp_path, name):
+    config = load_config(name, {"model.backbone": sizes_folder(tmp_path, PAPERS[name])})
+    architecture, _ = stored.describe_model(config.model.backbone)
+    assert_lowers_for_cuda(build_task(config, architecture, Tokenizer.placeholder()))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("topology", ["v5e-8", "v4-32", "v5e-256"])
+@pytest.mark.parametrize("name", PAPERS)
+def test_the_papers_configs_fit_tpus(tmp_path, name, topology):
+    larger = ["train.batch_size=1024"] * (topology == "v5e-256")
+    assert planned(tmp_path, name, PAPERS[name], topology, *larger)["fits"]
+
+
+@pytest.mark.full
+def test_an_xl_t5_fits_with_fsdp(tmp_path):
+    overrides = ["mesh.fsdp=16", "model.remat=true", "model.dtype=bfloat16"]
+    result = planned(tmp_path, "reag_t5_base", "t5-xl", "v4-32", *overrides)
+    assert result["fits"] and result["parameters"] > 2.8e9 and result["state_gib"] < 3
+
+
+@pytest.mark.full
+def test_the_tpu_kernel_compiles_and_too_large_a_batch_does_not_fit(tmp_path):
+    line = tmp_path, "multispan_ngram2", "one-layer", "v5e-8", "model.attention_dropout=0"
+    assert planned(*line, "model.fused_attention=true", "mesh.tensor=2", "mesh.fsdp=2")["fits"]
+    assert not planned(*line, "train.batch_size=32768")["fits"]
