@@ -1,14 +1,13 @@
 """Decoding speed with n-grams, with selective parsing, and with every sentence parsed.
 
-    python benchmarks/parsing.py --parser DIR --scores FILE.jsonl
+    python benchmarks/parsing.py MODEL DATA --parser DIR
 
-Each line of the file is {"passage": text, "scores": [one for each word]}. Rounds are interleaved,
-and each starts from an empty cache. Loading the parser and splitting words are not timed.
+The model scores each question's best passage once. Rounds are interleaved, and each starts from an
+empty cache. Loading the parser and splitting words are not timed.
 """
 
 import argparse
 import itertools
-import json
 import shutil
 import statistics
 import tempfile
@@ -19,6 +18,10 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Float
 
+from msmrc_jax import read_examples
+from msmrc_jax.cli import process
+from msmrc_jax.reader import open_pipeline
+from msmrc_jax.runtime.stored import open_model
 from msmrc_jax.spans.compose import compose_constituents, compose_ngrams, sentences_to_parse
 from msmrc_jax.spans.parsing import Parser
 from msmrc_jax.spans.words import Words, split_words
@@ -29,14 +32,18 @@ Passage = tuple[Words, Float[np.ndarray, "words"]]
 Masks = list[Bool[np.ndarray, "words"]]
 
 
-def read_passages(path: Path, limit: int | None) -> list[Passage]:
-    with path.open(encoding="utf-8") as file:
-        rows = [json.loads(line) for line in itertools.islice(file, limit)]
-    passages = [(split_words(row["passage"]), np.array(row["scores"])) for row in rows]
-    for line, (words, scores) in enumerate(passages, 1):
-        if len(words) != len(scores):
-            raise SystemExit(f"{path}, line {line}: {len(words)} words but {len(scores)} scores")
-    return passages
+def scored_passages(name: str, data: str, limit: int | None) -> tuple[list[Passage], float]:
+    """Each question's best passage with its word scores, and the warm questions a second."""
+    model, examples = open_model(name), list(itertools.islice(read_examples(data), limit))
+    pipeline = open_pipeline(model, {})
+    params = pipeline.place(model.params)
+    pipeline.warm_up(params)
+    pipeline.all_scores(params, examples[:8])
+    start = time.perf_counter()
+    batch = pipeline.all_scores(params, examples)
+    rate = len(examples) / (time.perf_counter() - start)
+    best = [scores.readings[scores.ranking()[0]] for scores in batch if scores.readings]
+    return [(reading.words, reading.word_scores) for reading in best], rate
 
 
 def ngrams(passages: list[Passage]) -> Masks:
@@ -76,12 +83,14 @@ def spread(values: list[float]) -> str:
 
 def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    flags.add_argument("model")
+    flags.add_argument("data")
     flags.add_argument("--parser", default="", help="a Stanza folder; by default the official one")
-    flags.add_argument("--scores", type=Path, required=True)
     flags.add_argument("--limit", type=int, help="use only this many passages")
     flags.add_argument("--rounds", type=int, default=3)
     args = flags.parse_args()
-    passages = read_passages(args.scores, args.limit)
+    process.keep_freed_memory()
+    passages, model_rate = scored_passages(args.model, args.data, args.limit)
 
     with tempfile.TemporaryDirectory() as scratch:
         cache = Path(scratch, "cache")
@@ -103,6 +112,9 @@ def main() -> None:
     print(f"Passages a second, median and range of {args.rounds} rounds")
     for name, values in rates.items():
         print(f"  {name:<18}{spread(values)}")
+    for name in ("n-grams", "selective"):
+        seconds = 1 / model_rate + 1 / statistics.median(rates[name])
+        print(f"  {name}, with the model's pass: {1 / seconds:.1f}")
     ratios = np.divide(rates["selective"], rates["parse everything"]).tolist()
     print(f"Selective over parse everything: {spread(ratios)} times")
     same = sum(map(np.array_equal, answers["selective"], answers["parse everything"]))

@@ -10,7 +10,7 @@ def get_config() -> ConfigDict:
     config.task = "reag"
     config.model.backbone = "google/flan-t5-small"
     config.model.max_answer_length = 64
-    config.decode.beams = 1
+    config.decode.length_penalty = 0.6
     config.train.epochs = 1
     config.train.batch_size = 16
     config.train.learning_rate = 7e-4
