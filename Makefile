@@ -17,7 +17,7 @@ quickstart: $(VENV)/.base
 	$(BIN)/msmrc evaluate "$(RUN)" sample:test --show-answers 8
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-full: $(VENV)/.dev $(VENV)/.libtpu
 	MSMRC_TEST_LIBTPU="$(abspath $(VENV))/libtpu" $(BIN)/python -m pytest -m full -s

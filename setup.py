@@ -63,7 +63,7 @@ setup(
             "import-linter>=2.18,<3",
             "mypy>=2,<3",
             "pytest>=9,<10",
-            "pytest-xdist>=3.6,<4",
+            "pytest-xdist>=3.8,<4",
             "ruff>=0.17,<0.18",
             "torch>=2.6,<3",
         ],

@@ -27,6 +27,11 @@ def pytest_configure(config):
         os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 
+def pytest_collection_modifyitems(items):
+    # The slowest files go first, or one worker would be left alone with them at the end.
+    items.sort(key=lambda item: item.path.parent.name != "training")
+
+
 def pytest_unconfigure():
     shutil.rmtree(CACHE, ignore_errors=True)
 

@@ -29,13 +29,13 @@ def config_flag(config, folder):
     return f"--config={folder}/config.py"
 
 
-def run(*arguments, processes=1, status=0, **environment):
+def run(*arguments, processes=1, status=0, timeout=600, **environment):
     done = subprocess.run(
         command(*arguments, processes=processes),
         env=os.environ | environment,
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=timeout,
     )
     assert done.returncode == status, done.stderr[-4000:]
     return done

@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from msmrc_jax.answer import Answer
 from msmrc_jax.data.example import Example
 from msmrc_jax.errors import InputError
+from msmrc_jax.runtime import sharding
 from msmrc_jax.runtime.card import Calibration
 from msmrc_jax.runtime.predict import Predictor
 from msmrc_jax.runtime.stored import open_model
@@ -20,9 +21,9 @@ CHUNK = 256
 
 
 class CrossEncoder:
-    """A model with a relevance head, used only to score passages."""
+    """A model with a relevance head, used only to score passages. `spread` uses every device."""
 
-    def __init__(self, name: str, mesh: Mesh | None = None) -> None:
+    def __init__(self, name: str, spread: bool = False) -> None:
         model = open_model(name)
         if "relevance" not in model.params:
             raise InputError(
@@ -30,7 +31,8 @@ class CrossEncoder:
                 " cross-encoder such as cross-encoder/ms-marco-MiniLM-L6-v2, 'model' or 'order'"
             )
         task = ExtractiveTask(model.card.config, model.card.architecture, model.tokenizer)
-        self.predictor = Predictor(task, mesh)
+        # The reader's own mesh need not divide this model's weights.
+        self.predictor = Predictor(task, sharding.data_parallel_mesh() if spread else None)
         self.params = self.predictor.place({k: model.params[k] for k in ("backbone", "relevance")})
 
     def relevance(self, examples: Sequence[Example]) -> list[dict[int, float]]:
@@ -46,7 +48,9 @@ class Pipeline:
     ) -> None:
         self.task, self.settings = task, task.config.decode
         ranker = self.settings.ranker
-        self._cross_encoder = None if ranker in ("model", "order") else CrossEncoder(ranker, mesh)
+        self._cross_encoder = (
+            None if ranker in ("model", "order") else CrossEncoder(ranker, bool(mesh))
+        )
         # Another ranker's logits are on another scale.
         self.calibration = calibration if calibration and calibration.ranker == ranker else None
         self._predictor = Predictor(task, mesh)

@@ -34,7 +34,7 @@ def plan(task: Task, mesh: Mesh, heads: Sequence[str], rows: int | None) -> dict
     traced = trace_step(task, mesh, heads, rows)
     state = traced.args_info[0][0]
     device, config = mesh.devices.flat[0], task.config
-    one_question = throughput.work_done(task, full_batch(task, rows))
+    one_question = throughput.work_done(task, jax.device_put(full_batch(task, rows)))
     capacity = _capacity(device)
     result = {
         "device": device.device_kind,

@@ -93,9 +93,9 @@ def with_references(example: Example, kind: str) -> Example | None:
 
 def _read(config: ConfigDict, source: str) -> Iterator[Example | None]:
     """None stands for a bad record that was skipped."""
-    layout = {"format": config.data.format or None, "columns": parse_columns(config.data.columns)}
+    format, columns = config.data.format or None, parse_columns(config.data.columns)
     faults = itertools.count()
-    for record in reading.read_records(source, unique_ids=True, **layout):
+    for record in reading.read_records(source, format=format, columns=columns, unique_ids=True):
         if isinstance(record, Example):
             yield record
             continue

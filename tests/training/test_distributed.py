@@ -96,6 +96,7 @@ def test_two_processes_answer_each_question_once_and_in_order(alone, tmp_path):
     )
 
 
+@pytest.mark.smoke
 def test_a_mistake_that_one_process_finds_stops_both(toy, tmp_path):
     (tmp_path / "thesis.tex").touch()
     arguments = ["train", config_flag(toy.config(), tmp_path), f"--workdir={tmp_path}"]
@@ -103,6 +104,7 @@ def test_a_mistake_that_one_process_finds_stops_both(toy, tmp_path):
     assert "is not a run" in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.full
 def test_two_processes_train_into_an_object_store(toy, tmp_path):
     short = {"train__steps": 8, "train__checkpoint_every": 2, "train__evaluate_every": 8}
     config = toy.config(data__cache_dir="gs://bucket/cache", **short)

@@ -47,7 +47,9 @@ def planned(tmp_path, config, backbone, topology, *overrides):
         pytest.skip("needs libtpu, which `make test-full` installs on x86-64 Linux")
     flags = [f"--config={config}", f"--config.model.backbone={sizes_folder(tmp_path, backbone)}"]
     flags += [f"--config.{override}" for override in overrides]
-    out = run("plan", *flags, f"--topology={topology}", "--json", PYTHONPATH=libtpu).stdout
+    out = run(
+        "plan", *flags, f"--topology={topology}", "--json", timeout=None, PYTHONPATH=libtpu
+    ).stdout
     print(config, backbone, topology, *overrides, out)
     return json.loads(out)
 

@@ -53,7 +53,6 @@ def test_the_store_follows_content_and_the_dev_slice_ignores_the_seed(toy, store
         store(data__train=unlabelled)
 
 
-@pytest.mark.smoke
 def test_workers_write_what_one_process_writes(store, small_shards):
     one, several = store("one"), store("several", data__workers=2)
     assert contents(one) == contents(several) and len(contents(one)) == 3 * 8 + 1

@@ -69,7 +69,10 @@ def test_accumulated_gradients_are_the_whole_batchs(toy, name, family):
     assert_close(gradient_of(parts, batch, shards=2), gradient_of(whole, batch))
 
 
-@pytest.mark.parametrize(("name", "family"), [("multispan", "bert"), ("reag", "bart")])
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [("multispan", "bert"), pytest.param("reag", "bart", marks=pytest.mark.full)],
+)
 def test_the_gpu_kernels_inputs_give_the_same_gradients(toy, monkeypatch, name, family):
     """JAX's own portable implementation stands in for cuDNN."""
     portable, calls = jax.nn.dot_product_attention, []
