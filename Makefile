@@ -4,6 +4,8 @@ RUN ?= runs/quickstart
 BIN := $(VENV)/bin
 # Compiling every module of every dependency would double the time of an install.
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+# So modules are compiled on first use, and that must be kept: it saves each process five seconds.
+unexport PYTHONDONTWRITEBYTECODE
 
 # The libtpu that the installed JAX asks for, where there is one.
 LIBTPU := from importlib.metadata import requires; \

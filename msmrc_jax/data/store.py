@@ -3,6 +3,8 @@
 A shard is its records, its index, and a digest of both, written last. The manifest lists every
 shard's digest. Each file appears whole, and its content follows from the folder's name, so any
 number of processes can fill one store, and an interrupted one loses only its open shards.
+
+A record is one question's arrays, end to end. The index gives their names, types and lengths.
 """
 
 import collections
@@ -14,7 +16,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors.numpy
 from array_record.python.array_record_data_source import ArrayRecordDataSource
 from array_record.python.array_record_module import ArrayRecordWriter
 
@@ -49,6 +50,7 @@ class Store:
         self.folder = folder
         self.counts: collections.Counter[str] = collections.Counter()
         self.held_out: list[Example] = []
+        self._fields: list[tuple[str, str, int]] = []
         lengths, row_counts, targets, paths = [], [], [], []
         for files in shards:
             index = json.loads(files.index_file.read_bytes())
@@ -59,6 +61,7 @@ class Store:
             targets += index["target_lengths"]
             if index["lengths"]:
                 paths.append(str(files.records))
+                self._fields = index["fields"]
         self._records = ArrayRecordDataSource(paths) if paths else None
         self._lengths, self._targets = np.array(lengths, np.int64), np.array(targets, np.int64)
         self._bounds = np.concatenate([[0], np.cumsum(row_counts, dtype=np.int64)])
@@ -91,10 +94,17 @@ class Store:
 
     def __getitem__(self, question: int) -> list[Row]:
         assert self._records is not None
-        rows: list[Row] = [{} for _ in self.sizes(question).lengths]
-        for key, array in safetensors.numpy.load(self._records[question]).items():
-            index, name = key.split("/")
-            rows[int(index)][name] = array
+        record, offset, rows = self._records[question], 0, []
+        lengths, target_length = self.sizes(question)
+        for length in lengths:
+            row = {}
+            for name, dtype, dimensions in self._fields:
+                size = target_length if name.startswith("target_") else length
+                if size:
+                    row[name] = np.ndarray((size,) * dimensions, dtype, record, offset)
+                    offset += row[name].nbytes
+            rows.append(row)
+            target_length = 0  # Only the first row has the target.
         return rows
 
     def sizes(self, question: int) -> Unit:
@@ -109,7 +119,9 @@ def is_whole(folder: Path, number: int) -> bool:
 
 def write_shard(folder: Path, number: int, shard: Shard) -> None:
     files = _files(folder, number)
+    template = shard.questions[0][0] if shard.questions else {}
     index = {
+        "fields": [(name, array.dtype.str, array.ndim) for name, array in template.items()],
         "lengths": [[len(row["tokens"]) for row in rows] for rows in shard.questions],
         "target_lengths": [len(rows[0].get("target_tokens", ())) for rows in shard.questions],
         "held_out": [dataclasses.asdict(example) for example in shard.held_out],
@@ -118,8 +130,13 @@ def write_shard(folder: Path, number: int, shard: Shard) -> None:
     with atomic.staged(files.records) as records, atomic.staged(files.index_file) as index_file:
         writer = ArrayRecordWriter(str(records), "group_size:1,snappy")
         for rows in shard.questions:
-            arrays = {f"{i}/{name}": row[name] for i, row in enumerate(rows) for name in row}
-            writer.write(safetensors.numpy.save(arrays))
+            arrays = [
+                row[name].astype(like.dtype, copy=False, casting="same_kind").tobytes()
+                for row in rows
+                for name, like in template.items()
+                if name in row
+            ]
+            writer.write(b"".join(arrays))
         writer.close()
         index_file.write_text(json.dumps(index), encoding="utf-8")
         digest = _digest(files._replace(records=records, index_file=index_file))

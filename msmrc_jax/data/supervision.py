@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import hashlib
 import math
 import random
@@ -9,7 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 from rapidfuzz.distance import LCSseq
 
 from msmrc_jax.data.example import Example
@@ -22,6 +23,7 @@ _MIN_COVERAGE = 0.3
 _DOUBTFUL_COVERAGE = 0.8
 # Runs of letters and digits, except that each Chinese or Japanese character is one term.
 _TERM = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
+_ASCII_GAPS = bytes(byte if _TERM.match(chr(byte)) else 32 for byte in range(256))
 
 
 def question_hash(example: Example) -> int:
@@ -70,17 +72,22 @@ class Lender:
     def __init__(self, examples: Sequence[Example]) -> None:
         texts = (text for example in examples for text in example.passages if text.strip())
         self._texts = list(dict.fromkeys(texts))
+
+    @functools.cached_property
+    def _holders(self) -> dict[str, Int[np.ndarray, " texts"]]:
         holders = collections.defaultdict(list)
         for index, text in enumerate(self._texts):
             for term in set(terms(text)):
                 holders[term].append(index)
-        self._holders = {term: np.array(indices) for term, indices in holders.items()}
+        return {term: np.array(indices) for term, indices in holders.items()}
 
     def lend(self, example: Example, rng: random.Random) -> str | None:
         overlap = np.zeros(len(self._texts))
         for term in sorted(set(terms(example.question)) & self._holders.keys()):
             overlap[self._holders[term]] += math.log(len(overlap) / len(self._holders[term]))
-        nearest = np.argsort(-overlap, kind="stable")[: len(example.passages) + 8]
+        count = len(example.passages) + 8
+        near = (overlap >= np.sort(overlap)[-count:].min(initial=np.inf)).nonzero()[0]
+        nearest = near[np.argsort(-overlap[near], kind="stable")[:count]].tolist()
         texts = [self._texts[i] for i in nearest if self._texts[i] not in example.passages]
         # The very nearest is the likeliest to answer the question after all.
         rng.shuffle(texts)
@@ -121,9 +128,11 @@ def lessons(
             continue
         counts["negative passages"] += len(kept)
         selected = tuple(index in positives for index in range(len(passages)))
-        lesson = dataclasses.replace(
-            example, passages=passages, selected=selected, passage_ids=None
-        )
+        lesson = example
+        if selected != example.selected:
+            lesson = dataclasses.replace(
+                example, passages=passages, selected=selected, passage_ids=None
+            )
         yield lesson, positives + kept
         if positives and sampling.negatives and rng.random() < sampling.unanswerable_share:
             unused = [index for index in negatives if index not in kept][: sampling.negatives]
@@ -167,4 +176,6 @@ def _coverage(passage: str, answers: Sequence[str]) -> float:
 
 
 def terms(text: str) -> list[str]:
+    if text.isascii():  # Five times as fast.
+        return text.encode().translate(_ASCII_GAPS).decode().lower().split()
     return _TERM.findall(text.casefold())

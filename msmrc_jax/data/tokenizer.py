@@ -1,5 +1,6 @@
 """A checkpoint's tokenizer, made safe for users' text: offsets kept, control tokens inert."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Sequence
@@ -12,8 +13,10 @@ from jaxtyping import Int
 
 from msmrc_jax import atomic
 from msmrc_jax.errors import InputError
+from msmrc_jax.spans.chunks import ChunkCache, pack_items, split_chunks, unpack_items
 
 _FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+_PROBE = "So it's 5 km (or 3.1 mi.), A B  c."
 
 
 class Pieces(NamedTuple):
@@ -46,6 +49,9 @@ class Tokenizer:
         self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(_made_inert(spec, special)))
         self.size = max([self._tokenizer.get_vocab_size(), *(index + 1 for index in special)])
         self.fingerprint = hashlib.sha256(files["tokenizer.json"].encode()).hexdigest()
+        # For chunks that start a text, and for those after a space.
+        self._known = [ChunkCache(functools.partial(self._packed, spaces)) for spaces in (0, 1)]
+        self._by_chunks = self._chunks_are_independent()
 
     @classmethod
     def load(cls, folder: Path) -> "Tokenizer":
@@ -73,10 +79,13 @@ class Tokenizer:
 
     def encode(self, text: str, *, mid_text: bool = False) -> Pieces:
         """With `mid_text`, the first word gets the pieces that it would get after a space."""
-        shift = int(mid_text and self._byte_level)
-        encoding = self._tokenizer.encode(" " * shift + text, add_special_tokens=False)
-        offsets = np.maximum(np.array(encoding.offsets, np.int32).reshape(-1, 2) - shift, 0)
-        return Pieces(np.array(encoding.ids, np.int32), offsets[:, 0], offsets[:, 1])
+        opening = self._known[mid_text and self._byte_level]
+        first, *rest = split_chunks(text) if self._by_chunks else [text]
+        packed = [opening[first], *map(self._known[1].__getitem__, rest)]
+        starts, ends, ids = unpack_items(packed if all(packed) else [opening[text]])
+        if mid_text:  # Its added space lies before the text.
+            starts, ends = np.maximum(starts, 0), np.maximum(ends, 0)
+        return Pieces(ids, starts, ends)
 
     def decode(self, ids: Sequence[int], unknown: str = "") -> str:
         kept = [int(index) for index in ids if index not in self._control_ids]
@@ -96,6 +105,22 @@ class Tokenizer:
             ids[second[-1] + 1 :],
             probe.type_ids[second[0]],
         )
+
+    def _packed(self, spaces: int, text: str) -> bytes:
+        """The pieces of `text`, read after that many spaces."""
+        encoding = self._tokenizer.encode(" " * spaces + text, add_special_tokens=False)
+        pieces = zip(encoding.offsets, encoding.ids, strict=True)
+        return pack_items(text, [(a - spaces, b - spaces, index) for (a, b), index in pieces])
+
+    def _chunks_are_independent(self) -> bool:
+        """Whether a text's pieces are those of its chunks, which is several times faster."""
+        splitter, added = self._tokenizer.pre_tokenizer, self._tokenizer.get_added_tokens_decoder()
+        if not splitter or len(splitter.pre_tokenize_str("a b")) != 2:
+            return False
+        if any(" " in token.content or token.rstrip for token in added.values()):
+            return False
+        parts = [self._packed(min(i, 1), chunk) for i, chunk in enumerate(split_chunks(_PROBE))]
+        return np.array_equal(unpack_items(parts), unpack_items([self._packed(0, _PROBE)]))
 
 
 def _made_inert(spec: dict[str, Any], special: set[int]) -> dict[str, Any]:

@@ -22,8 +22,8 @@ class Passage:
     @classmethod
     def read(cls, text: str, tokenizer: Tokenizer, *, mid_text: bool = False) -> "Passage":
         words, pieces = split_words(text), tokenizer.encode(text, mid_text=mid_text)
-        first = np.searchsorted(np.maximum.accumulate(pieces.ends), words.starts, side="right")
-        stop = np.searchsorted(np.maximum.accumulate(pieces.starts), words.ends, side="left")
+        first = np.maximum.accumulate(pieces.ends).searchsorted(words.starts, side="right")
+        stop = np.maximum.accumulate(pieces.starts).searchsorted(words.ends, side="left")
         # A word that the tokenizer drops, such as a zero-width space, shares a neighbour's piece.
         first = np.minimum(first, len(pieces.ids) - 1)
         return cls(words, pieces, first, np.maximum(stop, first + 1))
@@ -33,10 +33,9 @@ class Passage:
         return not len(self.words) or not len(self.pieces.ids)
 
     def label_pieces(self, marked: Bool[np.ndarray, " words"]) -> Bool[np.ndarray, " pieces"]:
-        edges = np.zeros(len(self.pieces.ids) + 1, np.int32)
-        np.add.at(edges, self.first[marked], 1)
-        np.add.at(edges, self.stop[marked], -1)
-        return np.cumsum(edges[:-1]) > 0
+        size = len(self.pieces.ids) + 1
+        opened = np.bincount(self.first[marked], minlength=size)
+        return (opened - np.bincount(self.stop[marked], minlength=size)).cumsum()[:-1] > 0
 
     def word_means(self, values: Float[np.ndarray, " read"]) -> Float[np.ndarray, " read_words"]:
         """The mean over each word's pieces, for the words that `values` covers whole."""

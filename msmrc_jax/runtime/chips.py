@@ -51,7 +51,8 @@ def tpu_devices(topology: str) -> list[Any]:
         raise InputError(f"there is no topology {topology!r}; use one of {known}")
     if importlib.util.find_spec("libtpu") is None:
         raise InputError('compiling for a TPU needs libtpu: pip install ".[tpu]", on x86-64 Linux')
-    os.environ.update(_OFFLINE_LIBTPU)
+    # Compiling claims no chip, so it need not wait for libtpu's lock.
+    os.environ.update(_OFFLINE_LIBTPU, ALLOW_MULTIPLE_LIBTPU_LOAD="1")
     from jax.experimental import topologies
 
     description = topologies.get_topology_desc(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 from jaxtyping import Bool
 
-from msmrc_jax.spans.words import Words, split_words
+from msmrc_jax.spans.words import Words, word_keys
 
 # (-matches, runs, last position, positions): the smallest is the best.
 _Chain = tuple[int, int, int, tuple[int, ...]]
@@ -20,14 +20,14 @@ def runs(mask: Bool[np.ndarray, "words"]) -> list[tuple[int, int]]:
     """The `(first, stop)` range of each run of true values."""
     padded = np.zeros(len(mask) + 2, bool)
     padded[1:-1] = mask
-    edges = np.flatnonzero(padded[1:] != padded[:-1]).tolist()
+    edges = (padded[1:] != padded[:-1]).nonzero()[0].tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def align(passage_keys: Sequence[str], answer_keys: Sequence[str]) -> Bool[np.ndarray, "words"]:
     """Marks a longest common subsequence: fewest runs, then tightest, then earliest."""
     mask = np.zeros(len(passage_keys), bool)
-    present = set(passage_keys)
+    present = set(answer_keys).intersection(passage_keys)
     answer = [key for key in answer_keys if key in present]
     if not answer:
         return mask
@@ -46,9 +46,9 @@ def label_words(words: Words, answers: Sequence[str]) -> tuple[Bool[np.ndarray, 
     """
     best, coverage = np.zeros(len(words), bool), 0.0
     for answer in answers:
-        keys = _keys(answer)
+        keys = word_keys(answer)
         mask = align(words.keys, keys)
-        marked = np.flatnonzero(mask).tolist()
+        marked = mask.nonzero()[0].tolist()
         if any(_is_content(words.keys[i]) for i in marked) and len(marked) / len(keys) > coverage:
             best, coverage = mask, len(marked) / len(keys)
     return best, coverage
@@ -68,11 +68,6 @@ def best_f1_span(words: Words, answers: Sequence[str]) -> tuple[tuple[int, int],
     return _best_span(words, answers, _bag_overlaps, 1, 1)
 
 
-@functools.lru_cache(maxsize=16)
-def _keys(answer: str) -> list[str]:
-    return split_words(answer).keys
-
-
 @functools.lru_cache(maxsize=2**14)
 def _is_content(key: str) -> bool:
     return any(not unicodedata.category(char).startswith("P") for char in key)
@@ -80,9 +75,9 @@ def _is_content(key: str) -> bool:
 
 def _find(passage: Sequence[str], answer: Sequence[str]) -> int:
     """Where the answer first occurs word for word, or -1."""
-    codes = {key: chr(code) for code, key in enumerate(dict.fromkeys(answer), 1)}
-    haystack = "".join([codes.get(key, "\0") for key in passage])
-    return haystack.find("".join([codes[key] for key in answer]))
+    haystack = f" {' '.join(passage)} "  # No word holds a space.
+    at = haystack.find(f" {' '.join(answer)} ")
+    return at if at < 0 else haystack.count(" ", 0, at)
 
 
 def _best_chain(passage: Sequence[str], answer: Sequence[str]) -> tuple[int, ...]:
@@ -162,7 +157,7 @@ def _best_span(
     scale = span_weight + answer_weight
     found = []  # (-score, length, first) for each answer
     for answer in answers:
-        keys = _keys(answer)
+        keys = word_keys(answer)
         shared = set(keys).intersection(words.keys)
         content = {key for key in shared if _is_content(key)}
         if not content:
@@ -174,13 +169,16 @@ def _best_span(
         hits = [i for i, key in enumerate(words.keys) if key in shared]
         hit_keys = [words.keys[i] for i in hits]
         overlaps, base = measure(keys), answer_weight * len(keys)
-        *_, most = overlaps(hit_keys)
+        # The overlap of all that follows each hit, which no span from there can exceed.
+        ceilings = list(measure(keys[::-1])(reversed(hit_keys)))[::-1]
         first = next(i for i in hits if words.keys[i] in content)
         best = (-scale / (span_weight + base), 1, first)
         # Starting where the answer does finds a good span soon, which cuts the others short.
         opening = next(key for key in keys if key in shared)
         for start, first in sorted(enumerate(hits), key=lambda hit: hit_keys[hit[0]] != opening):
-            tail, has_content = range(start, len(hits)), False
+            most, tail, has_content = ceilings[start], range(start, len(hits)), False
+            if -scale * most / (span_weight * most + base) > best[0]:
+                continue
             for end, overlap in enumerate(overlaps(map(hit_keys.__getitem__, tail)), start):
                 length = hits[end] - first + 1
                 size = span_weight * length + base

@@ -10,12 +10,13 @@ import numpy as np
 import regex
 from jaxtyping import Int
 
+from msmrc_jax.spans.chunks import ChunkCache, pack_items, split_chunks, unpack_items
 from msmrc_jax.spans.tokens import token_ranges
 
 # spaCy's time is quadratic in a run with no whitespace, so it sees no more than this at once.
-MAX_CHUNK = 100
+MAX_RUN = 100
 
-_CHUNK = re.compile(r"\S+")
+_RUN = re.compile(r"\S+")
 # What a reader sees as one character. regex's own \X is quadratic on a run of flags.
 _GLYPH = regex.compile(
     r"(?:\p{Regional_Indicator}{2}|.)"
@@ -41,10 +42,14 @@ class Words:
     starts: Int[np.ndarray, "words"]
     ends: Int[np.ndarray, "words"]
     keys: list[str]
-    sentences: Int[np.ndarray, "words"]
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @functools.cached_property
+    def sentences(self) -> Int[np.ndarray, "words"]:
+        """The number of each word's sentence."""
+        return _number_sentences(self.text, self.starts.tolist(), self.ends.tolist(), self.keys)
 
     def char_range(self, first: int, stop: int) -> tuple[int, int]:
         """The characters that the non-empty range of words `first:stop` covers."""
@@ -53,16 +58,14 @@ class Words:
 
 def split_words(text: str) -> Words:
     """Splits as spaCy does, but keeps glyphs whole and cuts unspaced scripts at every glyph."""
-    starts, ends, keys = [], [], []
-    for match in _CHUNK.finditer(text):
-        chunk, offset = match.group(), match.start()
-        split = _split_short_chunk if len(chunk) <= MAX_CHUNK else _split_chunk
-        for start, end, key in split(chunk):
-            starts.append(offset + start)
-            ends.append(offset + end)
-            keys.append(key)
-    sentences = _number_sentences(text, starts, ends, keys)
-    return Words(text, np.array(starts, np.int64), np.array(ends, np.int64), keys, sentences)
+    known = list(map(_known.__getitem__, split_chunks(text)))
+    starts, ends, _ = unpack_items([bounds for bounds, _ in known])
+    return Words(text, starts, ends, [key for _, keys in known for key in keys])
+
+
+def word_keys(text: str) -> list[str]:
+    """The `keys` of `split_words`, at a third of the cost."""
+    return [key for chunk in split_chunks(text) for key in _known[chunk][1]]
 
 
 def spacy_tokens(text: str) -> list[str]:
@@ -70,29 +73,37 @@ def spacy_tokens(text: str) -> list[str]:
     return [text[start:end] for start, end in token_ranges(text)]
 
 
-def _split_chunk(chunk: str) -> tuple[_Word, ...]:
-    glyphs = list(chunk) if chunk.isascii() else _GLYPH.findall(chunk)
+def _split_run(run: str) -> tuple[_Word, ...]:
+    if run.isascii() and len(run) <= MAX_RUN:
+        return tuple((start, end, run[start:end].lower()) for start, end in token_ranges(run))
+    glyphs = list(run) if run.isascii() else _GLYPH.findall(run)
     # spaCy sees one character for each glyph. So it can't cut one, and it splits composed and
     # decomposed spellings alike.
-    outline = chunk if chunk.isascii() else "".join(_compose(glyph)[0] for glyph in glyphs)
+    outline = run if run.isascii() else "".join(_compose(glyph)[0] for glyph in glyphs)
     cuts = {len(outline)}
-    for at in range(0, len(outline), MAX_CHUNK):
-        cuts.update(at + start for start, _ in token_ranges(outline[at : at + MAX_CHUNK]))
+    for at in range(0, len(outline), MAX_RUN):
+        cuts.update(at + start for start, _ in token_ranges(outline[at : at + MAX_RUN]))
     for match in _UNSPACED.finditer(outline):
         cuts.update(match.span())
     offsets = [0, *itertools.accumulate(map(len, glyphs))]
     return tuple(
-        (start, end, _compose(_compose(chunk[start:end]).casefold()))
+        (start, end, _compose(_compose(run[start:end]).casefold()))
         for start, end in itertools.pairwise(offsets[cut] for cut in sorted(cuts))
     )
 
 
-_split_short_chunk = functools.lru_cache(maxsize=2**16)(_split_chunk)
+def _bounds_and_keys(chunk: str) -> tuple[bytes, tuple[str, ...]]:
+    words = [(run.start(), *word) for run in _RUN.finditer(chunk) for word in _split_run(run[0])]
+    bounds = pack_items(chunk, [(at + start, at + end, 0) for at, start, end, _ in words])
+    return bounds, tuple(key for *_, key in words)
+
+
+_known = ChunkCache(_bounds_and_keys)
 
 
 def _compose(text: str) -> str:
     # Sorting a huge pile of combining marks is quadratic, and no real word is this long.
-    return unicodedata.normalize("NFC", text) if len(text) <= 4 * MAX_CHUNK else text
+    return unicodedata.normalize("NFC", text) if len(text) <= 4 * MAX_RUN else text
 
 
 def _number_sentences(

@@ -202,13 +202,11 @@ class Task(abc.ABC):
 
 def token_row(head: list[int], body: Sequence[int], tail: list[int], passage_type: int) -> Row:
     """A row of `head`, passage pieces and `tail`."""
-    tokens = np.concatenate([head, body, tail]).astype(np.int32)
-    positions = np.arange(len(tokens))
-    return {
-        "tokens": tokens,
-        "types": ((positions >= len(head)) * passage_type).astype(np.int8),
-        "in_passage": (positions >= len(head)) & (positions < len(head) + len(body)),
-    }
+    tokens = np.array([*head, *body, *tail], np.int32)
+    types, in_passage = np.zeros(len(tokens), np.int8), np.zeros(len(tokens), bool)
+    types[len(head) :] = passage_type
+    in_passage[len(head) : len(head) + len(body)] = True
+    return {"tokens": tokens, "types": types, "in_passage": in_passage}
 
 
 def encoder_inputs(batch: DeviceBatch) -> tuple[Array, Array, Array, Array]:

@@ -28,7 +28,7 @@ def label_rows(features: Features, yes_no: str | None, pointer: bool, counts: Co
             counts["passages labelled with part of the answer only"] += bool(0 < coverage < 1)
             counts["passages with no word of the answer"] += not words.any()
             marked = passage.label_pieces(words)
-            boundary = _boundary(example, passage, words) if pointer else None
+            boundary = _boundary(example, passage, words, coverage) if pointer else None
         windows = features.windows[index]
         counts["passages read in several windows"] += len(windows) > 1
         for window in windows:
@@ -58,11 +58,12 @@ def label_rows(features: Features, yes_no: str | None, pointer: bool, counts: Co
 
 
 def _boundary(
-    example: Example, passage: Passage, marked: Bool[np.ndarray, " words"]
+    example: Example, passage: Passage, marked: Bool[np.ndarray, " words"], coverage: float
 ) -> tuple[int, int] | None:
     """The first and last piece of the best single span."""
     runs = labels.runs(marked)
-    if example.gold_spans and runs:
+    word_for_word = coverage == 1 and len(runs) == len(example.answers or ()) == 1
+    if word_for_word or (example.gold_spans and runs):
         span: tuple[int, int] | None = max(runs, key=lambda run: run[1] - run[0])
     else:
         span = labels.best_rouge_span(passage.words, example.answers or ())

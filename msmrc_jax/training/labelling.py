@@ -1,6 +1,7 @@
 """Turning chunks of examples into shards of the store, in parallel processes."""
 
 import collections
+import gc
 import itertools
 import os
 import signal
@@ -29,6 +30,8 @@ _WORKER_ENVIRONMENT = {
     "TOKENIZERS_PARALLELISM": "false",
     "OPENBLAS_NUM_THREADS": "1",
 }
+# A worker keeps one task, whose tokenizer gets faster as it goes.
+_worker: dict[str, Task] = {}
 
 
 def write_shards(task: Task, folder: Path, chunks: Iterator[tuple[int, Chunk]]) -> None:
@@ -42,12 +45,12 @@ def write_shards(task: Task, folder: Path, chunks: Iterator[tuple[int, Chunk]]) 
         return
     # Unlike multiprocessing's, loky's workers do not run the caller's script again.
     pool = loky.ProcessPoolExecutor(
-        workers, initializer=_serve, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
+        workers, initializer=_serve, initargs=(os.getpid(), task), env=_WORKER_ENVIRONMENT
     )
     running: collections.deque[Future[None]] = collections.deque()
     try:
         for number, chunk in chunks:
-            running.append(pool.submit(_write_shard, task, str(folder), number, chunk))
+            running.append(pool.submit(_write_in_worker, str(folder), number, chunk))
             if len(running) > 2 * workers:
                 running.popleft().result()
         for future in running:
@@ -56,7 +59,7 @@ def write_shards(task: Task, folder: Path, chunks: Iterator[tuple[int, Chunk]]) 
         pool.shutdown(kill_workers=True)
 
 
-def _serve(parent: int) -> None:
+def _serve(parent: int, task: Task) -> None:
     """A worker leaves Ctrl-C to its parent, and ends when its parent is killed."""
 
     def watch() -> None:
@@ -66,6 +69,13 @@ def _serve(parent: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
+    _worker["task"] = task
+    gc.disable()  # Collecting once for each shard is enough, and a fifth faster.
+
+
+def _write_in_worker(folder: str, number: int, chunk: Chunk) -> None:
+    _write_shard(_worker["task"], folder, number, chunk)
+    gc.collect(0)
 
 
 def _write_shard(task: Task, folder: str, number: int, chunk: Chunk) -> None:

@@ -23,7 +23,7 @@ from msmrc_jax.training import labelling, sources
 logger = logging.getLogger(__name__)
 
 # Raise this whenever the same data and settings would give other rows or files.
-_FEATURES_VERSION = 2
+_FEATURES_VERSION = 3
 _FEATURE_KEYS = (
     "task",
     "model.max_",

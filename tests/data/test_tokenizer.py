@@ -91,3 +91,17 @@ def test_word_scores_are_means_over_the_overlapping_pieces(toy, family):
                 assert mean == pytest.approx(values[own[0] : own[-1] + 1].mean())
 
     check()
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "t5"])
+def test_remembered_chunks_give_the_pieces_of_the_whole_text(toy, family):
+    tokenizer = Tokenizer.load(toy.checkpoint(family))
+    assert tokenizer._by_chunks
+
+    @given(st.text(" \t\n\u0301\u00a0é½町the.,5'", max_size=40))
+    def check(text):
+        whole = tokenizer._tokenizer.encode(text, add_special_tokens=False)
+        ids, starts, ends = (array.tolist() for array in tokenizer.encode(text))
+        assert (ids, list(zip(starts, ends, strict=True))) == (whole.ids, whole.offsets)
+
+    check()

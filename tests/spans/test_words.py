@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from msmrc_jax.spans import tokens
-from msmrc_jax.spans.words import MAX_CHUNK, spacy_tokens, split_words
+from msmrc_jax.spans.words import MAX_RUN, spacy_tokens, split_words
 
 pytestmark = pytest.mark.smoke
 
@@ -61,7 +61,7 @@ def test_keys_ignore_case_and_composition():
 
 @pytest.mark.parametrize("glyph", ["🚶\u200d♀\ufe0f", "👩🏽\u200d🚀", "🇵🇹", "ที่", "町", "か\u3099"])
 def test_glyphs_stay_whole_however_long_the_run(glyph):
-    assert surface(glyph * (MAX_CHUNK + 1)) == [glyph] * (MAX_CHUNK + 1)
+    assert surface(glyph * (MAX_RUN + 1)) == [glyph] * (MAX_RUN + 1)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_sentences(sentences):
 
 def test_spacy_never_sees_a_long_run(monkeypatch):
     def bounded(text):
-        assert len(text) <= MAX_CHUNK
+        assert len(text) <= MAX_RUN
         return tokens.token_ranges(text)
 
     monkeypatch.setattr("msmrc_jax.spans.words.token_ranges", bounded)
