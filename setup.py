@@ -7,6 +7,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 JAX = ">=0.10.2,<0.13"
+PAPERMILL = "papermill>=2.6,<3"
 PARSE = ["stanza>=1.15,<2"]
 
 setup(
@@ -19,7 +20,11 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["msmrc_jax*"]), "msmrc_jax.configs", "msmrc_jax.sample"],
     package_dir={"msmrc_jax.configs": "configs"},
-    package_data={"msmrc_jax": ["py.typed"], "msmrc_jax.sample": ["*.jsonl", "README.md"]},
+    package_data={
+        "msmrc_jax": ["py.typed"],
+        "msmrc_jax.analysis": ["report.html", "report.css", "report.js"],
+        "msmrc_jax.sample": ["*.jsonl", "README.md"],
+    },
     entry_points={"console_scripts": ["msmrc = msmrc_jax.cli.main:main"]},
     install_requires=[
         f"jax{JAX}",
@@ -31,7 +36,9 @@ setup(
         "huggingface-hub>=1,<3",
         "importlib-resources>=6,<8",  # TFDS imports it without declaring it.
         "jaxtyping>=0.3,<0.4",
+        "jinja2>=3.1,<4",
         "loky>=3.5,<4",
+        "matplotlib>=3.9,<4",
         "ml-collections>=1.1,<2",
         "numpy>=2,<3",
         "openpyxl>=3.1,<4",
@@ -54,14 +61,18 @@ setup(
         "tpu": [f"jax[tpu]{JAX}"],
         "gcs": ["etils[epath-gcs]>=1.13,<2"],
         "parse": PARSE,
-        "notebooks": ["jupyterlab>=4,<5", "matplotlib>=3.9,<4"],
+        "notebooks": ["jupyterlab>=4,<5", PAPERMILL],
+        "benchmarks": ["bm25s>=0.2,<1", "ctranslate2>=4.5,<5", "torch>=2.6,<3"],
         "dev": [
             *PARSE,
+            PAPERMILL,
             "bm25s>=0.2,<1",
             "build>=1.2,<2",
             "hypothesis>=6.120,<7",
             "import-linter>=2.18,<3",
+            "ipykernel>=6.29,<8",
             "mypy>=2,<3",
+            "playwright>=1.50,<2",
             "pytest>=9,<10",
             "pytest-xdist>=3.8,<4",
             "ruff>=0.17,<0.18",

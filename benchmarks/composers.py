@@ -10,8 +10,6 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from msmrc_jax import Example, read_examples
 from msmrc_jax.cli import process
 from msmrc_jax.evaluation.inspection import label
@@ -37,8 +35,7 @@ def decoded(name: str, examples: list[Example], rows: Rows) -> Iterator[tuple[st
     pipeline = open_pipeline(model, {})
     batch = pipeline.all_scores(pipeline.place(model.params), examples)
     for title, overrides in rows.items():
-        settings = ConfigDict(pipeline.settings.to_dict() | overrides)
-        yield title, [answer.text for answer in pipeline.answers(batch, False, settings)]
+        yield title, [answer.text for answer in pipeline.answers(batch, False, **overrides)]
 
 
 def cell(texts: list[Any], examples: list[Example], rows: list[int], metric: str) -> str:

@@ -18,5 +18,6 @@ def get_config() -> ConfigDict:
     config.train.batch_size = 12
     config.train.learning_rate = 8e-5
     config.train.new_head_rate_factor = 20
-    config.train.log_every = 8
+    config.train.log_every = 4
+    config.train.checkpoint_every = 20
     return config

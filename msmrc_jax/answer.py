@@ -1,7 +1,9 @@
 """An answer, with the characters that support it."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
+
+from msmrc_jax import markup
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Answer:
     warnings: tuple[str, ...] = ()
     reason: str | None = None
     id: str | int | None = None
+    # Only for display. It is no field, so comparing, printing and `asdict` leave it out.
+    _context: ClassVar[markup.Context | None] = None
 
     def to_dict(self) -> dict[str, Any]:
         """The record that `msmrc answer` writes."""
@@ -44,3 +48,25 @@ class Answer:
             "spans": [span.to_dict() for span in self.spans],
         }
         return record if self.reason is None else {**record, "reason": self.reason}
+
+    def _repr_html_(self) -> str:
+        said = f"<i>No answer: {markup.text(self.reason)}</i>"
+        if self.text is not None:
+            said = f"<b>{markup.text(self.text)}</b>"
+        lines = [f"{said} {markup.note(f'score {self.score:.2f}')}"]
+        lines += [markup.note(f"warning: {warning}") for warning in self.warnings]
+        if self._context:
+            lines.insert(0, markup.text(self._context.question))
+        head = "".join(f'<div dir="auto">{line}</div>' for line in lines)
+        return f'<div style="max-width:60em">{head}{passages_html(self)}</div>'
+
+
+def in_context(answer: Answer, context: markup.Context) -> Answer:
+    """Lets the answer show its passages."""
+    object.__setattr__(answer, "_context", context)
+    return answer
+
+
+def passages_html(answer: Answer) -> str:
+    spans = [(span.passage, span.start, span.end) for span in answer.spans]
+    return markup.passages(answer._context, spans) if answer._context else ""

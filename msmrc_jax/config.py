@@ -103,12 +103,31 @@ KEYS: dict[str, tuple[Any, Rule]] = {
     "decode.abstain_threshold": (0.5, SHARE),
     "decode.beams": (5, POSITIVE),
     "decode.length_penalty": (1.0, ANY),
+    "decode.early_stopping": (False, ANY),
     "decode.restore_characters": (True, ANY),
     "decode.lexical_check": (True, ANY),
     "mesh.data": (-1, AXIS),
     "mesh.fsdp": (1, AXIS),
     "mesh.tensor": (1, AXIS),
 }
+# These may differ between the hosts of a run. The data files are compared by content instead.
+PLACES = ("data.train", "data.dev", "data.cache_dir", "data.workers")
+# These suit a run to its hardware, or only watch it.
+FREE_ON_RESUME = (
+    *PLACES,
+    "mesh.",
+    "decode.",
+    "model.remat",
+    "model.fused_attention",
+    "train.microbatches",
+    "train.log_every",
+    "train.evaluate_every",
+    "train.checkpoint_every",
+    "train.keep_",
+    "train.profile_",
+    "train.peak_tflops",
+    "train.tune",
+)
 
 
 def load_config(

@@ -55,3 +55,10 @@ def toy(tmp_path_factory):
     from tests.toy import Toy
 
     return Toy(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def parser_folder(tmp_path_factory):
+    from tests.tiny_parser import train_tiny_parser
+
+    return str(train_tiny_parser(tmp_path_factory.mktemp("parser")))

@@ -24,6 +24,7 @@ _DECODING = {
     "abstain_threshold": "abstain below this score",
     "beams": "a generator's beam width",
     "length_penalty": "higher makes a generator prefer longer answers",
+    "early_stopping": "true or false: end a search once as many answers have ended as it has beams",
     "max_answer_length": "a generator's longest answer, in tokens",
     "fusion": "true or false: a generator reads every passage apart, so that none is cut",
     "restore_characters": "true or false: mend characters that a generator's tokenizer loses",
@@ -99,8 +100,9 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("data", metavar="DATA", help="a data file or a named split")
     evaluate.add_argument("--output", metavar="FILE", help="also write the answers here")
     evaluate.add_argument(
-        "--show-answers", type=int, default=0, metavar="N", help="print the first N, highlighted"
+        "--show-answers", type=_count, default=0, metavar="N", help="print the first N, highlighted"
     )
+    evaluate.add_argument("--save", action="store_true", help="keep the figures for `tables`")
     _scoring(evaluate)
     _decoding(evaluate, abstention=True)
 
@@ -115,6 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     tune.add_argument("data", metavar="DATA", help="labelled rows that you will not report on")
     tune.add_argument("--output", metavar="DIR", help="save to a new export, not to MODEL")
     _references(tune)
+    _json(tune)
     _decoding(tune, abstention=False)
 
     check = command("check", "Describe a data file, and list its faults by line.")
@@ -140,7 +143,26 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export", "Write a model as one portable folder.")
     _model(export)
     export.add_argument("out", metavar="OUT", help="a new or empty folder")
+
+    report = command("report", "Write one HTML page of a model's figures and answers.")
+    _model(report)
+    report.add_argument("data", metavar="DATA", help="a data file or a named split")
+    report.add_argument("--output", required=True, metavar="FILE", help="the page")
+    report.add_argument("--limit", type=_positive, metavar="N", help="read only the first N rows")
+    report.add_argument(
+        "--show-answers", type=_count, default=2000, metavar="N", help="to browse (default: 2000)"
+    )
+    _references(report)
+    _decoding(report, abstention=True)
+
+    tables = command("tables", "Print the papers' tables, with the figures of your runs.")
+    tables.add_argument("folder", metavar="DIR", help="a folder of runs")
+    _json(tables)
     return parser
+
+
+def _count(text: str) -> int:
+    return 0 if text == "0" else _positive(text)
 
 
 def _positive(text: str) -> int:
@@ -172,12 +194,12 @@ def _layout(parser: argparse.ArgumentParser) -> None:
 
 def _references(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--references", choices=("answers", "well_formed"), default="answers")
-    _json(parser)
     _layout(parser)
 
 
 def _scoring(parser: argparse.ArgumentParser) -> None:
     _references(parser)
+    _json(parser)
     parser.add_argument("--per-example", metavar="FILE", help="write each question's scores here")
     parser.add_argument("--generic-rouge", action="store_true", help="add rouge-score's figures")
 

@@ -16,7 +16,7 @@ from msmrc_jax.errors import InputError
 # A passage must not be able to move the cursor or recolour the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _MODEL_FILES = re.compile(
-    r"checkpoints/|metrics\.jsonl$|.*\.safetensors|vocab\.|merges\.txt$|spiece\.model$"
+    r"checkpoints/|evaluations/|metrics\.jsonl$|.*\.safetensors|vocab\.|merges\.txt$|spiece\.model$"
     r"|(msmrc|config|versions|data_counts|tokenizer\w*|special_tokens_map)\.json$"
 )
 _COMPARISON = "Figures compare with the papers and the leaderboard only on the official splits."

@@ -23,6 +23,7 @@ def configure() -> None:
     logger.setLevel(logging.INFO)
     os.environ.setdefault("NO_GCE_CHECK", "true")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(default_cache_dir() / "compiled"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     sys.meta_path.insert(0, _NoTorchForSpacy())
     keep_freed_memory()

@@ -7,12 +7,12 @@ import logging
 
 from msmrc_jax import storage
 from msmrc_jax.cli import flags, output
+from msmrc_jax.data.example import with_references
 from msmrc_jax.data.reading import read_examples
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.tuning import Tuning, tune
 from msmrc_jax.reader import open_pipeline
 from msmrc_jax.runtime import stored
-from msmrc_jax.training.sources import with_references
 
 logger = logging.getLogger(__name__)
 

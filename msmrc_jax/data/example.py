@@ -88,6 +88,24 @@ class Example:
         return to_example(record)
 
 
+def references_of(example: Example, kind: str) -> tuple[str, ...] | None:
+    """The texts to learn or score against: empty if unanswerable, None to leave the row out."""
+    if not isinstance(example, Example):
+        raise InputError(f"expected a path or Examples, not {reprlib.repr(example)}")
+    if kind not in ("answers", "well_formed"):
+        raise InputError(f"no references called {kind!r}; use answers or well_formed")
+    return example.answers if kind == "answers" else example.well_formed_answers or None
+
+
+def with_references(example: Example, kind: str) -> Example | None:
+    """The example with `answers` of the wanted kind, or None if it has none."""
+    if (texts := references_of(example, kind)) is None:
+        return None
+    return (
+        example if kind == "answers" else dataclasses.replace(example, answers=texts, gold_spans=())
+    )
+
+
 def as_list(value: Any) -> list[Any]:
     """The items of a list. Anything else, a string above all, is a single item."""
     if value is None:

@@ -6,6 +6,7 @@ row, arrays named `target_*`. In a batch these become `[groups * depth, length]`
 packed row, or all the rows of a question whose passages are fused.
 """
 
+import bisect
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -50,16 +51,28 @@ def pack(units: Sequence[Unit], length: int, target_length: int) -> list[Place]:
     """Shares groups between units, longest first. Fused questions each get their own."""
     if any(len(unit.lengths) > 1 for unit in units):
         return pack_apart(units, length)
-    used = np.zeros((len(units), 3), np.int64)
-    room = np.array([length, target_length, _slots(length)])
-    needs = np.array([(unit.lengths[0], unit.target_length, 1) for unit in units])
-    places, opened = [], 0
-    for index in np.argsort(-(needs[:, :2] / np.maximum(room[:2], 1)).max(axis=1), kind="stable"):
-        group = int((used[: opened + 1] + needs[index] <= room).all(axis=1).argmax())
-        offset, target_offset, slot = used[group].tolist()
-        places.append(Place(int(index), 0, group, 0, offset, slot, slot, target_offset))
-        used[group] += needs[index]
-        opened = max(opened, group + 1)
+    slots, places = _slots(length), []
+    used: list[tuple[int, int, int]] = []
+    shares = [max(u.lengths[0] / length, u.target_length / max(target_length, 1)) for u in units]
+    shortest = min((unit.lengths[0] for unit in units), default=0)
+    unfilled: list[int] = []
+    starts: dict[
+        Unit, int
+    ] = {}  # Groups only fill, so a like unit need not try earlier ones again.
+    for index in sorted(range(len(units)), key=shares.__getitem__, reverse=True):
+        (tokens,), targets = unit = units[index]
+        for group in unfilled[bisect.bisect_left(unfilled, starts.get(unit, 0)) :]:
+            offset, target_offset, slot = used[group]
+            if offset + tokens <= length and target_offset + targets <= target_length:
+                break
+        else:
+            group, offset, target_offset, slot = len(used), 0, 0, 0
+            used.append((0, 0, 0))
+            unfilled.append(group)
+        places.append(Place(index, 0, group, 0, offset, slot, slot, target_offset))
+        used[group], starts[unit] = (offset + tokens, target_offset + targets, slot + 1), group
+        if slot + 1 == slots or offset + tokens + shortest > length:
+            unfilled.remove(group)
     return places
 
 
@@ -96,7 +109,6 @@ def collate(
         for name in ("segments", "positions", "owners")
     }
     batch["first_tokens"] = np.zeros((rows, slots), np.int32)
-    batch["in_use"] = np.zeros(shape.groups, np.int32)
     if shape.target_length:
         for name in ("target_owners", "target_positions"):
             batch[name] = np.zeros((shape.groups, shape.target_length), np.int32)
@@ -105,32 +117,45 @@ def collate(
         size = (shape.groups, shape.target_length) if name.startswith("target_") else size
         batch[name] = np.zeros(size, np.float32 if value.dtype.kind == "f" else np.int32)
 
-    for place in places:
-        row, line = row_at(place), place.group * shape.depth + place.level
-        span = slice(place.offset, place.offset + len(row["tokens"]))
-        batch["in_use"][place.group] = 1
-        batch["segments"][line, span] = place.slot + 1
-        batch["owners"][line, span] = place.owner + 1
-        batch["positions"][line, span] = np.arange(len(row["tokens"]))
-        batch["first_tokens"][line, place.slot] = place.offset
-        for name, value in row.items():
-            if name.startswith("target_"):
-                target = place.group, slice(place.target_offset, place.target_offset + len(value))
-                batch[name][target] = value
-                batch["target_owners"][target] = place.owner + 1
-                batch["target_positions"][target] = np.arange(len(value))
-            else:
-                batch[name][line, span if value.ndim else place.slot] = value
+    if not places:
+        return batch
+    # One write for each array, since a write for each sequence would be most of the host's work.
+    own = list(map(row_at, places))
+    _, _, groups, levels, offsets, in_slots, owners, target_offsets = np.array(places).T
+    lines = groups * shape.depth + levels
+    tokens, lengths, positions = _cells(own, "tokens", lines * shape.length + offsets)
+    targets, target_lengths, target_positions = _cells(
+        own, "target_tokens", groups * shape.target_length + target_offsets
+    )
+    batch["first_tokens"][lines, in_slots] = offsets
+    made = {"segments": (in_slots + 1).repeat(lengths), "positions": positions}
+    made["owners"] = (owners + 1).repeat(lengths)
+    if len(targets):
+        made["target_owners"] = (owners + 1).repeat(target_lengths)
+        made["target_positions"] = target_positions
+    for name, like in template.items():
+        values = [row[name] for row in own if name in row]
+        if not like.ndim:
+            batch[name][lines, in_slots] = values
+        elif values:
+            made[name] = np.concatenate(values)
+    for name, array in made.items():
+        batch[name].ravel()[targets if name.startswith("target_") else tokens] = array
     return batch
 
 
-def unpack(outputs: dict[str, Batch], place: Place, length: int, depth: int) -> Row:
-    """One row's share of outputs that are keyed by what they follow: token, slot or group."""
-    line = place.group * depth + place.level
-    index: dict[str, tuple[int | slice, ...]] = {
-        "token": (line, slice(place.offset, place.offset + length)),
-        "slot": (line, place.slot),
-        "group": (place.group,),
+def _cells(rows: list[Row], name: str, starts: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The flat index of each value of the rows' arrays `name`; their lengths; their positions."""
+    lengths = np.array([len(row.get(name, ())) for row in rows])
+    positions = np.arange(lengths.sum()) - (lengths.cumsum() - lengths).repeat(lengths)
+    return starts.repeat(lengths) + positions, lengths, positions
+
+
+def unpack(outputs: dict[str, Batch], place: Place, length: int) -> Row:
+    """One sequence's share of outputs that are keyed by what they follow: token or slot."""
+    index: dict[str, tuple[int, int | slice]] = {
+        "token": (place.group, slice(place.offset, place.offset + length)),
+        "slot": (place.group, place.slot),
     }
     return {
         name: array[index[kind]]

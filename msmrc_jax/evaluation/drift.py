@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from msmrc_jax.answer import Answer
-from msmrc_jax.data.example import Example
+from msmrc_jax.data.example import Example, references_of
 from msmrc_jax.data.supervision import yes_or_no
 from msmrc_jax.evaluation.metrics import measure
-from msmrc_jax.evaluation.scoring import references_of
 from msmrc_jax.spans.lexical import unsupported
 from msmrc_jax.spans.rationale import best_rationale
 from msmrc_jax.spans.words import split_words

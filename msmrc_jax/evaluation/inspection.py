@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msmrc_jax.data import reading, supervision
-from msmrc_jax.data.example import Example
+from msmrc_jax.data.example import Example, GoldSpan
 from msmrc_jax.data.formats.files import Source
 from msmrc_jax.data.formats.names import Columns
 from msmrc_jax.errors import InputError
@@ -27,6 +27,7 @@ class Labelled(NamedTuple):
     kind: str
     multi_span: str = ""
     one_span: str = ""
+    places: tuple[GoldSpan, ...] = ()  # Of the multi-span label.
 
 
 def label(example: Example) -> Labelled:
@@ -37,11 +38,11 @@ def label(example: Example) -> Labelled:
         return Labelled("yes_no", word, word)
     positives, _ = supervision.support(example, collections.Counter())
     passages = {index: split_words(example.passages[index]) for index in positives}
-    found = [(*supervision.gold_words(example, i, words), words) for i, words in passages.items()]
+    found = [(*supervision.gold_words(example, i, words), i) for i, words in passages.items()]
     if not any(coverage for _, coverage, _ in found):
         return Labelled("unsupported")
-    marked, _, words = max(found, key=lambda item: item[1])
-    runs = labels.runs(marked)
+    marked, _, index = max(found, key=lambda item: item[1])
+    words, runs = passages[index], labels.runs(marked)
     single = labels.best_rouge_span(words, example.answers) or runs[0]
     *texts, best = (words.text[slice(*words.char_range(*run))] for run in [*runs, single])
     # A full stop that the passage lacks, or has elsewhere, does not make another kind of answer.
@@ -52,7 +53,8 @@ def label(example: Example) -> Labelled:
         kind = "one_span"
     elif not example.gold_spans and list(itertools.chain(*parts)) not in wanted:
         kind = "partial"
-    return Labelled(kind, " ".join(texts), best)
+    places = tuple(GoldSpan(index, *words.char_range(*run)) for run in runs)
+    return Labelled(kind, " ".join(texts), best, places)
 
 
 def inspect(source: Source, format: str | None, columns: Columns | None) -> dict[str, Any]:

@@ -4,14 +4,19 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from msmrc_jax.data.example import Example, answer_text, as_list, clean_id, is_no_answer
+from msmrc_jax.data.example import (
+    Example,
+    answer_text,
+    as_list,
+    clean_id,
+    is_no_answer,
+    references_of,
+)
 from msmrc_jax.data.formats.files import DataFile, Row, Source
 from msmrc_jax.data.formats.names import Columns, check_columns
 from msmrc_jax.data.formats.records import fields_of, to_example
 from msmrc_jax.data.reading import detect_format, read_rows
 from msmrc_jax.errors import InputError
-
-REFERENCE_KINDS = ("answers", "well_formed")
 
 Id = str | int | None
 T = TypeVar("T")
@@ -30,18 +35,10 @@ class Reference(NamedTuple):
     spans: tuple[str, ...] = ()
 
 
-def references_of(example: Example, reference_kind: str = "answers") -> tuple[str, ...] | None:
-    """The texts to score against: empty if unanswerable, None if the row is to be left out."""
-    if reference_kind not in REFERENCE_KINDS:
-        raise InputError(f"no references called {reference_kind!r}; use answers or well_formed")
-    return example.answers if reference_kind == "answers" else example.well_formed_answers or None
-
-
 def to_reference(example: Example, kind: str) -> Reference:
-    if not isinstance(example, Example):
-        raise InputError(f"references must be a path or Examples, not {example!r:.60}")
+    texts = references_of(example, kind)
     spans = tuple(example.passages[index][start:end] for index, start, end in example.gold_spans)
-    return Reference(example.id, references_of(example, kind), spans)
+    return Reference(example.id, texts, spans)
 
 
 def load_references(

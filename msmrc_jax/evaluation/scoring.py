@@ -16,12 +16,9 @@ from msmrc_jax.evaluation.score_inputs import (
     Reference,
     load_predictions,
     load_references,
-    references_of,
     span_texts,
     to_reference,
 )
-
-__all__ = ["references_of", "score", "score_examples"]
 
 _IDS_SHOWN = 5
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
-from ml_collections import ConfigDict
 
 from msmrc_jax.data.example import Example
 from msmrc_jax.data.supervision import made_unanswerable
@@ -74,8 +73,7 @@ def _sweep(pipeline: Pipeline, batch: list[Scores]) -> tuple[dict[str, Any], lis
     references = [scores.example.answers or () for scores in batch]
     table, rouge = [], []
     for overrides in [{}, *pipeline.task.sweep()]:
-        settings = ConfigDict(pipeline.settings.to_dict() | overrides)
-        answers = pipeline.answers(batch, abstain=False, settings=settings)
+        answers = pipeline.answers(batch, abstain=False, **overrides)
         measured = measure([answer.text for answer in answers], references)
         summary = measured.summary()
         table.append({"settings": overrides} | {k: summary[k] for k in ("rouge_l", "bleu_1")})

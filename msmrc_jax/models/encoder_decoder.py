@@ -18,8 +18,11 @@ class Cache(NamedTuple):
     A group's beams share one row of `past`, with a slot for each step and beam. Slots are written
     once and never moved: when the search reorders its beams, only `ancestors` is reordered, and
     masks the slots of other beams. The beams are also the queries of one row of `memory`.
+
+    The steps form a ring, and all groups write at `clock`. So a new group can start at any time.
     """
 
+    clock: Int[Array, ""]
     past: list[KeysValues]
     ancestors: Bool[Array, "groups beams steps*beams"]
     memory: list[KeysValues]
@@ -116,11 +119,12 @@ class EncoderDecoder(nn.Module):
         beams: int,
         steps: int,
     ) -> Cache:
-        """An empty cache with room for `steps` calls of `step`."""
+        """An empty cache, in which a group can take `steps` calls of `step`."""
         a = self.architecture
         groups, flat = len(memory), memory.reshape(-1, a.width)
         empty = jnp.zeros((groups, a.heads, steps * beams, a.head_width), self.numerics.dtype)
         return Cache(
+            clock=jnp.int32(0),
             past=[KeysValues(empty, empty)] * a.decoder_layers,
             ancestors=jnp.zeros((groups, beams, steps * beams), bool),
             memory=[layer.cross_attention.project(flat, groups) for layer in self.decoder.layer],
@@ -132,18 +136,21 @@ class EncoderDecoder(nn.Module):
         cache: Cache,
         tokens: Int[Array, "groups beams"],
         parents: Int[Array, "groups beams"],
-        position: Int[Array, ""],
+        positions: Int[Array, " groups"],
+        valid_ids: int,
     ) -> tuple[Float[Array, "groups beams vocab"], Cache]:
         """The logits after each token, which continues the last step's beam `parents`."""
         beams = tokens.shape[1]
-        slots, first = jnp.arange(cache.ancestors.shape[2]), position * beams
+        steps = cache.ancestors.shape[2] // beams
+        slots, first = jnp.arange(steps * beams), cache.clock * beams
         ancestors = jnp.take_along_axis(cache.ancestors, parents[:, :, None], axis=1)
         ancestors |= slots == first + jnp.arange(beams)[:, None]
         bias = mask_bias(ancestors[:, None])
-        bias = self.decoder.add_distances(bias, slots[None] // beams - position)
-        x = self.decoder.before(self.tokens(tokens.ravel()), jnp.full(tokens.size, position), False)
+        bias = self.decoder.add_distances(bias, -((cache.clock - slots[None] // beams) % steps))
+        x = self.decoder.before(self.tokens(tokens.ravel()), positions.repeat(beams), False)
         past = list(cache.past)
         for i, layer in enumerate(self.decoder.layer):
             x, past[i] = layer.step(x, past[i], first, bias, cache.memory[i], cache.memory_bias)
-        logits = self.lm_head(self.decoder.after(x, False), self.tokens.embedding)
-        return logits.reshape(*tokens.shape, -1), cache._replace(past=past, ancestors=ancestors)
+        logits = self.lm_head(self.decoder.after(x, False), self.tokens.embedding, valid_ids)
+        cache = cache._replace(clock=(cache.clock + 1) % steps, past=past, ancestors=ancestors)
+        return logits.reshape(*tokens.shape, -1), cache

@@ -30,13 +30,16 @@ class TokenHead(nn.Module):
 
 
 class VocabularyHead(nn.Module):
-    """Logits over the padded vocabulary, with the padding masked."""
+    """Logits over the padded vocabulary, with the padding, or all from `valid_ids`, masked."""
 
     architecture: Architecture
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "tokens width"], embedding: Float[Array, "vocab width"]
+        self,
+        x: Float[Array, "tokens width"],
+        embedding: Float[Array, "vocab width"],
+        valid_ids: int | None = None,
     ) -> Float[Array, "tokens vocab"]:
         a = self.architecture
         size = a.padded_vocab_size
@@ -46,7 +49,7 @@ class VocabularyHead(nn.Module):
             kernel = self.param("kernel", nn.initializers.normal(0.02), (a.width, size))
         if a.scale_output:
             x *= a.width**-0.5
-        bias = mask_bias(jnp.arange(size) < a.vocab_size)
+        bias = mask_bias(jnp.arange(size) < (valid_ids or a.vocab_size))
         if a.family != "t5":
             bias += self.param("bias", nn.initializers.zeros, (size,))
         return jnp.matmul(x, kernel.astype(x.dtype), preferred_element_type=jnp.float32) + bias

@@ -1,6 +1,7 @@
 """Greedy and beam search over any function from tokens to logits.
 
-Both give what transformers' `generate` gives with `early_stopping=False`.
+Both give what transformers' `generate` gives. Each group has its own position, so one that has
+ended can be replaced while the others go on.
 """
 
 from collections.abc import Callable
@@ -11,9 +12,22 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 Beams = Int[Array, "groups beams"]
-# (cache, tokens, parents, index) -> (logits, cache). Each token continues the beam that `parents`
-# names in the call before, and the function reorders its own cache, however it likes.
-Step = Callable[[Any, Beams, Beams, Int[Array, ""]], tuple[Float[Array, "groups beams vocab"], Any]]
+Positions = Int[Array, " groups"]
+Logits = Float[Array, "groups beams vocab"]
+# (cache, tokens, parents, positions) -> (logits, cache). Each token continues the beam that
+# `parents` names in the call before, and the function reorders its own cache, however it likes.
+Step = Callable[[Any, Beams, Beams, Positions], tuple[Logits, Any]]
+
+_BLOCK = 128
+
+
+class Rules(NamedTuple):
+    prefix: tuple[int, ...]
+    end_id: int
+    beams: int
+    max_new_tokens: int
+    length_penalty: float = 1.0
+    early_stopping: bool = False
 
 
 class Generated(NamedTuple):
@@ -23,9 +37,11 @@ class Generated(NamedTuple):
     scores: Float[Array, " groups"]  # Log probability / (length with the end token) ** penalty.
 
 
-class _Search(NamedTuple):
-    position: Int[Array, ""]
+class Search(NamedTuple):
+    """All zeros is a search in which no group is active."""
+
     cache: Any
+    positions: Positions  # Of `last`, counted from the start of the prefix.
     last: Beams
     parents: Beams
     tokens: Int[Array, "groups beams max_new_tokens"]
@@ -35,96 +51,110 @@ class _Search(NamedTuple):
     active: Bool[Array, " groups"]
 
 
-def greedy_search(
-    step: Step,
-    cache: Any,
-    active: Bool[Array, " groups"],
-    *,
-    start_id: int,
-    end_id: int,
-    max_new_tokens: int,
-    length_penalty: float = 1.0,
-) -> Generated:
-    """Takes the likeliest token at each step. Groups that are not `active` come back empty."""
-
-    def advance(s: _Search) -> _Search:
-        logits, cache = step(s.cache, s.last, s.parents, s.position)
-        last = logits.argmax(-1).astype(jnp.int32)
-        log_probs = s.log_probs + logits.max(-1) - jax.nn.logsumexp(logits, axis=-1)
-        ends = last[:, 0] == end_id
-        scores = log_probs[:, 0] / (s.position + 1.0) ** length_penalty
-        found = _hypothesis(s.best.tokens, last[:, 0], ends, scores, s.position)
-        return s._replace(
-            position=s.position + 1,
-            cache=cache,
-            last=last,
-            log_probs=log_probs,
-            best=_select(s.active, found, s.best),
-            active=s.active & ~ends,
-        )
-
-    return _run(advance, cache, active, start_id, 1, max_new_tokens)
+def begin(cache: Any, active: Bool[Array, " groups"], rules: Rules) -> Search:
+    zeros = jnp.zeros((len(active), rules.beams), jnp.int32)
+    tokens = jnp.zeros((*zeros.shape, rules.max_new_tokens), jnp.int32)
+    never = jnp.full(zeros.shape, -jnp.inf, jnp.float32)
+    return Search(
+        cache=cache,
+        positions=zeros[:, 0],
+        last=zeros + rules.prefix[0],
+        parents=zeros,
+        tokens=tokens,
+        # The beams start equal, so only one may live.
+        log_probs=never.at[:, 0].set(0),
+        ended_scores=never,
+        best=Generated(tokens[:, 0], zeros[:, 0], ~active, never[:, 0]),
+        active=active,
+    )
 
 
-def beam_search(
-    step: Step,
-    cache: Any,
-    active: Bool[Array, " groups"],
-    *,
-    start_id: int,
-    end_id: int,
-    beams: int,
-    max_new_tokens: int,
-    length_penalty: float = 1.0,
-) -> Generated:
-    """The best hypothesis of each group. Groups that are not `active` come back empty."""
-    groups = jnp.arange(len(active))
+def advance(step: Step, search: Search, rules: Rules, left: Int[Array, ""] | int = 0) -> Search:
+    """Searches until at most `left` groups are active. The others' `best` is then final."""
+    choose = _greedy if rules.beams == 1 else _beam
 
-    def advance(s: _Search) -> _Search:
-        logits, cache = step(s.cache, s.last, s.parents, s.position)
-        log_probs, parents, last = _candidates(logits, s.log_probs)
-        length = s.position + 1.0
+    def once(s: Search) -> Search:
+        logits, cache = step(s.cache, s.last, s.parents, s.positions)
+        s, length = s._replace(cache=None), s.positions + 2 - len(rules.prefix)
+        chosen = choose(s, logits, jnp.maximum(length, 1), rules)
+        if len(rules.prefix) > 1:
+            given = jnp.asarray(rules.prefix).at[s.positions + 1].get(mode="clip")
+            forced = s._replace(last=jnp.broadcast_to(given[:, None], s.last.shape))
+            chosen = _select(length > 0, chosen, forced)
+        active = chosen.active & (length < rules.max_new_tokens)
+        chosen = chosen._replace(positions=s.positions + 1, active=active)
+        return _select(s.active, chosen, s)._replace(cache=cache)
 
-        # A candidate may end only if it would have had a beam. At the limit they all end.
-        ends = last == end_id
-        stops = (ends | (length == max_new_tokens))[:, :beams]
-        scores = jnp.where(stops, log_probs[:, :beams] / length**length_penalty, -jnp.inf)
-        top = groups, scores.argmax(1)
-        found = _hypothesis(
-            s.tokens[groups, parents[top]], last[top], ends[top], scores[top], s.position
-        )
-        best = _select(s.active & (found.scores > s.best.scores), found, s.best)
-        ended_scores = jax.lax.top_k(jnp.concatenate([s.ended_scores, scores], axis=1), beams)[0]
+    return jax.lax.while_loop(lambda s: s.active.sum() > left, once, search)
 
-        log_probs, live = jax.lax.top_k(jnp.where(ends, -jnp.inf, log_probs), beams)
-        parents, last = parents[groups[:, None], live], last[groups[:, None], live]
-        tokens = s.tokens[groups[:, None], parents].at[:, :, s.position].set(last)
 
-        # transformers' heuristic: stop once the best live beam, as it stands, beats no ended one.
-        standing = log_probs[:, 0] / length**length_penalty
-        # Also stop once no continuation could beat the best, which saves steps and changes nothing.
-        ceiling = jnp.maximum(standing, log_probs[:, 0] / max_new_tokens**length_penalty)
-        active = s.active & (standing > ended_scores[:, -1]) & (ceiling > best.scores)
-        return _Search(
-            s.position + 1, cache, last, parents, tokens, log_probs, ended_scores, best, active
-        )
+def _greedy(s: Search, logits: Logits, length: Positions, rules: Rules) -> Search:
+    top, tokens = _likeliest(logits, 1)
+    last, log_probs = tokens[..., 0], s.log_probs + top[..., 0]
+    ends = last[:, 0] == rules.end_id
+    scores = log_probs[:, 0] / length ** float(rules.length_penalty)
+    best = _hypothesis(s.best.tokens, last[:, 0], ends, scores, length)
+    return s._replace(last=last, log_probs=log_probs, best=best, active=~ends)
 
-    return _run(advance, cache, active, start_id, beams, max_new_tokens)
+
+def _beam(s: Search, logits: Logits, length: Positions, rules: Rules) -> Search:
+    beams, limit, penalty = rules.beams, rules.max_new_tokens, float(rules.length_penalty)
+    groups, divisor = jnp.arange(len(length)), length**penalty
+    log_probs, parents, last = _candidates(logits, s.log_probs)
+
+    # A candidate may end only if it would have had a beam. At the limit they all end.
+    ends = last == rules.end_id
+    stops = (ends | (length == limit)[:, None])[:, :beams]
+    scores = jnp.where(stops, log_probs[:, :beams] / divisor[:, None], -jnp.inf)
+    top = groups, scores.argmax(1)
+    found = _hypothesis(s.tokens[groups, parents[top]], last[top], ends[top], scores[top], length)
+    best = _select(found.scores > s.best.scores, found, s.best)
+    ended_scores = jax.lax.top_k(jnp.concatenate([s.ended_scores, scores], axis=1), beams)[0]
+
+    log_probs, live = jax.lax.top_k(jnp.where(ends, -jnp.inf, log_probs), beams)
+    parents, last = parents[groups[:, None], live], last[groups[:, None], live]
+    is_new = jnp.arange(limit) == length[:, None, None] - 1
+    tokens = jnp.where(is_new, last[..., None], s.tokens[groups[:, None], parents])
+
+    # transformers' heuristic: stop once the best live beam, as it stands, beats no ended one.
+    standing = log_probs[:, 0] / divisor
+    # Also stop once no continuation could beat the best, which saves steps and changes nothing.
+    ceiling = jnp.maximum(standing, log_probs[:, 0] / limit**penalty)
+    active = (standing > ended_scores[:, -1]) & (ceiling > best.scores)
+    if rules.early_stopping:
+        active &= jnp.isinf(ended_scores[:, -1])
+    return Search(None, s.positions, last, parents, tokens, log_probs, ended_scores, best, active)
 
 
 def _candidates(
-    logits: Float[Array, "groups beams vocab"], log_probs: Float[Array, "groups beams"]
+    logits: Logits, log_probs: Float[Array, "groups beams"]
 ) -> tuple[Float[Array, "groups c"], Int[Array, "groups c"], Int[Array, "groups c"]]:
     """The best continuations, enough to fill the beams even if every beam's best is to end."""
     groups, beams, vocab = logits.shape
-    # Shortlisting on raw logits spares a normalised copy of the whole vocabulary.
     each = min(beams + 1, vocab)
-    top, tokens = jax.lax.top_k(logits, each)
-    # Not a slice of `top`: XLA would no longer recognise the top-k, and would sort everything.
-    peak = logits.max(-1, keepdims=True)
-    top = top - peak - jnp.log(jnp.exp(logits - peak).sum(-1, keepdims=True))
+    top, tokens = _likeliest(logits, each)
     top, chosen = jax.lax.top_k((top + log_probs[:, :, None]).reshape(groups, -1), 2 * beams)
     return top, chosen // each, jnp.take_along_axis(tokens.reshape(groups, -1), chosen, axis=1)
+
+
+def _likeliest(
+    logits: Logits, count: int
+) -> tuple[Float[Array, "groups beams count"], Int[Array, "groups beams count"]]:
+    """Each beam's best log probabilities, and their tokens.
+
+    They lie in the blocks with the highest maxima, and a maximum is far cheaper than a top-k.
+    """
+    *beams, vocab = logits.shape
+    size = _BLOCK if vocab % _BLOCK == 0 else vocab
+    blocks = logits.reshape(*beams, -1, size)
+    maxima = blocks.max(-1)
+    best_blocks = jax.lax.top_k(maxima, min(count, vocab // size))[1]
+    shortlist = jnp.take_along_axis(blocks, best_blocks[..., None], axis=2).reshape(*beams, -1)
+    top, places = jax.lax.top_k(shortlist, count)
+    tokens = jnp.take_along_axis(best_blocks, places // size, axis=2) * size + places % size
+    # Not a slice of `top`: XLA would no longer recognise the top-k, and would sort everything.
+    peak = maxima.max(-1, keepdims=True)
+    return top - peak - jnp.log(jnp.exp(logits - peak).sum(-1, keepdims=True)), tokens
 
 
 def _hypothesis(
@@ -132,40 +162,12 @@ def _hypothesis(
     last: Int[Array, " groups"],
     ends: Bool[Array, " groups"],
     scores: Float[Array, " groups"],
-    position: Int[Array, ""],
+    length: Positions,
 ) -> Generated:
-    tokens = tokens.at[:, position].set(jnp.where(ends, 0, last))
-    return Generated(tokens, position + 1 - ends, ends, scores)
+    is_new = jnp.arange(tokens.shape[1]) == length[:, None] - 1
+    tokens = jnp.where(is_new & ~ends[:, None], last[:, None], tokens)
+    return Generated(tokens, length - ends, ends, scores)
 
 
-def _select(take: Bool[Array, " groups"], new: Generated, old: Generated) -> Generated:
+def _select(take: Bool[Array, " groups"], new: Any, old: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(take, a.T, b.T).T, new, old)
-
-
-def _run(
-    advance: Callable[[_Search], _Search],
-    cache: Any,
-    active: Bool[Array, " groups"],
-    start_id: int,
-    beams: int,
-    max_new_tokens: int,
-) -> Generated:
-    groups = len(active)
-    zeros = jnp.zeros((groups, beams), jnp.int32)
-    tokens = jnp.zeros((groups, beams, max_new_tokens), jnp.int32)
-    never = jnp.full((groups, beams), -jnp.inf, jnp.float32)
-    first = _Search(
-        position=jnp.int32(0),
-        cache=cache,
-        last=zeros + start_id,
-        parents=zeros,
-        tokens=tokens,
-        # The beams start equal, so only one may live.
-        log_probs=never.at[:, 0].set(0),
-        ended_scores=never,
-        best=Generated(tokens[:, 0], zeros[:, 0], ~active, jnp.where(active, never[:, 0], 0)),
-        active=active,
-    )
-    return jax.lax.while_loop(
-        lambda s: s.active.any() & (s.position < max_new_tokens), advance, first
-    ).best

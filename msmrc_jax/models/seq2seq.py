@@ -108,15 +108,19 @@ class Seq2Seq(nn.Module):
         cache: State,
         tokens: Int[Array, "groups beams"],
         parents: Int[Array, "groups beams"],
-        position: Int[Array, ""],
+        positions: Int[Array, " groups"],
+        valid_ids: int,
     ) -> tuple[Float[Array, "groups beams vocab"], State]:
         state = jnp.take_along_axis(cache, parents[:, :, None], axis=1)
         state = self.decoder.advance(state, self.decoder.read(self.encoder.tokens(tokens), False))
-        return self._logits(state, False), state
+        return self._logits(state, False, valid_ids), state
 
-    def _logits(self, states: State, train: bool) -> Float[Array, "groups t vocab"]:
+    def _logits(
+        self, states: State, train: bool, valid_ids: int | None = None
+    ) -> Float[Array, "groups t vocab"]:
         x = self.decoder.write(states.reshape(-1, states.shape[-1]), train)
-        return self.lm_head(x, self.encoder.tokens.embedding).reshape(*states.shape[:2], -1)
+        logits = self.lm_head(x, self.encoder.tokens.embedding, valid_ids)
+        return logits.reshape(*states.shape[:2], -1)
 
 
 def _initial_state(memory: Float[Array, "groups m width"], own: Bool[Array, "groups t m"]) -> State:

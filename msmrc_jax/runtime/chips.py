@@ -13,7 +13,7 @@ class Chip(NamedTuple):
 
 
 # By the start of JAX's `device_kind`; the first match counts.
-_CHIPS = {
+CHIPS = {
     "TPU v4": Chip(275, 32),
     "TPU v5 lite": Chip(197, 16),
     "TPU v5e": Chip(197, 16),
@@ -39,7 +39,7 @@ _OFFLINE_LIBTPU = {
 
 
 def chip_of(device: Any) -> Chip | None:
-    return next((c for kind, c in _CHIPS.items() if device.device_kind.startswith(kind)), None)
+    return next((c for kind, c in CHIPS.items() if device.device_kind.startswith(kind)), None)
 
 
 def tpu_devices(topology: str) -> list[Any]:

@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from msmrc_jax.answer import Answer
+from msmrc_jax.answer import Answer, in_context
 from msmrc_jax.data.example import Example
 from msmrc_jax.errors import InputError
 from msmrc_jax.runtime import sharding
@@ -80,10 +81,9 @@ class Pipeline:
         chunks = (examples[i : i + CHUNK] for i in range(0, len(examples), CHUNK))
         return [scores for chunk in chunks for scores in self.scores(params, chunk)]
 
-    def answers(
-        self, batch: Sequence[Scores], abstain: bool, settings: ConfigDict | None = None
-    ) -> list[Answer]:
-        settings = settings or self.settings
+    def answers(self, batch: Sequence[Scores], abstain: bool, **overrides: Any) -> list[Answer]:
+        """`overrides` are `decode` settings that need no new scores."""
+        settings = ConfigDict(self.settings.to_dict() | overrides) if overrides else self.settings
         estimates = [self._answerability(scores) for scores in batch]
         threshold = settings.abstain_threshold if abstain else 0
         refusals = [self._refusal(s, e, threshold) for s, e in zip(batch, estimates, strict=True)]
@@ -91,14 +91,11 @@ class Pipeline:
         decoded, answers = iter(self.task.decode(wanted, settings)), []
         for scores, estimate, reason in zip(batch, estimates, refusals, strict=True):
             answer = Answer(None, reason=reason) if reason else next(decoded)
-            answers.append(
-                dataclasses.replace(
-                    answer,
-                    id=scores.example.id,
-                    score=estimate,
-                    warnings=(*scores.warnings, *answer.warnings),
-                )
+            warnings = (*scores.warnings, *answer.warnings)
+            answer = dataclasses.replace(
+                answer, id=scores.example.id, score=estimate, warnings=warnings
             )
+            answers.append(in_context(answer, scores.context()))
         return answers
 
     def _answerability(self, scores: Scores) -> float:

@@ -32,10 +32,14 @@ class StoredModel:
     step: int | None = None
 
 
+def is_run(folder: Path) -> bool:
+    is_export = (folder / hub.WEIGHTS).exists() or (folder / _HEADS).exists()
+    return (folder / CARD).is_file() and not is_export
+
+
 def open_model(name: str | os.PathLike[str], step: int | None = None) -> StoredModel:
     folder = storage.as_path(name)
-    is_run = (folder / CARD).is_file() and not (folder / hub.WEIGHTS).exists()
-    if is_run and not (folder / _HEADS).exists():
+    if is_run(folder):
         # Orbax takes seconds to import, and only runs need it.
         from msmrc_jax.runtime.checkpoints import read_params
 

@@ -46,7 +46,7 @@ def sentences_to_parse(
     lengths = np.bincount(sentences)
     above = np.bincount(sentences, _log_margins(scores, threshold) > 0)
     mixed = np.flatnonzero((above > 0) & (above < lengths)).tolist()
-    return [index for index in mixed if _longest_constituent(alpha, lengths[index]) > 1]
+    return [index for index in mixed if longest_constituent(alpha, lengths[index]) > 1]
 
 
 def compose_constituents(
@@ -70,7 +70,7 @@ def compose_constituents(
             part = slice(start, end)
             mask[part] = compose_ngrams(scores[part], sentences[part], n_max, threshold)
             continue
-        longest, own = _longest_constituent(alpha, end - start), margins[start:end].tolist()
+        longest, own = longest_constituent(alpha, end - start), margins[start:end].tolist()
         for first, stop in ranges:
             if stop - first <= longest and sum(own[first:stop]) > 0:
                 mask[start + first : start + stop] = True
@@ -156,7 +156,7 @@ def _log_margins(
         return np.log(np.asarray(scores, np.float64) / max(threshold, 1e-300))
 
 
-def _longest_constituent(alpha: float, length: int) -> int:
+def longest_constituent(alpha: float, length: int) -> int:
     return max(1, math.floor(alpha * length + 1e-9))  # 0.58 * 50 falls just short of 29
 
 

@@ -18,7 +18,9 @@ from msmrc_jax.data.supervision import Sampling
 from msmrc_jax.data.tokenizer import Frame, Tokenizer
 from msmrc_jax.data.windows import Passage, Window, window_ranges
 from msmrc_jax.errors import InputError
+from msmrc_jax.markup import Context, Shading
 from msmrc_jax.models.architecture import Architecture, Numerics
+from msmrc_jax.models.generator import Decoder
 from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.spans.words import Words
 
@@ -80,6 +82,13 @@ class Scores:
         return sorted(
             self.readings, key=lambda i: -self.relevance.get(i, self.readings[i].confidence)
         )
+
+    def context(self) -> Context:
+        shadings = {
+            index: Shading(reading.words.starts, reading.words.ends, reading.word_scores)
+            for index, reading in self.readings.items()
+        }
+        return Context(self.example.question, self.example.passages, shadings)
 
     def span(self, passage: int, first: int, stop: int) -> Span:
         """The words `first:stop` of a passage, sliced from the caller's text."""
@@ -143,7 +152,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def predict(self, params: Params, batch: DeviceBatch) -> dict[str, dict[str, Array]]:
-        """Arrays, keyed by what they follow: "token", "slot" (a sequence) or "group"."""
+        """Arrays, keyed by what they follow: "token", or "slot" (a sequence)."""
 
     @abc.abstractmethod
     def gather(self, features: Features, outputs: list[Row]) -> Scores:
@@ -152,6 +161,15 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def decode(self, batch: Sequence[Scores], settings: ConfigDict) -> list[Answer]:
         """The best answers there are. Whether to abstain is decided outside the task."""
+
+    def decoder(self) -> Decoder | None:
+        """A generator's search. It reads the "memory" that `predict` gives for each token, and its
+        result joins the outputs of the question's first row."""
+        return None
+
+    def generator_params(self, params: Params) -> Params:
+        """The parameters of the decoder's model."""
+        return params["backbone"]
 
     def sampling(self) -> Sampling | None:
         """Which passages to train on; None for all of them, in the given order."""

@@ -18,8 +18,9 @@ from msmrc_jax.data.tokenizer import Frame, Tokenizer
 from msmrc_jax.data.windows import stitch
 from msmrc_jax.models import losses
 from msmrc_jax.models.architecture import Architecture
-from msmrc_jax.models.generator import build_generator, generate
+from msmrc_jax.models.generator import Decoder, build_generator
 from msmrc_jax.models.heads import TokenHead
+from msmrc_jax.models.search import Rules
 from msmrc_jax.spans import compose, lexical
 from msmrc_jax.spans.rationale import best_rationale
 from msmrc_jax.tasks import base, generator_rows
@@ -75,7 +76,7 @@ class Reag(base.Task):
     def loss(self, params: Params, batch: DeviceBatch, key: Array) -> dict[str, Term]:
         def apply(method: str, stream: int, *inputs: Array) -> Any:
             rngs = {"dropout": jax.random.fold_in(key, stream)}
-            variables = {"params": self._generator_params(params)}
+            variables = {"params": self.generator_params(params)}
             return self._model.apply(variables, *inputs, train=True, rngs=rngs, method=method)
 
         hidden = apply("encode", 0, *base.encoder_inputs(batch))
@@ -94,26 +95,18 @@ class Reag(base.Task):
         return {"generation": 1.0, "rationale": start + (end - start) * progress}
 
     def predict(self, params: Params, batch: DeviceBatch) -> dict[str, dict[str, Array]]:
-        weights, settings = self._generator_params(params), self.config.decode
         encode: Any = functools.partial(self._model.apply, method="encode")
-        hidden = encode({"params": weights}, *base.encoder_inputs(batch))
-        memory, owners = _memory(hidden, batch)
-        generated = generate(
-            self._model,
-            weights,
-            memory,
-            owners > 0,
-            prefix=self.architecture.decoder_prefix,
-            end_id=self._end_id,
-            beams=settings.beams,
-            max_new_tokens=self.config.model.max_answer_length,
-            length_penalty=settings.length_penalty,
-            valid_ids=self.tokenizer.size,
-        )
-        tokens = {}
+        hidden = encode({"params": self.generator_params(params)}, *base.encoder_inputs(batch))
+        tokens = {"memory": hidden}
         if "rationale" in params:
             tokens["rationale"] = base.apply_head(params["rationale"], hidden)[..., 0]
-        return {"token": tokens, "group": generated._asdict()}
+        return {"token": tokens}
+
+    def decoder(self) -> Decoder:
+        decode, limit = self.config.decode, self.config.model.max_answer_length
+        search = decode.beams, limit, decode.length_penalty, decode.early_stopping
+        rules = Rules(self.architecture.decoder_prefix, self._end_id, *search)
+        return Decoder(self._model, rules, self.tokenizer.size)
 
     def gather(self, features: Features, outputs: list[Row]) -> Scores:
         output, settings = outputs[0], self.config.decode
@@ -156,15 +149,12 @@ class Reag(base.Task):
         spans = (scores.span(index, *reading.best_span),) if reading.best_span[1] else ()
         return Answer(text, spans=spans, warnings=tuple(warnings))
 
-    def _generator_params(self, params: Params) -> Params:
-        return params["backbone"]
-
 
 def _memory(
     hidden: Float[Array, "rows length width"], batch: DeviceBatch
 ) -> tuple[Float[Array, "groups memory width"], Array]:
     """All rows of a group, end to end: with fusion, every passage of one question."""
-    groups = len(batch["in_use"])
+    groups = len(batch["target_owners"])
     return hidden.reshape(groups, -1, hidden.shape[-1]), batch["owners"].reshape(groups, -1)
 
 

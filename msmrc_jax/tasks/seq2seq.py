@@ -16,5 +16,5 @@ class Seq2Seq(Reag):
         generator = dict(params.pop("backbone"))
         return {"backbone": generator.pop("encoder"), **generator, **params}
 
-    def _generator_params(self, params: Params) -> Params:
+    def generator_params(self, params: Params) -> Params:
         return {"encoder": params["backbone"], **{k: params[k] for k in ("decoder", "lm_head")}}

@@ -6,9 +6,9 @@ import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
-from tensorboardX import SummaryWriter
 
 from msmrc_jax import atomic, storage
 from msmrc_jax.runtime import hosts
@@ -28,6 +28,8 @@ class Logs:
         self._upload_time = time.monotonic()
         if not self._writes:
             return
+        from tensorboardX import SummaryWriter  # Slow to import, and reading logs needs none.
+
         if storage.is_remote(workdir):
             self._folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
             self._stack.callback(self._upload)
@@ -71,11 +73,14 @@ class Logs:
                 self._uploaded[path] = size
 
 
-def _lines_until(workdir: Path, step: int, evaluated: bool) -> str:
-    path, kept = workdir / _METRICS, []
+def read_log(workdir: Path) -> list[dict[str, Any]]:
+    path, records = workdir / _METRICS, []
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with contextlib.suppress(ValueError):  # A kill can cut the last line short.
-            record = json.loads(line)
-            if (record["step"], record["split"] == "dev") <= (step, evaluated):
-                kept.append(line.decode() + "\n")
-    return "".join(kept)
+            records.append(json.loads(line))
+    return records
+
+
+def _lines_until(workdir: Path, step: int, evaluated: bool) -> str:
+    kept = [r for r in read_log(workdir) if (r["step"], r["split"] == "dev") <= (step, evaluated)]
+    return "".join(json.dumps(record) + "\n" for record in kept)

@@ -11,7 +11,7 @@ import filelock
 from ml_collections import ConfigDict
 
 from msmrc_jax import __version__, atomic, storage
-from msmrc_jax.config import flatten
+from msmrc_jax.config import FREE_ON_RESUME, PLACES, flatten
 from msmrc_jax.data.tokenizer import Tokenizer
 from msmrc_jax.errors import InputError
 from msmrc_jax.runtime import hosts
@@ -20,30 +20,12 @@ from msmrc_jax.runtime.checkpoints import saved_steps
 
 _LOCK = ".lock"
 _LIBRARIES = "jax jaxlib flax optax orbax-checkpoint grain numpy tokenizers spacy"
-# These may differ between the hosts of a run. The data files are compared by content instead.
-_PLACES = ("data.train", "data.dev", "data.cache_dir", "data.workers")
-# These suit a run to its hardware, or only watch it.
-_FREE_ON_RESUME = (
-    *_PLACES,
-    "mesh.",
-    "decode.",
-    "model.remat",
-    "model.fused_attention",
-    "train.microbatches",
-    "train.log_every",
-    "train.evaluate_every",
-    "train.checkpoint_every",
-    "train.keep_",
-    "train.profile_",
-    "train.peak_tflops",
-    "train.tune",
-)
 
 
 @contextlib.contextmanager
 def claimed(folder: Path, config: ConfigDict, data: dict[str, list[str]]) -> Iterator[bool]:
     """Holds the folder for this run, and yields whether the run has finished already."""
-    settings = {key: value for key, value in flatten(config).items() if key not in _PLACES}
+    settings = {key: value for key, value in flatten(config).items() if key not in PLACES}
     hosts.require_same(settings | data)
     with contextlib.ExitStack() as stack:
 
@@ -99,7 +81,7 @@ def _check_same_run(
     changed = [
         f"{key} (was {before[key]!r})"
         for key in now
-        if now[key] != before[key] and not key.startswith(_FREE_ON_RESUME)
+        if now[key] != before[key] and not key.startswith(FREE_ON_RESUME)
     ]
     changed += [f"the content of {key}" for key in data if data[key] != earlier.data[key]]
     if changed:

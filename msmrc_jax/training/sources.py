@@ -1,7 +1,6 @@
 """A config's data files, read as the chunks that become shards and as the dev set."""
 
 import collections
-import dataclasses
 import itertools
 import logging
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from ml_collections import ConfigDict
 
 from msmrc_jax.data import reading, supervision
-from msmrc_jax.data.example import Example
+from msmrc_jax.data.example import Example, with_references
 from msmrc_jax.data.formats.names import parse_columns
 from msmrc_jax.data.store import Store
 from msmrc_jax.errors import InputError
@@ -80,15 +79,6 @@ def chunks(config: ConfigDict) -> Iterator[Chunk]:
         else:
             chunk.examples.append(labelled)
     yield chunk
-
-
-def with_references(example: Example, kind: str) -> Example | None:
-    """The example with `answers` of the wanted kind, or None if it has none."""
-    if kind == "answers":
-        return None if example.answers is None else example
-    if not example.well_formed_answers:
-        return None
-    return dataclasses.replace(example, answers=example.well_formed_answers, gold_spans=())
 
 
 def _read(config: ConfigDict, source: str) -> Iterator[Example | None]:

@@ -149,3 +149,17 @@ def test_highlighting_marks_spans_and_disarms_control_codes():
         "   warning: careful",
     ]
     assert coloured.replace("\x1b[1;30;43m", "[[").replace("\x1b[0m", "]]") == plain
+
+
+def test_saved_evaluations_reach_the_tables_and_a_report_is_written(msmrc, toy, tmp_path):
+    run = shutil.copytree(toy.multispan, tmp_path / "runs" / "a")
+    line = "evaluate", run, toy.test, "--json", "--save", "--composer=ngram", "--threshold=0.5"
+    rouge_l = json.loads(msmrc(*line, "--n-max=4")[1])["rouge_l"]
+    status, out, _ = msmrc("tables", tmp_path / "runs")
+    (row,) = (line for line in out.splitlines() if "| a " in line)
+    assert status == 0 and "n-gram (4, 0.5)" in row and f" {rouge_l:.1f} " in row and " * " in row
+    assert "not run" in out and "quoted" in out and msmrc("tables", tmp_path / "none")[0] == 2
+    page = tmp_path / "report.html"
+    assert msmrc("report", run, toy.test, "--output", page, "--limit=9", "--show-answers=4")[0] == 0
+    assert page.read_text().count("<article") == 4 and "9 labelled questions" in page.read_text()
+    assert msmrc("report", run, toy.test, "--output", toy.test)[0] == 2

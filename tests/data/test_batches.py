@@ -39,7 +39,7 @@ def test_an_epoch_holds_every_row_once_and_whole(tmp_path, rows, targets):
     found, slots = [], 0
     for step, batch in enumerate(plan.batches(range(plan.steps_per_epoch))):
         assert len(set((batch["tokens"][batch["segments"] > 0] - 1) // 10)) == (16, 13)[step == 12]
-        assert len(batch["in_use"]) % 2 == 0
+        assert plan.layout(step).shape.groups % 2 == 0
         slots += batch["weight"].sum() * 2
         for line, segments in enumerate(batch["segments"]):
             for segment in set(segments) - {0}:
@@ -49,7 +49,7 @@ def test_an_epoch_holds_every_row_once_and_whole(tmp_path, rows, targets):
                 found.append(batch["tokens"][line, where].tolist())
         if targets:
             memory, owners = (
-                batch[k].reshape(len(batch["in_use"]), -1) for k in ("tokens", "owners")
+                batch[k].reshape(plan.layout(step).shape.groups, -1) for k in ("tokens", "owners")
             )
             for group, position in np.argwhere(batch["target_owners"] > 0):
                 question = made[batch["target_tokens"][group, position] - 1]

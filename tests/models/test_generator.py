@@ -9,8 +9,10 @@ import pytest
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Numerics
-from msmrc_jax.models.generator import build_generator, generate
+from msmrc_jax.models.generator import Decoder, build_generator
 from msmrc_jax.models.pretrained import load_backbone, read_architecture
+from msmrc_jax.models.search import Rules
+from tests.models.generating import generator_of
 from tests.models.packing import pack, sequences
 from tests.tiny import make_checkpoint
 
@@ -56,25 +58,18 @@ def test_cached_decoding_equals_uncached_and_ignores_the_batch(generator):
     model, params = generator
     prefix = model.architecture.decoder_prefix
     steps = 9 - len(prefix)
-
-    @jax.jit
-    def run(params, rows):
-        memory = model.apply({"params": params}, *rows, method="encode")
-        settings = {"end_id": 99, "beams": 3, "max_new_tokens": steps, "valid_ids": 40}
-        return generate(model, params, memory, rows[3] > 0, prefix=prefix, **settings)
-
-    out = jax.device_get(run(params, ROWS))
-    assert out.lengths.tolist() == [steps, steps, steps, 0]
-    assert out.finished.tolist() == [False, False, False, True]
-    assert out.tokens.max() < 40
+    run = generator_of(model, params, Rules(prefix, 99, 3, steps), valid_ids=40)
+    rows = tuple(x[:3] for x in ROWS)
+    out = run(rows)
+    assert out.lengths.tolist() == [steps] * 3 and not out.finished.any() and out.tokens.max() < 40
 
     # A beam that read another's cache would not have the score that its tokens get afresh.
     targets = pack([[[*prefix, *tokens[:-1]]] for tokens in out.tokens], 8)
-    logits = teacher_forced(model, params, ROWS, targets)[:, len(prefix) - 1 :, :40]
+    logits = teacher_forced(model, params, rows, targets)[:, len(prefix) - 1 :, :40]
     log_probs = np.take_along_axis(np.asarray(jax.nn.log_softmax(logits)), out.tokens[..., None], 2)
-    np.testing.assert_allclose(out.scores[:3], log_probs.mean((1, 2))[:3], atol=1e-4)
+    np.testing.assert_allclose(out.scores, log_probs.mean((1, 2)), atol=1e-4)
 
-    alone = run(params, tuple(x[1:2, :5] for x in ROWS))
+    alone = run(tuple(x[1:2] for x in rows))
     np.testing.assert_array_equal(alone.tokens[0], out.tokens[1])
     np.testing.assert_allclose(alone.scores[0], out.scores[1], atol=1e-4)
 
@@ -87,9 +82,8 @@ def test_bfloat16_with_remat_gives_float32_logits_and_gradients(generator):
         bound = model.bind({"params": params}, rngs={"dropout": jax.random.key(0)})
         memory = bound.encode(*ROWS, train=True)
         logits = bound.decode(memory, ROWS[3], ROWS[0], ROWS[2], ROWS[3], train=True)
-        out = generate(
-            model, params, memory, ROWS[3], prefix=[0], end_id=1, beams=2, max_new_tokens=3
-        )
+        decoder = Decoder(model, Rules((0,), 1, 2, 3), 40)
+        out = decoder.advance(params, decoder.begin(params, memory, ROWS[3] > 0), 0).best
         assert (memory.dtype, logits.dtype, out.scores.dtype) == ("bfloat16", "float32", "float32")
         return logits.sum()
 
@@ -97,8 +91,7 @@ def test_bfloat16_with_remat_gives_float32_logits_and_gradients(generator):
     assert {leaf.dtype for leaf in jax.tree.leaves(gradients)} == {jnp.dtype("float32")}
 
 
-@pytest.mark.parametrize(("beams", "tokens", "message"), [(0, 5, "at least 1"), (1, 1024, "1023")])
-def test_impossible_settings_are_refused(tmp_path, beams, tokens, message):
+def test_more_tokens_than_there_are_positions_are_refused(tmp_path):
     model = build_generator(read_architecture(make_checkpoint(tmp_path, "bart")), Numerics())
-    with pytest.raises(InputError, match=message):
-        generate(model, {}, None, None, prefix=(2, 0), end_id=2, beams=beams, max_new_tokens=tokens)
+    with pytest.raises(InputError, match="at most 1023 tokens"):
+        Decoder(model, Rules((2, 0), 2, 1, 1024), 40)

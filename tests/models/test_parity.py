@@ -13,10 +13,12 @@ from transformers.models.t5.modeling_t5 import T5Attention
 
 from msmrc_jax.models.architecture import Numerics
 from msmrc_jax.models.bert import Encoder
-from msmrc_jax.models.generator import build_generator, generate
+from msmrc_jax.models.generator import build_generator
 from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.models.pretrained import load_backbone, load_heads, read_architecture, save_backbone
+from msmrc_jax.models.search import Rules
 from msmrc_jax.models.t5 import distance_buckets
+from tests.models.generating import generator_of
 from tests.models.packing import pack, sequences
 from tests.tiny import make_checkpoint
 
@@ -132,39 +134,34 @@ def test_distance_buckets_match(causal):
 
 
 @pytest.mark.parametrize(
-    ("family", "beams", "penalty"), [("t5", 5, 1.0), ("t5", 1, 1.0), ("bart", 3, 2.0)]
+    ("family", "beams", "penalty", "early"),
+    [("t5", 5, 1.0, False), ("t5", 1, 1.0, False), ("bart", 3, 2.0, False), ("t5", 3, 2.0, True)],
 )
-def test_generation_matches(tmp_path, family, beams, penalty):
+def test_generation_matches(tmp_path, family, beams, penalty, early):
+    """Forty questions of two lengths, so that the pool is refilled, and shrinks both ways."""
     a, params = load(make_checkpoint(tmp_path, family))
     # Larger weights make the output depend on the input.
     params = jax.tree.map(lambda x: x * 3 if x.ndim == 2 else x, params)
     save_backbone(tmp_path, a, params)
     theirs = load_theirs(tmp_path, a)
-    rows = pack([[s] for s in sequences(*range(4, 20))], 20, a.pad_id)
+    rows = pack([[s] for s in sequences(*range(4, 42), 130, 140)], 140, a.pad_id)
     prefix = a.decoder_prefix
     their_generate = functools.partial(
         theirs.generate,
         **torch_inputs(a, rows),
-        decoder_input_ids=torch.tensor([prefix] * 16),
+        decoder_input_ids=torch.tensor([prefix] * 40),
         num_beams=beams,
         max_new_tokens=10,
         forced_eos_token_id=None,
-        **({"length_penalty": penalty, "early_stopping": False} if beams > 1 else {}),
+        **({"length_penalty": penalty, "early_stopping": early} if beams > 1 else {}),
     )
     # A random model hardly ever ends, so a token that it often emits serves as the end.
     emitted = their_generate()[:, len(prefix) :].tolist()
-    end_id = max(range(5, a.vocab_size), key=lambda i: min(sum(i in e for e in emitted), 10))
+    end_id = max(range(5, a.vocab_size), key=lambda i: min(sum(i in e for e in emitted), 25))
     expected = their_generate(eos_token_id=end_id)[:, len(prefix) :].tolist()
-
-    @jax.jit
-    def run(params):
-        model = build_generator(a, Numerics())
-        memory = model.apply({"params": params}, *rows, method="encode")
-        settings = {"beams": beams, "max_new_tokens": 10, "length_penalty": penalty}
-        return generate(model, params, memory, rows[3], prefix=prefix, end_id=end_id, **settings)
-
-    out = jax.device_get(run(params))
-    assert 0 < out.finished.sum() < 16
+    rules = Rules(prefix, end_id, beams, 10, penalty, early)
+    out = generator_of(build_generator(a, Numerics()), params, rules)(rows)
+    assert 0 < out.finished.sum() < 40
     assert out.finished.tolist() == [end_id in tokens for tokens in expected]
     assert [tokens[:n].tolist() for tokens, n in zip(out.tokens, out.lengths, strict=True)] == [
         tokens[: [*tokens, end_id].index(end_id)] for tokens in expected

@@ -11,9 +11,11 @@ import transformers
 
 from msmrc_jax.models.architecture import Numerics
 from msmrc_jax.models.bert import Encoder
-from msmrc_jax.models.generator import build_generator, generate
+from msmrc_jax.models.generator import build_generator
 from msmrc_jax.models.hub import resolve
 from msmrc_jax.models.pretrained import load_backbone, read_architecture
+from msmrc_jax.models.search import Rules
+from tests.models.generating import generator_of
 
 pytestmark = pytest.mark.full
 
@@ -87,16 +89,11 @@ def test_logits_and_beam_search_match(name, texts):
         decoder_start_token_id=a.start_id,
     )
 
-    @jax.jit
-    def run(params, rows):
-        memory = model.apply({"params": params}, *rows, method="encode")
-        ids = {"prefix": prefix, "end_id": a.eos_id, "valid_ids": len(tokenizer)}
-        return generate(model, params, memory, rows[3], beams=5, **ids, **settings)
-
+    run = generator_of(model, params, Rules(prefix, a.eos_id, 5, **settings), len(tokenizer))
     same = 0
     for start in range(0, len(texts), BATCH):
         rows, inputs = tokenize(tokenizer, texts[start : start + BATCH])
-        out = jax.device_get(run(params, rows))
+        out = run(rows)
         expected = theirs.generate(**inputs, decoder_input_ids=torch.tensor([prefix] * BATCH))
         for tokens, length, row in zip(out.tokens, out.lengths, expected.tolist(), strict=True):
             row = [*row[len(prefix) :], a.eos_id]

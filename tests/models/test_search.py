@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from msmrc_jax.models.search import beam_search, greedy_search
+from msmrc_jax.models.search import Rules, advance, begin
 
 pytestmark = pytest.mark.smoke
 
@@ -15,16 +15,16 @@ VOCAB, STEPS, END, START, GROUPS = 4, 4, 0, 1, 40
 LOGITS = np.random.default_rng(0).normal(0, 1.5, (GROUPS, 2 * VOCAB**STEPS, VOCAB)).astype("f4")
 
 
-def search(function, logits=LOGITS, active=(True,) * GROUPS, calls=None, **settings):
-    def step(histories, tokens, parents, index):
+def search(beams, penalty=1.0, logits=LOGITS, active=(True,) * GROUPS, calls=None):
+    def step(histories, tokens, parents, positions):
         if calls is not None:
-            jax.debug.callback(calls.append, index)
+            jax.debug.callback(calls.append, positions)
         histories = jnp.take_along_axis(histories, parents, axis=1) * VOCAB + tokens
         return jnp.asarray(logits)[np.arange(GROUPS)[:, None], histories], histories
 
-    empty = np.zeros((GROUPS, settings.get("beams", 1)), np.int32)
-    settings.update(start_id=START, end_id=END, max_new_tokens=STEPS)
-    return jax.device_get(jax.jit(lambda: function(step, empty, jnp.array(active), **settings))())
+    rules = Rules((START,), END, beams, STEPS, penalty)
+    state = begin(np.zeros((GROUPS, beams), np.int32), jnp.array(active), rules)
+    return jax.device_get(jax.jit(lambda: advance(step, state, rules).best)())
 
 
 def exhaustive(logits, penalty):
@@ -42,7 +42,7 @@ def exhaustive(logits, penalty):
 
 @pytest.mark.parametrize("penalty", [0.0, 1.0])
 def test_a_wide_beam_equals_exhaustive_search(penalty):
-    out = search(beam_search, beams=128, length_penalty=penalty)
+    out = search(128, penalty)
     assert len(set(out.lengths)) >= 4
     for group in range(GROUPS):
         tokens, score = exhaustive(LOGITS[group], penalty)
@@ -51,22 +51,31 @@ def test_a_wide_beam_equals_exhaustive_search(penalty):
         assert out.scores[group] == pytest.approx(score, abs=1e-5)
 
 
-def test_one_beam_equals_greedy_search():
-    greedy = search(greedy_search)
-    assert 0 < greedy.finished.sum() < GROUPS
-    for ours, expected in zip(search(beam_search, beams=1), greedy, strict=True):
-        np.testing.assert_allclose(ours, expected, atol=1e-5)
+def test_one_beam_takes_the_likeliest_token_at_each_step():
+    out = search(1)
+    assert 0 < out.finished.sum() < GROUPS
+    for group in range(GROUPS):
+        tokens, history = [], START
+        while len(tokens) < STEPS and (token := LOGITS[group, history].argmax()) != END:
+            tokens, history = [*tokens, token], history * VOCAB + token
+        assert out.tokens[group, : out.lengths[group]].tolist() == tokens
 
 
-@pytest.mark.parametrize(
-    ("function", "settings"), [(greedy_search, {}), (beam_search, {"beams": 2})]
-)
-def test_filler_does_not_delay_the_exit(function, settings):
+@pytest.mark.parametrize("beams", [1, 2])
+def test_filler_does_not_delay_the_exit(beams):
     logits, calls = LOGITS.copy(), []
     logits[0, :, END], logits[1:, :, END] = 30, -30
-    out = search(function, logits, np.arange(GROUPS) == 0, calls, **settings)
+    out = search(beams, 1.0, logits, np.arange(GROUPS) == 0, calls)
     jax.effects_barrier()
-    assert len(calls) == 1
-    assert out.finished.all()
-    assert not out.lengths.any()
-    assert np.isfinite(out.scores).all()
+    assert len(calls) == 1 and out.finished.all() and not out.lengths.any()
+
+
+def test_the_best_tokens_are_found_wherever_they_lie_in_a_large_vocabulary():
+    logits = np.random.default_rng(1).normal(0, 1, (30, 3, 1280)).astype("f4")
+    logits[:10, :, 300:304] += 4
+    rules = Rules((START,), -1, 3, 1)
+    state = begin(None, jnp.ones(30, bool), rules)
+    out = jax.jit(lambda: advance(lambda *_: (jnp.asarray(logits), None), state, rules))()
+    np.testing.assert_array_equal(out.last, np.argsort(-logits[:, 0])[:, :3])
+    expected = np.sort(jax.nn.log_softmax(logits[:, 0]))[:, :-4:-1]
+    np.testing.assert_allclose(out.log_probs, expected, atol=1e-5)

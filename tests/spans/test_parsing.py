@@ -15,7 +15,6 @@ from msmrc_jax.spans.labels import runs
 from msmrc_jax.spans.parsing import Parser
 from msmrc_jax.spans.words import split_words
 from msmrc_jax.tasks.base import Reading, Scores
-from tests.tiny_parser import train_tiny_parser
 from tests.toy import write
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("stanza"), reason="needs Stanza")
@@ -24,8 +23,8 @@ WORDS = split_words("Dogs are welcome. Gardeners planted tall oaks near walls.")
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return str(train_tiny_parser(tmp_path_factory.mktemp("parser")))
+def model(parser_folder):
+    return parser_folder
 
 
 @pytest.fixture(scope="module")

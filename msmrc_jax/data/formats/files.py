@@ -23,7 +23,7 @@ Source = str | os.PathLike[str]
 _BLOCK = 1 << 20
 _SAMPLES = {
     f"sample:{part}": str(Path(__file__).parents[2] / "sample" / f"{part}.jsonl")
-    for part in ("train", "dev", "test")
+    for part in ("train", "dev", "test", "drift")
 }
 _MARKS = {  # UTF-32's little-endian mark starts with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32",

@@ -2,11 +2,12 @@
 
 import csv
 import datetime
+import functools
 import itertools
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from msmrc_jax.data.formats import tables
@@ -17,28 +18,42 @@ from msmrc_jax.errors import InputError
 MAX_WORKBOOK_BYTES = 1 << 30  # unzipped; openpyxl holds all of a workbook's text in memory
 _DELIMITERS = ",\t;|"
 
+IsHeader = Callable[[list[str]], bool]
+NoHeader = Callable[[list[list[str]]], InputError]  # Takes the rows that were tried.
+
 
 def delimited(file: DataFile, columns: Columns) -> Iterator[Row]:
-    """CSV or TSV. The delimiter is whichever one makes a header row appear."""
+    """CSV or TSV."""
+    rows = cells_under_header(file, *_header_rules(file, columns))
+    yield from tables.records(next(rows), rows, file.name, columns)
+
+
+def cells_under_header(file: DataFile, is_header: IsHeader, no_header: NoHeader) -> Iterator[Row]:
+    """The header, then the rows below. The delimiter is whichever one makes a header appear."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))
     with file.text() as stream:
         lines = _lines(stream, file.name)
         head = list(itertools.islice(lines, tables.HEADER_ROWS))
-        start, delimiter, header = _find_header(head, file.name, columns)
-        body = _cells(
+        start, delimiter, header = _find_header(head, file.name, is_header, no_header)
+        yield Row(start + 1, header)
+        yield from _cells(
             itertools.chain(head[start + 1 :], lines),
             first_line=start + 2,
             delimiter=delimiter,
             # Spaces after a delimiter belong to the cell, unless the header is typed that way too.
             skipinitialspace=all(name.startswith(" ") for name in header[1:]),
         )
-        yield from tables.records(Row(start + 1, header), body, file.name, columns)
 
 
 def delimiter_of(file: DataFile, columns: Columns) -> str:
     with file.text() as stream:
         head = list(itertools.islice(_lines(stream, file.name), tables.HEADER_ROWS))
-    return _find_header(head, file.name, columns)[1]
+    return _find_header(head, file.name, *_header_rules(file, columns))[1]
+
+
+def _header_rules(file: DataFile, columns: Columns) -> tuple[IsHeader, NoHeader]:
+    is_header = functools.partial(tables.is_header, columns=columns)
+    return is_header, functools.partial(tables.no_header, file.name)
 
 
 def _lines(stream: IO[str], name: str) -> Iterator[str]:
@@ -48,16 +63,18 @@ def _lines(stream: IO[str], name: str) -> Iterator[str]:
         yield line
 
 
-def _find_header(head: list[str], name: str, columns: Columns) -> tuple[int, str, list[str]]:
+def _find_header(
+    head: list[str], name: str, is_header: IsHeader, no_header: NoHeader
+) -> tuple[int, str, list[str]]:
     if not any(line.strip() for line in head):
         raise InputError(f"{name}: the file holds no records")
     seen = []
     for (index, line), delimiter in itertools.product(enumerate(head), _DELIMITERS):
         cells = next(csv.reader([line[:50_000]], delimiter=delimiter), [])
-        if tables.is_header(cells, columns):
+        if is_header(cells):
             return index, delimiter, cells
         seen.append(cells)
-    raise tables.no_header(name, seen[: 5 * len(_DELIMITERS)])
+    raise no_header(seen[: 5 * len(_DELIMITERS)])
 
 
 def _cells(lines: Iterable[str], first_line: int, **dialect: Any) -> Iterator[Row]:

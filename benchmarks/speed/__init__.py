@@ -1,0 +1,1 @@
+"""Our speed beside its peers: `python -m benchmarks.speed --help`."""

@@ -1,0 +1,31 @@
+"""`msmrc report`."""
+
+import argparse
+import logging
+
+from msmrc_jax import storage
+from msmrc_jax.analysis.report import report
+from msmrc_jax.analysis.study import Study
+from msmrc_jax.cli import flags, output
+from msmrc_jax.data.reading import read_examples
+from msmrc_jax.evaluation.evaluating import labelled
+from msmrc_jax.runtime.stored import is_run
+
+logger = logging.getLogger(__name__)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    examples = list(read_examples(arguments.data, **flags.layout(arguments)))
+    with output.destination(arguments.output, [arguments.data, arguments.model]) as file:
+        study = Study(
+            arguments.model,
+            labelled(examples, arguments.references, arguments.data),
+            step=arguments.step,
+            limit=arguments.limit,
+            references=arguments.references,
+            abstain=not arguments.no_abstain,
+            **flags.decoding_settings(arguments),
+        )
+        folder = arguments.model if is_run(storage.as_path(arguments.model)) else None
+        file.write(report(study, arguments.data, folder, arguments.show_answers))
+    logger.info("Wrote %s.", arguments.output)
