@@ -1,6 +1,6 @@
 """Reading comprehension where the answer is not one span of the text.
 
-The names here are the public interface; every module below is internal.
+The names here and in `msmrc_jax.analysis` are the public interface; all else is internal.
 """
 
 import importlib

@@ -192,3 +192,15 @@ def test_the_documented_retriever_recipe(toy, tmp_path, monkeypatch):
     Path("corpus.txt").write_text("\n".join([PLAIN] * 6 + ["the 4 river of 7 deep well"]))
     exec(recipe, scope := {})
     assert {span.passage_id for span in scope["answer"].spans} == {6}
+
+
+@pytest.mark.parametrize("run", ["multispan", "reag"])
+def test_every_awkward_case_is_answered_from_its_own_text_or_refused(toy, cases, run):
+    asked = [case for name, case in cases.items() if name != "blank-question"]
+    answers = Reader.load(getattr(toy, run)).answer_batch(map(example_of, asked), abstain=False)
+    for case, answer in zip(asked, answers, strict=True):
+        empty = case["id"] in ("no-passages", "all-blank")
+        assert (answer.text is None, bool(answer.reason), not answer.spans) == (empty,) * 3
+        assert all(case["passages"][s.passage][s.start : s.end] == s.text for s in answer.spans)
+        assert 0 <= answer.score <= 1
+        assert case["id"] != "question-too-long" or "question was cut" in answer.warnings[0]

@@ -35,7 +35,7 @@ def generation(args: argparse.Namespace) -> None:
     if len(early) > 1:
         alike = {name: records[name] for name in early}
         harness.print_rates("With the same rule for stopping", "Questions", alike)
-        _check_agreement(alike, least=0.75)  # Their rules still differ in details.
+        _check_agreement(alike)
 
 
 def latency(args: argparse.Namespace) -> None:
@@ -93,7 +93,7 @@ def _in_batches(
     return harness.race(contenders, args.rounds)
 
 
-def _check_agreement(records: Mapping[str, harness.Record], least: float = 0.9) -> None:
+def _check_agreement(records: Mapping[str, harness.Record]) -> None:
     """The first peer must pick the same passage as we do, or write the same text."""
 
     def compared(record: harness.Record) -> list[Any]:
@@ -103,4 +103,4 @@ def _check_agreement(records: Mapping[str, harness.Record], least: float = 0.9) 
     ours, *others = map(compared, records.values())
     same = [np.mean([a == b for a, b in zip(ours, other, strict=True)]) for other in others]
     listed = ", ".join(f"{n} {share:.0%}" for n, share in zip([*records][1:], same, strict=True))
-    harness.require(same[0] >= least, f"The same result as ours: {listed}.")
+    harness.require(same[0] >= 0.9, f"The same result as ours: {listed}.")

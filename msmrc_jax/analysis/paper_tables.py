@@ -71,7 +71,11 @@ def _rows(card: Card, evaluation: Evaluation) -> Iterator[tuple[str, str, Mappin
     if config.task == "multispan":
         yield table, _composer(evaluation.settings), figures
     elif config.task != "reag":
-        yield table, {"onespan": "one-span", "seq2seq": "Seq2Seq"}[config.task], figures
+        yield (
+            table,
+            {"onespan": "one-span", "seq2seq": "Seq2Seq"}.get(config.task, config.task),
+            figures,
+        )
     elif not any(betas) and (card.architecture.family, evaluation.references) == (
         "bart",
         "answers",

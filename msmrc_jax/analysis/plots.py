@@ -62,7 +62,9 @@ def reliability(rows: Rows) -> Chart:
         points = [row["score"] for row in own], [row[name] for row in own]
         (line,) = axes.plot(*points, label=label, linewidth=1)
         most = max((row["count"] for row in own), default=1)
-        axes.scatter(*points, [10 + 90 * row["count"] / most for row in own], line.get_color())
+        axes.scatter(
+            *points, [10 + 90 * row["count"] / most for row in own], color=line.get_color()
+        )
     axes.set(xlim=(-0.03, 1.03), ylim=(-4, 105))
     figure.legend(loc="outside upper center", ncols=3, frameon=False, columnspacing=1)
     return figure

@@ -1,6 +1,8 @@
 """Process-wide settings, which a command may change and a library must not."""
 
+import atexit
 import ctypes
+import gc
 import importlib.abc
 import io
 import logging
@@ -27,6 +29,9 @@ def configure() -> None:
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     sys.meta_path.insert(0, _NoTorchForSpacy())
     keep_freed_memory()
+    # Searching all that JAX imports for cycles, at start and at exit, takes over a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def join_hosts() -> None:

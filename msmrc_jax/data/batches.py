@@ -27,7 +27,7 @@ from msmrc_jax.data.store import Store
 _POOL_BATCHES = 64
 # At about this row length, attention costs as much as the rest of a layer.
 _ATTENTION_PARITY = 1200
-_TRIAL_BATCHES = 12
+_TRIAL_BATCHES = 16
 
 
 class Layout(NamedTuple):
@@ -66,8 +66,8 @@ class BatchPlan:
         groups, depth = extent(places)
         # A short batch is padded to a shape that has been compiled already.
         groups = max(groups, self._usual.groups * self._usual.length // length)
-        groups = self._shards * coarse(math.ceil(groups / self._shards))
-        return Layout(Shape(groups, coarse(depth), length, target_length), places, sources)
+        shape = Shape(self._rounded(groups), coarse(depth), length, target_length)
+        return Layout(shape, places, sources)
 
     def batch(self, step: int, own_groups: Callable[[int], range] = range) -> Batch:
         """The global batch, with only the groups that this host holds read and filled in."""
@@ -95,10 +95,12 @@ class BatchPlan:
         for start in range(0, whole, size * _POOL_BATCHES):
             pool = order[start : min(start + size * _POOL_BATCHES, whole)]
             tokens = self._store.question_tokens[pool]
-            rounds = np.argsort(-tokens, kind="stable").reshape(size, -1)
+            # Each batch gets one question of each round, and so a like sum of target lengths too.
+            rounds = np.lexsort([-tokens, -self._store.target_lengths[pool]]).reshape(size, -1)
             loads = np.zeros(rounds.shape[1], np.int64)
             for dealt in rounds:  # The longest question of a round goes to the lightest batch.
-                dealt[np.argsort(loads, kind="stable")] = dealt.copy()
+                longest_first = dealt[np.argsort(-tokens[dealt], kind="stable")]
+                dealt[np.argsort(loads, kind="stable")] = longest_first
                 loads += tokens[dealt]
             batches += list(rng.permutation(pool[rounds.T]))
         return batches + ([order[whole:]] if whole < len(order) else [])
@@ -112,20 +114,24 @@ class BatchPlan:
             sources += [(question, index) for index in range(len(parts))]
         return units, sources
 
+    def _rounded(self, groups: int) -> int:
+        return self._shards * coarse(math.ceil(groups / self._shards))
+
     def _cheapest_shape(self) -> Shape:
         """Packs the first batches at several row lengths, and keeps the least costly."""
         steps = range(min(_TRIAL_BATCHES, max(self.steps_per_epoch - 1, 1)))
         trials = [self._units(step)[0] for step in steps]
-        shortest = round_up(max(max(unit.lengths) for units in trials for unit in units), 32)
+        shortest = round_up(max(max(unit.lengths) for units in trials for unit in units), 16)
         target = round_up(self._store.longest_target, 8)
-        targets = {round_up(int(target * scale), 8) for scale in (1, 1.25, 1.5, 2, 3)}
+        targets = {round_up(int(target * scale), 8) for scale in (1, 1.125, 1.25, 1.5, 2, 3)}
         costs = []
         for length, target_length in itertools.product(
-            range(shortest, shortest + 160, 32), sorted(targets)
+            range(shortest, shortest + 160, 16), sorted(targets)
         ):
             groups, depths = np.array([extent(pack(u, length, target_length)) for u in trials]).T
+            groups = np.array([self._rounded(count) for count in groups.tolist()])
             # A decoder's token costs about twice an encoder's, because of the vocabulary.
             each = depths * length * (1 + length / _ATTENTION_PARITY) + 2 * target_length
-            shape = Shape(int(np.median(groups)), 1, length, target_length)
+            shape = Shape(int(np.sort(groups)[len(groups) // 2]), 1, length, target_length)
             costs.append((float(np.maximum(groups, shape.groups) @ each), shape))
         return min(costs)[1]

@@ -63,13 +63,16 @@ class Store:
                 paths.append(str(files.records))
                 self._fields = index["fields"]
         self._records = ArrayRecordDataSource(paths) if paths else None
-        self._lengths, self._targets = np.array(lengths, np.int64), np.array(targets, np.int64)
+        self._lengths, self.target_lengths = (
+            np.array(lengths, np.int64),
+            np.array(targets, np.int64),
+        )
         self._bounds = np.concatenate([[0], np.cumsum(row_counts, dtype=np.int64)])
         totals = np.concatenate([[0], np.cumsum(self._lengths)])
-        self.size = len(self._targets)
-        self.question_tokens = np.diff(totals[self._bounds]) + self._targets
+        self.size = len(self.target_lengths)
+        self.question_tokens = np.diff(totals[self._bounds]) + self.target_lengths
         self.longest_row = int(self._lengths.max(initial=0))
-        self.longest_target = int(self._targets.max(initial=0))
+        self.longest_target = int(self.target_lengths.max(initial=0))
 
     @classmethod
     def open(cls, folder: Path) -> "Store | None":
@@ -109,7 +112,7 @@ class Store:
 
     def sizes(self, question: int) -> Unit:
         lengths = self._lengths[self._bounds[question] : self._bounds[question + 1]]
-        return Unit(tuple(lengths.tolist()), int(self._targets[question]))
+        return Unit(tuple(lengths.tolist()), int(self.target_lengths[question]))
 
 
 def is_whole(folder: Path, number: int) -> bool:

@@ -9,6 +9,8 @@ from typing import Any
 MAX_STRINGS = 100_000
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# A word or a number, and perhaps a mark that spaCy always splits off it.
+_PLAIN = re.compile(r"([A-Za-z]+|[0-9]+)([,;?!]?|(?<=[a-z0-9])\.)")
 _lock = threading.Lock()
 
 
@@ -27,8 +29,9 @@ def token_ranges(text: str) -> list[tuple[int, int]]:
     encodable = _SURROGATE.sub("\ufffd", text)
     with _lock:
         tokenizer = _tokenizer()
-        if text.isascii() and text.isalpha() and text not in tokenizer.rules:
-            return [(0, len(text))]  # no affix rule applies, and a Doc is slow to build
+        plain = _PLAIN.fullmatch(text)
+        if plain and text not in tokenizer.rules and plain[1] not in tokenizer.rules:
+            return [plain.span(1), plain.span(2)][: 1 + bool(plain[2])]  # A Doc is slow to build.
         ranges = [(token.idx, token.idx + len(token)) for token in tokenizer(encodable)]
         if len(tokenizer.vocab.strings) > MAX_STRINGS:
             _tokenizer.cache_clear()

@@ -70,7 +70,7 @@ def _serve(parent: int, task: Task) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
     _worker["task"] = task
-    gc.disable()  # Collecting once for each shard is enough, and a fifth faster.
+    gc.disable()  # Collecting once for each shard is enough.
 
 
 def _write_in_worker(folder: str, number: int, chunk: Chunk) -> None:

@@ -1,5 +1,6 @@
 """The state that training updates: its shapes, its place on the mesh, and its first value."""
 
+import functools
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -49,6 +50,7 @@ def check_mesh(task: Task, mesh: Mesh) -> None:
         raise InputError(f"model.fused_attention can't be used: {reason}; turn it off")
 
 
+@functools.lru_cache(maxsize=1)
 def parameter_shapes(task: Task) -> Params:
     return jax.eval_shape(task.init, jax.random.key(0))
 

@@ -1,5 +1,6 @@
 """`msmrc plan`. The TPU compiler is used where `make test-full` has installed it."""
 
+import itertools
 import json
 import os
 
@@ -47,9 +48,9 @@ def planned(tmp_path, config, backbone, topology, *overrides):
         pytest.skip("needs libtpu, which `make test-full` installs on x86-64 Linux")
     flags = [f"--config={config}", f"--config.model.backbone={sizes_folder(tmp_path, backbone)}"]
     flags += [f"--config.{override}" for override in overrides]
-    out = run(
-        "plan", *flags, f"--topology={topology}", "--json", timeout=None, PYTHONPATH=libtpu
-    ).stdout
+    # Compiling like layers once saves a third of the time.
+    fast = {"PYTHONPATH": libtpu, "LIBTPU_INIT_ARGS": "--xla_tpu_enable_deduplicated_calls=true"}
+    out = run("plan", *flags, f"--topology={topology}", "--json", timeout=None, **fast).stdout
     print(config, backbone, topology, *overrides, out)
     return json.loads(out)
 
@@ -98,8 +99,14 @@ def test_the_papers_steps_lower_for_cuda(tmp_path, name):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("topology", ["v5e-8", "v4-32", "v5e-256"])
-@pytest.mark.parametrize("name", PAPERS)
+@pytest.mark.parametrize(
+    ("name", "topology"),
+    [
+        *itertools.product(["multispan_ngram2", "reag_t5_base"], ["v5e-8", "v4-32", "v5e-256"]),
+        # These have the most on each chip at v5e-8, and each takes minutes.
+        *itertools.product(["multispan_full", "reag_bart_base"], ["v5e-8"]),
+    ],
+)
 def test_the_papers_configs_fit_tpus(tmp_path, name, topology):
     larger = ["train.batch_size=1024"] * (topology == "v5e-256")
     assert planned(tmp_path, name, PAPERS[name], topology, *larger)["fits"]

@@ -1,0 +1,55 @@
+"""Runs and exports that a release wrote keep opening. Never remake or edit `version_*`.
+
+They are one-layer models, trained on the made-up rows in `train.jsonl`.
+"""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from msmrc_jax import Reader, analysis, read_examples, train
+from msmrc_jax.analysis.paper_tables import paper_tables
+from msmrc_jax.runtime.card import FORMAT_VERSION, Card
+from tests.processes import logged
+
+HERE = Path(__file__).parent
+VERSIONS = [HERE / f"version_{number}" for number in range(1, FORMAT_VERSION + 1)]
+pytestmark = pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+
+
+def approximately(record):
+    if isinstance(record, dict):
+        return {name: approximately(value) for name, value in record.items()}
+    if isinstance(record, list):
+        return list(map(approximately, record))
+    return pytest.approx(record, abs=1e-3) if isinstance(record, float) else record
+
+
+@pytest.mark.parametrize("kind", [pytest.param("run", marks=pytest.mark.smoke), "export"])
+@pytest.mark.parametrize("task", ["multispan", "reag"])
+def test_the_answers_are_the_same(version, task, kind):
+    answers = Reader.load(version / f"{task}_{kind}").answer_batch(
+        read_examples(version / "questions.jsonl")
+    )
+    expected = map(json.loads, (version / f"{task}_answers.jsonl").read_text().splitlines())
+    assert [answer.to_dict() for answer in answers] == approximately(list(expected))
+
+
+def test_logs_and_saved_evaluations_are_read(version):
+    assert analysis.checkpoints(version / "multispan_run").rows[-1]["rouge_l"] > 50
+    rows = [row for table in paper_tables(version / "multispan_run") for row in table["rows"]]
+    assert [row["data"] for row in rows if row["status"] == "run"] == ["questions.jsonl"]
+
+
+def test_a_run_resumes_as_it_went_on(version, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(version, tmp_path / "copy"))
+    run = Path("multispan_run")
+    card, (*_, before) = Card.load(run), logged(run, "train")
+    shutil.rmtree(run / "checkpoints" / str(before["step"]))
+    dataclasses.replace(card, finished=False).save(run)
+    *_, after = logged(train(card.config, run), "train")
+    assert after["questions_per_second"] != before["questions_per_second"]
+    assert (after["step"], after["loss"]) == (before["step"], pytest.approx(before["loss"], 1e-2))

@@ -1,0 +1,89 @@
+"""The manual's commands and programs. Those that need a cluster or a download are only parsed."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from msmrc_jax import Reader, config, load_config, train
+from msmrc_jax.cli import flags, process
+from msmrc_jax.cli.main import main
+from msmrc_jax.tasks.registry import TASKS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def commands(page):
+    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+        words = shlex.split(line, comments=True)
+        if words[:1] == ["msmrc"]:
+            yield words[1:]
+        elif "--" in words:  # A launcher's.
+            yield words[words.index("--") + 1 :]
+
+
+@pytest.fixture
+def home(toy, tmp_path, monkeypatch):
+    """A folder with the files that the manual speaks of. Every config trains the toy model."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(process, "configure", lambda: None)
+    Path("train.jsonl").symlink_to(toy.train)
+    Path("test.jsonl").symlink_to(toy.test)
+    Path("runs").mkdir()
+    Path("runs/quickstart").symlink_to(toy.multispan)
+    tiny = toy.config(train__steps=2, train__evaluate_every=0, train__tune=False)
+    monkeypatch.setattr(config, "_run_config_file", lambda _: tiny)
+
+
+def test_every_command_and_its_config_is_accepted():
+    found = [flags.parse(words) for page in PAGES for words in commands(page)]
+    for arguments in found:
+        if "config" in arguments:
+            load_config(arguments.config, arguments.overrides)
+    assert len(found) > 20
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w-]", "", t.lower().replace(" ", "-")) for t in titles]
+
+
+def test_the_commands_and_programs_of_a_first_day_run(home, capsys):
+    Path("export.csv").write_text("Prompt,Intro,Body,Answer\nhow deep,the 4,of 7,4\n")
+    for page in ("README.md", "docs/analysis.md", "docs/data.md"):
+        for words in commands(page):
+            assert main(words) == 0, words
+    assert "<article" in Path("report.html").read_text()
+    assert "| mine " in capsys.readouterr().out
+    for page, index in [("README.md", 0), ("docs/python.md", 0), ("docs/analysis.md", 0)]:
+        exec(blocks(page, "python")[index], {})
+        assert capsys.readouterr().out
+    Path("record.jsonl").write_text(blocks("README.md", "json")[0])
+    assert main(["check", "record.jsonl", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["labelled"] == 1
+
+
+def test_the_example_config_file(tmp_path):
+    (tmp_path / "mine.py").write_text(blocks("docs/configs.md", "python")[0])
+    assert load_config(tmp_path / "mine.py").data.train == ("support.csv", "manuals.jsonl")
+
+
+def test_the_worked_example_of_a_new_task(toy, tmp_path, monkeypatch):
+    exec(blocks("docs/architecture.md", "python")[0], module := {})
+    monkeypatch.setitem(TASKS, "sentence", module["Sentence"])
+    monkeypatch.setitem(config.KEYS, "task", ("multispan", config.ANY))
+    settings = {"model__backbone": toy.multispan, "train__steps": 2, "train__learning_rate": 1e-5}
+    run = train(toy.config("sentence", data__dev="none", **settings), tmp_path)
+    answer = Reader.load(run).answer("how deep", "the city. the 4 of river 7 well. in the water")
+    assert answer.text == "the 4 of river 7 well."
