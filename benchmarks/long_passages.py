@@ -3,7 +3,7 @@
     python benchmarks/long_passages.py MODEL DATA [--words 1000 10000 100000]
 
 The texts are DATA's passages end to end, and one short phrase over and over. Lengths are
-interleaved within each round, after a round that compiles.
+interleaved within each round, after the shorter ones have compiled.
 """
 
 import argparse
@@ -23,12 +23,18 @@ PHRASE = "the well is near the gate and the well is dry"
 ANSWER = "the gate is the well and near is the dry one"
 
 
+def example(words: list[str], count: int) -> Example:
+    text = " ".join(itertools.islice(itertools.cycle(words), count))
+    return Example("where is the well", [text], [ANSWER], selected=[True])
+
+
 def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     flags.add_argument("model")
     flags.add_argument("data")
     flags.add_argument("--words", type=int, nargs="+", default=[1000, 10_000, 100_000])
     flags.add_argument("--rounds", type=int, default=3)
+    flags.add_argument("--only", choices=("label", "answer"))
     args = flags.parse_args()
     process.keep_freed_memory()
     model = open_model(args.model)
@@ -38,17 +44,18 @@ def main() -> None:
         "label": lambda e: task.label(task.features(e, [0]), collections.Counter()),
         "answer": lambda e: reader.answer_batch([e], abstain=False),
     }
+    works = {name: work for name, work in works.items() if args.only in (None, name)}
     texts = {"natural": natural.split(), "repetitive": PHRASE.split()}
     for (name, work), (kind, words) in itertools.product(works.items(), texts.items()):
-        seconds = np.zeros((args.rounds + 1, len(args.words)))
+        seconds = np.zeros((args.rounds, len(args.words)))
+        for count in args.words[:-1]:
+            work(example(words, count))
         for turn, index in np.ndindex(seconds.shape):
-            text = " ".join(itertools.islice(itertools.cycle(words), args.words[index]))
-            example = Example("where is the well", [text], [ANSWER], selected=[True])
-            start = time.process_time()
-            work(example)
+            question, start = example(words, args.words[index]), time.process_time()
+            work(question)
             seconds[turn, index] = time.process_time() - start
-        ratios = np.median(seconds[1:, 1:] / seconds[1:, :-1], axis=0).round(1).tolist()
-        longest = np.median(seconds[1:, -1])
+        ratios = np.median(seconds[:, 1:] / seconds[:, :-1], axis=0).round(1).tolist()
+        longest = np.median(seconds[:, -1])
         print(f"{name}, {kind}: each length over the last {ratios}; longest {longest:.1f} CPU s")
 
 

@@ -68,7 +68,7 @@ def _shaded(passage: str, shading: Shading, position: int, stop: int) -> str:
     inside = (shading.starts >= position) & (shading.ends <= stop) & (shading.scores >= _FAINTEST)
     parts = []
     for start, end, score in zip(*(array[inside].tolist() for array in shading), strict=True):
-        style = f"background:rgba(255,190,0,{0.7 * score:.2f})"
+        style = f"background:#ffbe00{round(180 * min(score, 1)):02x}"
         word = f'<span title="{score:.2f}" style="{style}">{text(passage[start:end])}</span>'
         parts += [text(passage[position:start]), word]
         position = end

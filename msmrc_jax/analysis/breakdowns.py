@@ -18,6 +18,7 @@ from msmrc_jax.evaluation.metrics import Measurements
 _LENGTHS = ("1-5", "6-10", "11-15", "16-20", "21-25", "26+")
 _WORDS = ("what", "how", "who", "when", "where", "why", "which")
 _BINS = 10
+_FEWEST = 5  # An interval from fewer questions means nothing.
 
 
 def _answer_length(example: Example) -> str:
@@ -68,5 +69,5 @@ def _figures(measured: Measurements) -> dict[str, Any]:
     summary, bounds = measured.summary(), bootstrap(measured)
     for name in ("rouge_l", "bleu_1"):
         value = summary[name] if measured.answerable.any() else None
-        row |= with_interval(name, value, bounds[name])
+        row |= with_interval(name, value, len(measured) >= _FEWEST and bounds[name])
     return row

@@ -31,7 +31,8 @@ def chart(rows: Rows, x: str, ys: Sequence[str], by: str | None = None) -> Chart
             parts = [_title(y)] * (len(ys) > 1) + [f"{by} {group}"] * bool(by)
             own = [row for row in rows if row.get(by or "") == group and row.get(y) is not None]
             series[", ".join(parts)] = y, own
-    categories = list(dict.fromkeys(row[x] for row in rows if isinstance(row[x], str)))
+    drawn = [row[x] for row in rows if any(row.get(y) is not None for y in ys)]
+    categories = list(dict.fromkeys(value for value in drawn if isinstance(value, str)))
     for number, (name, (y, own)) in enumerate(series.items()):
         values = np.array([row[y] for row in own])
         if categories:
@@ -46,7 +47,7 @@ def chart(rows: Rows, x: str, ys: Sequence[str], by: str | None = None) -> Chart
         crowded = max(map(len, categories)) * len(categories) > 44
         slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
         axes.set_xticks(range(len(categories)), categories, parse_math=False, **slant)
-    elif all(isinstance(row[x], int) for row in rows):
+    elif all(isinstance(value, int) for value in drawn):
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     if len(series) > 1:
         figure.legend(loc="outside upper center", ncols=min(len(series), 2), frameon=False)
@@ -60,11 +61,8 @@ def reliability(rows: Rows) -> Chart:
     for name, label in (("answerable", "% answerable"), ("rouge_l", "ROUGE-L")):
         own = [row for row in rows if row[name] is not None]
         points = [row["score"] for row in own], [row[name] for row in own]
-        (line,) = axes.plot(*points, label=label, linewidth=1)
         most = max((row["count"] for row in own), default=1)
-        axes.scatter(
-            *points, [10 + 90 * row["count"] / most for row in own], color=line.get_color()
-        )
+        axes.scatter(*points, [15 + 120 * row["count"] / most for row in own], label=label)
     axes.set(xlim=(-0.03, 1.03), ylim=(-4, 105))
     figure.legend(loc="outside upper center", ncols=3, frameon=False, columnspacing=1)
     return figure

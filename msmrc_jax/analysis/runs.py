@@ -24,8 +24,11 @@ def training_log(run: str | os.PathLike[str], split: str = "train") -> Table:
 def plot_training(run: str | os.PathLike[str], *names: str) -> "Figure":
     """Logged figures over the steps, such as "beta" or "rouge_l". By default, each loss."""
     train, dev = training_log(run), training_log(run, "dev")
-    names = names or tuple(name for row in train.rows[:1] for name in row if name.endswith("_loss"))
-    return Table(train.rows + dev.rows).plot("step", *names or ["loss"])
+    losses = [name for row in train.rows[:1] for name in row if name.endswith("_loss")]
+    figure = Table(train.rows + dev.rows).plot("step", *names or losses or ["loss"])
+    if losses and not names:  # Their sizes differ a hundredfold.
+        figure.axes[0].set_yscale("log", nonpositive="mask")
+    return figure
 
 
 def checkpoints(run: str | os.PathLike[str]) -> Table:

@@ -150,7 +150,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--output", required=True, metavar="FILE", help="the page")
     report.add_argument("--limit", type=_positive, metavar="N", help="read only the first N rows")
     report.add_argument(
-        "--show-answers", type=_count, default=2000, metavar="N", help="to browse (default: 2000)"
+        "--show-answers", type=_count, default=1000, metavar="N", help="to browse (default: 1000)"
     )
     _references(report)
     _decoding(report, abstention=True)

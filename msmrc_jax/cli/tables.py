@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 _LEGEND = """Ours is the mean ± standard deviation over seeds. Published figures are in brackets.
 A quoted system is another group's, and is not built here.
-* Not the paper's split, so the figures can't be compared."""
+A star marks data that is not the paper's split, where the figures can't be compared."""
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -27,13 +27,13 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps({"tables": tables}))
         return
+    print(_LEGEND, end="\n\n")
     for table in tables:
         lines = repr(Table([_cells(row, table["metrics"]) for row in table["rows"]]))
         print(
             output.inert("\n\n".join(filter(None, [f"## {table['title']}", lines, table["note"]])))
         )
         print()
-    print(_LEGEND)
 
 
 def _cells(row: dict[str, Any], metrics: list[str]) -> dict[str, str]:
