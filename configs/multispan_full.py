@@ -13,6 +13,6 @@ def get_config() -> ConfigDict:
     config.data.borrow_share = 0.0
     config.data.unanswerable_share = 0.0
     config.model.relevance_head = True
-    # Four rows of 512 tokens for each question would not fit a 16 GiB chip otherwise.
+    # A question has four rows of up to 512 tokens.
     config.model.remat = True
     return config
