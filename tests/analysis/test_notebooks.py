@@ -1,6 +1,5 @@
 """Each notebook, from top to bottom in a real kernel."""
 
-import importlib.util
 import json
 from pathlib import Path
 
@@ -27,8 +26,8 @@ def test_the_tour(toy, tmp_path):
     assert "<mark" in html and "rouge_l" in html and charts == 1
 
 
-def test_the_multispan_figures(toy, tmp_path, request):
-    parses = importlib.util.find_spec("stanza") is not None
+@pytest.mark.parametrize("parses", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_the_multispan_figures(toy, tmp_path, request, parses):
     parser = {"parser": request.getfixturevalue("parser_folder")} if parses else {}
     html, charts = outputs(
         "2_multispan.ipynb", tmp_path, run=toy.multispan, data=toy.test, **parser

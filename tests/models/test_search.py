@@ -75,7 +75,7 @@ def test_the_best_tokens_are_found_wherever_they_lie_in_a_large_vocabulary():
     logits[:10, :, 300:304] += 4
     rules = Rules((START,), -1, 3, 1)
     state = begin(None, jnp.ones(30, bool), rules)
-    out = jax.jit(lambda: advance(lambda *_: (jnp.asarray(logits), None), state, rules))()
+    out = jax.jit(lambda given: advance(lambda *_: (given, None), state, rules))(logits)
     np.testing.assert_array_equal(out.last, np.argsort(-logits[:, 0])[:, :3])
     expected = np.sort(jax.nn.log_softmax(logits[:, 0]))[:, :-4:-1]
     np.testing.assert_allclose(out.log_probs, expected, atol=1e-5)

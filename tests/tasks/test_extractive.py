@@ -117,7 +117,7 @@ def test_packed_losses_equal_their_definitions(toy):
     for row in rows:
         place = packing.Place(0, 0, 0, 0, 0, 0)
         out = jax.device_get(predict(params, batch_of([row], 1)))
-        out = packing.unpack(out, place, len(row["tokens"]), 1)
+        out = packing.unpack(out, place, len(row["tokens"]))
         relevant = 1 / (1 + np.exp(-out["relevance"][0]))
         expected["relevance"].append(-np.log(relevant if row["relevant"] else 1 - relevant))
         if row["relevant"]:
