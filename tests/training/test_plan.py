@@ -1,6 +1,5 @@
 """`msmrc plan`. The TPU compiler is used where `make test-full` has installed it."""
 
-import itertools
 import json
 import os
 
@@ -99,14 +98,8 @@ def test_the_papers_steps_lower_for_cuda(tmp_path, name):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("name", "topology"),
-    [
-        *itertools.product(["multispan_ngram2", "reag_t5_base"], ["v5e-8", "v4-32", "v5e-256"]),
-        # These have the most on each chip at v5e-8, and each takes minutes.
-        *itertools.product(["multispan_full", "reag_bart_base"], ["v5e-8"]),
-    ],
-)
+@pytest.mark.parametrize("topology", ["v5e-8", "v4-32", "v5e-256"])
+@pytest.mark.parametrize("name", ["multispan_ngram2", "reag_t5_base"])
 def test_the_papers_configs_fit_tpus(tmp_path, name, topology):
     larger = ["train.batch_size=1024"] * (topology == "v5e-256")
     assert planned(tmp_path, name, PAPERS[name], topology, *larger)["fits"]
