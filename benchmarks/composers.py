@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from msmrc_jax import Example, read_examples
+from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.cli import process
 from msmrc_jax.evaluation.inspection import label
 from msmrc_jax.evaluation.intervals import bootstrap
 from msmrc_jax.evaluation.metrics import measure
-from msmrc_jax.reader import open_pipeline
-from msmrc_jax.runtime.stored import open_model
+from msmrc_jax.inference.reader import open_pipeline
 
 Rows = dict[str, dict[str, Any]]
 

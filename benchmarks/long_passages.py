@@ -14,9 +14,9 @@ import time
 import numpy as np
 
 from msmrc_jax import Example, Reader, read_examples
+from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.cli import process
-from msmrc_jax.reader import open_pipeline
-from msmrc_jax.runtime.stored import open_model
+from msmrc_jax.inference.reader import open_pipeline
 
 PHRASE = "the well is near the gate and the well is dry"
 # Its words occur all through both texts but never together, which is the aligner's slow case.

@@ -19,12 +19,12 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from msmrc_jax import read_examples
+from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.cli import process
-from msmrc_jax.reader import open_pipeline
-from msmrc_jax.runtime.stored import open_model
-from msmrc_jax.spans.compose import compose_constituents, compose_ngrams, sentences_to_parse
-from msmrc_jax.spans.parsing import Parser
-from msmrc_jax.spans.words import Words, split_words
+from msmrc_jax.inference.reader import open_pipeline
+from msmrc_jax.text.compose import compose_constituents, compose_ngrams, sentences_to_parse
+from msmrc_jax.text.parsing import Parser
+from msmrc_jax.text.words import Words, split_words
 
 ALPHA, THRESHOLD, N_MAX = 1.0, 0.5, 2
 

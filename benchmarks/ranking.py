@@ -12,12 +12,12 @@ import numpy as np
 from jaxtyping import Float
 
 from msmrc_jax import Example, read_examples
+from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.cli import process
 from msmrc_jax.evaluation.abstention import abstention_figures
 from msmrc_jax.evaluation.intervals import mean_interval
-from msmrc_jax.reader import open_pipeline
-from msmrc_jax.runtime.pipeline import CrossEncoder
-from msmrc_jax.runtime.stored import open_model
+from msmrc_jax.inference.pipeline import CrossEncoder
+from msmrc_jax.inference.reader import open_pipeline
 
 
 def ranks(examples: list[Example], logits: list[dict[int, float]]) -> Float[np.ndarray, " n"]:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from msmrc_jax.answer import Answer
     from msmrc_jax.config import load_config
-    from msmrc_jax.data.example import Example
-    from msmrc_jax.data.reading import read_examples
+    from msmrc_jax.dataset.reading import read_examples
     from msmrc_jax.errors import InputError
     from msmrc_jax.evaluation.scoring import score
+    from msmrc_jax.example import Example
     from msmrc_jax.experiment import train
-    from msmrc_jax.reader import Reader
+    from msmrc_jax.inference.reader import Reader
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,11 +31,11 @@ __all__ = [
 # Imported on first use, so that `msmrc --help` does not wait for JAX.
 _MODULES = {
     "Answer": "answer",
-    "Example": "data.example",
+    "Example": "example",
     "InputError": "errors",
-    "Reader": "reader",
+    "Reader": "inference.reader",
     "load_config": "config",
-    "read_examples": "data.reading",
+    "read_examples": "dataset.reading",
     "score": "evaluation.scoring",
     "train": "experiment",
 }

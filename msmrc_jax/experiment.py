@@ -8,16 +8,17 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from msmrc_jax import storage
+from msmrc_jax.artifacts.checkpoints import read_params
+from msmrc_jax.artifacts.metadata import ModelMetadata
+from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.config import flatten, load_config, resolve
+from msmrc_jax.dataset import sources
+from msmrc_jax.devices import hosts, sharding
 from msmrc_jax.evaluation.selection import Selection
 from msmrc_jax.evaluation.tuning import tune
-from msmrc_jax.runtime import hosts, sharding
-from msmrc_jax.runtime.card import Card
-from msmrc_jax.runtime.checkpoints import read_params
-from msmrc_jax.runtime.pipeline import Pipeline
-from msmrc_jax.runtime.stored import open_model
+from msmrc_jax.inference.pipeline import Pipeline
 from msmrc_jax.tasks.registry import build_task
-from msmrc_jax.training import loop, prepare, run_folder, sources
+from msmrc_jax.training import loop, prepare, run_folder
 from msmrc_jax.training.state import check_mesh
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ def train(config: ConfigDict | str | os.PathLike[str], workdir: str | os.PathLik
             return folder
         with hosts.failing_together():
             start = open_model(config.model.backbone)
-            task = build_task(config, start.card.architecture, start.tokenizer)
+            task = build_task(config, start.metadata.architecture, start.tokenizer)
             check_mesh(task, mesh)
             pipeline = Pipeline(task, mesh=mesh)
         store = prepare.prepare(task, fingerprints)
@@ -48,8 +49,8 @@ def train(config: ConfigDict | str | os.PathLike[str], workdir: str | os.PathLik
         selection = Selection(pipeline, dev)
         if not selection.examples:
             logger.warning("There is no dev data, so the last checkpoint is used, untuned.")
-        card = Card(config, task.architecture, data=fingerprints)
-        run_folder.describe(folder, card, task.tokenizer, store.counts)
+        metadata = ModelMetadata(config, task.architecture, data=fingerprints)
+        run_folder.describe(folder, metadata, task.tokenizer, store.counts)
 
         pretrained = start.params if config.model.pretrained else {}
         loop.fit(task, pretrained, store, mesh, folder, selection if selection.examples else None)
@@ -58,6 +59,8 @@ def train(config: ConfigDict | str | os.PathLike[str], workdir: str | os.PathLik
             params, step = read_params(folder, None)
             tuning = tune(pipeline, pipeline.place(params), dev, selection.best_scores.get(step))
             logger.info("Tuned on %d dev questions: %s", len(dev), tuning.settings)
-            card = dataclasses.replace(card, tuned=tuning.settings, calibration=tuning.calibration)
-        hosts.on_first(lambda: dataclasses.replace(card, finished=True).save(folder))
+            metadata = dataclasses.replace(
+                metadata, tuned=tuning.settings, calibration=tuning.calibration
+            )
+        hosts.on_first(lambda: dataclasses.replace(metadata, finished=True).save(folder))
     return folder

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from msmrc_jax import Reader, read_examples
-from msmrc_jax.models.hub import resolve
-from msmrc_jax.spans.words import split_words
+from msmrc_jax.artifacts.hub import resolve
+from msmrc_jax.text.words import split_words
 
 pytestmark = pytest.mark.full
 ROOT = Path(__file__).parents[1]

@@ -5,7 +5,7 @@ import json
 import random
 
 from msmrc_jax import Example, load_config, train
-from msmrc_jax.runtime.stored import open_model
+from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.tasks.registry import build_task
 from tests.tiny import make_checkpoint
 
@@ -76,7 +76,7 @@ class Toy:
     def task(self, *arguments, **overrides):
         config = self.config(*arguments, **overrides)
         model = open_model(config.model.backbone)
-        return build_task(config, model.card.architecture, model.tokenizer)
+        return build_task(config, model.metadata.architecture, model.tokenizer)
 
     @functools.cached_property
     def multispan(self):

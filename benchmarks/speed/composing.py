@@ -11,9 +11,9 @@ import numpy as np
 from benchmarks.speed import harness
 from msmrc_jax import read_examples
 from msmrc_jax.evaluation.inspection import label
-from msmrc_jax.spans import labels
-from msmrc_jax.spans.compose_batch import compose_expected_overlap_batch, compose_ngrams_batch
-from msmrc_jax.spans.words import split_words
+from msmrc_jax.text import labels
+from msmrc_jax.text.compose_batch import compose_expected_overlap_batch, compose_ngrams_batch
+from msmrc_jax.text.words import split_words
 
 _PASSAGES, _N_MAX, _THRESHOLD, _WEIGHT, _CHARGE = 256, 2, 0.5, 0.7, 0.15
 

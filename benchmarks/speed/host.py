@@ -18,10 +18,10 @@ import numpy as np
 from benchmarks.speed import harness, jax_training, training
 from benchmarks.speed.synthetic import BACKBONES
 from msmrc_jax import read_examples
-from msmrc_jax.data.batches import BatchPlan
+from msmrc_jax.dataset.batches import BatchPlan
+from msmrc_jax.devices.chips import CHIPS
+from msmrc_jax.inference.pipeline import CHUNK, Pipeline
 from msmrc_jax.models.architecture import Architecture
-from msmrc_jax.runtime.chips import CHIPS
-from msmrc_jax.runtime.pipeline import CHUNK, Pipeline
 from msmrc_jax.tasks.base import Task
 from msmrc_jax.tasks.registry import build_task
 from msmrc_jax.training import throughput

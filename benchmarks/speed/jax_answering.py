@@ -6,9 +6,9 @@ from typing import Any
 
 from benchmarks.speed.jax_training import random_heads
 from msmrc_jax import Example, Reader, load_config
+from msmrc_jax.artifacts.metadata import ModelMetadata
+from msmrc_jax.artifacts.stored import StoredModel, export_model, open_model
 from msmrc_jax.cli import process
-from msmrc_jax.runtime.card import Card
-from msmrc_jax.runtime.stored import StoredModel, export_model, open_model
 from msmrc_jax.tasks.registry import build_task
 
 
@@ -31,6 +31,6 @@ def export_span_reader(encoder: str, out: Path) -> None:
     """A multi-span reader with the cross-encoder's weights. Its other heads are untrained."""
     start = open_model(encoder)
     config = load_config(None, {"model.backbone": encoder, "model.yes_no_head": False})
-    task = build_task(config, start.card.architecture, start.tokenizer)
+    task = build_task(config, start.metadata.architecture, start.tokenizer)
     params = random_heads(task) | start.params
-    export_model(StoredModel(Card(config, task.architecture), task.tokenizer, params), out)
+    export_model(StoredModel(ModelMetadata(config, task.architecture), task.tokenizer, params), out)

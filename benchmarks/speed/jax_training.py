@@ -8,24 +8,25 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from benchmarks.speed.harness import Round, Work
+from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.cli import process
-from msmrc_jax.data.batches import BatchPlan
-from msmrc_jax.data.packing import Batch
-from msmrc_jax.data.store import Store
-from msmrc_jax.runtime import sharding
-from msmrc_jax.runtime.stored import open_model
+from msmrc_jax.dataset import sources
+from msmrc_jax.dataset.batches import BatchPlan
+from msmrc_jax.dataset.packing import Batch
+from msmrc_jax.dataset.store import Store
+from msmrc_jax.devices import sharding
 from msmrc_jax.tasks.base import Params, Task
 from msmrc_jax.tasks.registry import build_task
-from msmrc_jax.training import preemption, prepare, sources
-from msmrc_jax.training.state import draw_up, initial_state, parameter_shapes
+from msmrc_jax.training import preemption, prepare
+from msmrc_jax.training.state import initial_state, parameter_shapes, set_up_training
 from msmrc_jax.training.step import make_step
 
 
 class Stepper:
     def __init__(self, task: Task, pretrained: Params) -> None:
         self._mesh = sharding.make_mesh(task.config.mesh)
-        blueprint = draw_up(task, self._mesh, 1000, pretrained)
-        self._state, self._step = initial_state(blueprint, pretrained), make_step(blueprint)
+        setup = set_up_training(task, self._mesh, 1000, pretrained)
+        self._state, self._step = initial_state(setup, pretrained), make_step(setup)
         votes = np.zeros(self._mesh.size, bool)
         self._votes = sharding.distribute(votes, preemption.vote_sharding(self._mesh))
 
@@ -41,7 +42,7 @@ class Stepper:
 
 def prepared(config: ConfigDict) -> tuple[Task, Params, Store]:
     model = open_model(config.model.backbone)
-    task = build_task(config, model.card.architecture, model.tokenizer)
+    task = build_task(config, model.metadata.architecture, model.tokenizer)
     return task, model.params["backbone"], prepare.prepare(task, sources.fingerprints(config))
 
 

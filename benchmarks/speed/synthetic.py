@@ -13,12 +13,12 @@ import numpy as np
 
 from benchmarks.speed import harness, jax_training
 from msmrc_jax import load_config
-from msmrc_jax.data.packing import Batch
-from msmrc_jax.data.tokenizer import Tokenizer
+from msmrc_jax.dataset.packing import Batch
+from msmrc_jax.devices.chips import chip_of
 from msmrc_jax.models.architecture import Architecture
-from msmrc_jax.runtime.chips import chip_of
 from msmrc_jax.tasks.base import Task
 from msmrc_jax.tasks.registry import build_task
+from msmrc_jax.text.tokenizer import Tokenizer
 from msmrc_jax.training import plan, throughput
 
 BACKBONES: dict[str, dict[str, Any]] = {

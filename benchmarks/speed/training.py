@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from benchmarks.speed import harness, jax_training, torch_training
 from msmrc_jax import load_config
-from msmrc_jax.data.batches import BatchPlan
+from msmrc_jax.dataset.batches import BatchPlan
 
 # Every layer learns, with both kinds of dropout, and a question is one row on either side.
 _LIKE_THE_PEER = {

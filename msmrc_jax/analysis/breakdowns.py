@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from msmrc_jax.analysis.table import Table, with_interval
-from msmrc_jax.data.example import Example
-from msmrc_jax.data.supervision import terms
+from msmrc_jax.dataset.supervision import terms
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.inspection import KINDS, label
 from msmrc_jax.evaluation.intervals import bootstrap
 from msmrc_jax.evaluation.metrics import Measurements
+from msmrc_jax.example import Example
 
 # The bins of the multi-span paper's Figure 6.
 _LENGTHS = ("1-5", "6-10", "11-15", "16-20", "21-25", "26+")

@@ -7,9 +7,9 @@ from ml_collections import ConfigDict
 
 from msmrc_jax.analysis.table import Table
 from msmrc_jax.errors import InputError
-from msmrc_jax.spans.compose import longest_constituent
 from msmrc_jax.tasks.base import Reading
 from msmrc_jax.tasks.multispan import parser
+from msmrc_jax.text.compose import longest_constituent
 
 
 def candidates(reading: Reading, settings: ConfigDict) -> Table:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msmrc_jax import markup
 from msmrc_jax.answer import Answer, passages_html
-from msmrc_jax.data.example import Example
 from msmrc_jax.evaluation.metrics import rouge_l
+from msmrc_jax.example import Example
 
 _COLUMNS = (
     "display:grid;grid-template-columns:repeat(auto-fit,minmax(8em,1fr));gap:1em;margin:.5em 0"

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from msmrc_jax import storage
 from msmrc_jax.analysis.published import TABLES, Published
+from msmrc_jax.artifacts.metadata import METADATA_FILE, ModelMetadata
 from msmrc_jax.config import FREE_ON_RESUME, flatten
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.evaluation.evaluating import Evaluation
-from msmrc_jax.runtime.card import CARD, Card
 from msmrc_jax.training.logs import read_log
 
 SELECTION = "its own dev rows, which chose the checkpoint"
@@ -33,17 +33,17 @@ def paper_tables(folder: Path) -> list[dict[str, Any]]:
         raise InputError(f"{folder} is not a folder; name the one that holds your runs")
     found: dict[tuple[str, str, str], list[_Result]] = collections.defaultdict(list)
     for run in _runs(folder, _MAX_DEPTH):
-        card = Card.load(run)
+        metadata = ModelMetadata.load(run)
         name = str(run).removeprefix(str(folder)).lstrip("/") or run.name
-        for evaluation in evaluating.saved(run) or _selection(run, card):
-            for table, system, figures in _rows(card, evaluation):
-                result = _Result(name, card.config.seed, evaluation, figures)
-                found[table, system, _recipe(card, evaluation)].append(result)
+        for evaluation in evaluating.saved(run) or _selection(run, metadata):
+            for table, system, figures in _rows(metadata, evaluation):
+                result = _Result(name, metadata.config.seed, evaluation, figures)
+                found[table, system, _recipe(metadata, evaluation)].append(result)
     return [_table(key, published, found) for key, published in TABLES.items()]
 
 
 def _runs(folder: Path, depth: int) -> Iterator[Path]:
-    if (folder / CARD).is_file():
+    if (folder / METADATA_FILE).is_file():
         yield folder
     elif depth:
         for child in storage.children(folder):
@@ -51,21 +51,23 @@ def _runs(folder: Path, depth: int) -> Iterator[Path]:
                 yield from _runs(child, depth - 1)
 
 
-def _selection(run: Path, card: Card) -> list[Evaluation]:
+def _selection(run: Path, metadata: ModelMetadata) -> list[Evaluation]:
     """For a finished run with no saved evaluation: the best figures that training logged."""
     lines = [line for line in read_log(run) if line["split"] == "dev"]
-    if not lines or not card.finished:
+    if not lines or not metadata.finished:
         return []
-    best, config = max(lines, key=lambda line: line["rouge_l"]), card.config
+    best, config = max(lines, key=lambda line: line["rouge_l"]), metadata.config
     passages = 10 if any("/all:" in source for source in config.data.train) else 1
     settings = evaluating.decoding_keys(config)
     references = config.data.references
     return [Evaluation(SELECTION, "", references, False, passages, best["step"], settings, best)]
 
 
-def _rows(card: Card, evaluation: Evaluation) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
+def _rows(
+    metadata: ModelMetadata, evaluation: Evaluation
+) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
     """The tables that an evaluation belongs in, with its row and figures there."""
-    config, figures = card.config, evaluation.figures
+    config, figures = metadata.config, evaluation.figures
     table = "multispan_5" if evaluation.passages_per_question >= 2 else "multispan_3"
     betas = config.loss.beta_start, config.loss.beta_end
     if config.task == "multispan":
@@ -76,7 +78,7 @@ def _rows(card: Card, evaluation: Evaluation) -> Iterator[tuple[str, str, Mappin
             {"onespan": "one-span", "seq2seq": "Seq2Seq"}.get(config.task, config.task),
             figures,
         )
-    elif not any(betas) and (card.architecture.family, evaluation.references) == (
+    elif not any(betas) and (metadata.architecture.family, evaluation.references) == (
         "bart",
         "answers",
     ):
@@ -100,15 +102,17 @@ def _composer(settings: Mapping[str, Any]) -> str:
     }[settings["decode.composer"]]
 
 
-def _recipe(card: Card, evaluation: Evaluation) -> str:
+def _recipe(metadata: ModelMetadata, evaluation: Evaluation) -> str:
     """What seeds of one row share. Settings that tuning chose may differ from seed to seed."""
     free = ("seed", *FREE_ON_RESUME)
-    config = {key: value for key, value in flatten(card.config).items() if not key.startswith(free)}
-    own = evaluating.decoding_keys(card.settings({}))
+    config = {
+        key: value for key, value in flatten(metadata.config).items() if not key.startswith(free)
+    }
+    own = evaluating.decoding_keys(metadata.settings({}))
     asked = {key: value for key, value in evaluation.settings.items() if value != own.get(key)}
-    settings = evaluating.decoding_keys(card.config) | asked
+    settings = evaluating.decoding_keys(metadata.config) | asked
     scored = evaluation.fingerprint, evaluation.references, evaluation.abstain
-    return json.dumps([config, card.data, settings, scored], sort_keys=True)
+    return json.dumps([config, metadata.data, settings, scored], sort_keys=True)
 
 
 def _table(

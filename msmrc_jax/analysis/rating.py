@@ -12,11 +12,11 @@ from msmrc_jax import atomic
 from msmrc_jax.analysis.comparison import check_paired
 from msmrc_jax.analysis.study import Study
 from msmrc_jax.analysis.table import Table, with_interval
-from msmrc_jax.data.formats.files import DataFile
-from msmrc_jax.data.formats.grids import cells_under_header
-from msmrc_jax.data.formats.names import plain
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.intervals import mean_interval
+from msmrc_jax.formats.files import DataFile
+from msmrc_jax.formats.grids import cells_under_header
+from msmrc_jax.formats.names import plain
 
 _HEADER = ("row", "question", "passages", "gold", "answer_a", "answer_b", "a_correct", "b_correct")
 _RATED = ("row", "acorrect", "bcorrect")

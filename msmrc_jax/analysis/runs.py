@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from msmrc_jax import storage
 from msmrc_jax.analysis.table import Table
+from msmrc_jax.artifacts.stored import is_run
 from msmrc_jax.errors import InputError
-from msmrc_jax.runtime.stored import is_run
 from msmrc_jax.training.logs import read_log
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def plot_training(run: str | os.PathLike[str], *names: str) -> "Figure":
 
 def checkpoints(run: str | os.PathLike[str]) -> Table:
     """The steps that the run has kept, with the dev figures of those that were evaluated."""
-    from msmrc_jax.runtime.checkpoints import saved_steps
+    from msmrc_jax.artifacts.checkpoints import saved_steps
 
     figures = {line["step"]: line for line in training_log(run, "dev").rows}
     return Table([figures.get(step, {"step": step}) for step in saved_steps(_folder(run))])

@@ -15,16 +15,16 @@ from msmrc_jax.analysis.candidates import candidates
 from msmrc_jax.analysis.cards import Cards, card
 from msmrc_jax.analysis.table import Table, with_interval
 from msmrc_jax.answer import Answer, Span, in_context
-from msmrc_jax.data.example import Example, with_references
-from msmrc_jax.data.formats.files import Source
-from msmrc_jax.data.reading import read_examples
+from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.dataset.reading import read_examples
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.evaluation.inspection import label
 from msmrc_jax.evaluation.metrics import Measurements, measure
-from msmrc_jax.reader import open_pipeline
-from msmrc_jax.runtime.pipeline import CHUNK
-from msmrc_jax.runtime.stored import open_model
+from msmrc_jax.example import Example, with_references
+from msmrc_jax.formats.files import Source
+from msmrc_jax.inference.pipeline import CHUNK
+from msmrc_jax.inference.reader import open_pipeline
 from msmrc_jax.tasks.base import Reading
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class Study:
         stored = open_model(model, step)
         self.name = os.fspath(model) + f" at step {stored.step}" * (stored.step is not None)
         self._pipeline, self._abstain = open_pipeline(stored, settings), abstain
-        self._card, self._settings, self._scores = stored.card, settings, []
+        self._metadata, self._settings, self._scores = stored.metadata, settings, []
         params = self._pipeline.place(stored.params)
         with tqdm(None, "Answering", len(self.examples), leave=False, disable=None) as bar:
             for start in range(0, len(self.examples), CHUNK):
@@ -151,7 +151,7 @@ class Study:
         )
         if needs_model := sorted(fixed & overrides.keys()):
             raise InputError(f"{needs_model[0]} changes the scores; give it to a new Study")
-        return self._card.settings(self._settings | overrides).decode
+        return self._metadata.settings(self._settings | overrides).decode
 
     def _measure(self, answers: list[Answer]) -> Measurements:
         return measure([a.text for a in answers], [e.answers or () for e in self.examples])

@@ -10,10 +10,10 @@ from tqdm import tqdm
 
 from msmrc_jax.answer import Answer
 from msmrc_jax.cli import answering, flags, output
-from msmrc_jax.data.example import NO_ANSWER, Example
-from msmrc_jax.data.reading import Fault, read_records
+from msmrc_jax.dataset.reading import Fault, read_records
 from msmrc_jax.errors import InputError
-from msmrc_jax.runtime.pipeline import CHUNK
+from msmrc_jax.example import NO_ANSWER, Example
+from msmrc_jax.inference.pipeline import CHUNK
 
 logger = logging.getLogger(__name__)
 

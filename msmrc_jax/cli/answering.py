@@ -6,12 +6,12 @@ from typing import TextIO
 
 import jax
 
+from msmrc_jax.artifacts.stored import StoredModel, open_model
 from msmrc_jax.cli import flags, output
-from msmrc_jax.data.reading import fingerprint
+from msmrc_jax.dataset.reading import fingerprint
+from msmrc_jax.devices import hosts, sharding
 from msmrc_jax.errors import InputError
-from msmrc_jax.reader import Reader
-from msmrc_jax.runtime import hosts, sharding
-from msmrc_jax.runtime.stored import StoredModel, open_model
+from msmrc_jax.inference.reader import Reader
 
 
 def open_reader(arguments: argparse.Namespace, data: str | None) -> tuple[Reader, StoredModel]:

@@ -8,10 +8,10 @@ import sys
 from tqdm import tqdm
 
 from msmrc_jax.cli import answering, flags, output
-from msmrc_jax.data.reading import fingerprint, read_examples
+from msmrc_jax.dataset.reading import fingerprint, read_examples
+from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import evaluating
-from msmrc_jax.runtime import hosts
 from msmrc_jax.tasks.registry import TASKS
 
 
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
             answers,
             examples,
             kind,
-            TASKS[model.card.config.task].generative,
+            TASKS[model.metadata.config.task].generative,
             per_example=bool(scores_file),
             generic_rouge=arguments.generic_rouge,
         )
@@ -51,7 +51,9 @@ def run(arguments: argparse.Namespace) -> None:
     result["unlabelled"] = len(everything) - len(examples)
     output.print_figures(result, arguments.json)
     if arguments.save and model.folder and hosts.is_first():
-        settings = evaluating.decoding_keys(model.card.settings(flags.decoding_settings(arguments)))
+        settings = evaluating.decoding_keys(
+            model.metadata.settings(flags.decoding_settings(arguments))
+        )
         passages = sum(len(example.passages) for example in examples) / len(examples)
         record = arguments.data, digest, kind, abstain, passages, model.step, settings, result
         evaluating.save(model.folder, evaluating.Evaluation(*record))

@@ -3,7 +3,7 @@
 import argparse
 
 from msmrc_jax import storage
-from msmrc_jax.runtime.stored import export_model, open_model
+from msmrc_jax.artifacts.stored import export_model, open_model
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from msmrc_jax import __version__
-from msmrc_jax.data.formats.names import parse_columns
 from msmrc_jax.errors import InputError
+from msmrc_jax.formats.names import parse_columns
 
 _OVERRIDE = "--config."
 # The settings that `Reader.load` takes.

@@ -5,7 +5,7 @@ import json
 
 from msmrc_jax.cli import output
 from msmrc_jax.config import load_config
-from msmrc_jax.runtime.chips import tpu_devices
+from msmrc_jax.devices.chips import tpu_devices
 
 _ADVICE = (
     "It does not fit. Try model.dtype=bfloat16, model.remat=true, more train.microbatches, or a"
@@ -17,9 +17,10 @@ def run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
     devices = tpu_devices(arguments.topology) if arguments.topology else None
     # Imported late, since libtpu reads its switches when JAX is imported.
-    from msmrc_jax.data.tokenizer import Tokenizer
-    from msmrc_jax.runtime import sharding, stored
+    from msmrc_jax.artifacts import stored
+    from msmrc_jax.devices import sharding
     from msmrc_jax.tasks.registry import build_task
+    from msmrc_jax.text.tokenizer import Tokenizer
     from msmrc_jax.training.plan import plan
 
     mesh = sharding.make_mesh(config.mesh, devices)

@@ -4,14 +4,15 @@ import argparse
 
 from tqdm import tqdm
 
+from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.cli import output
 from msmrc_jax.config import load_config
-from msmrc_jax.data.example import Example
-from msmrc_jax.runtime.stored import open_model
-from msmrc_jax.spans.words import split_words
+from msmrc_jax.dataset import sources
+from msmrc_jax.example import Example
 from msmrc_jax.tasks.multispan import parser
 from msmrc_jax.tasks.registry import build_task
-from msmrc_jax.training import prepare, sources
+from msmrc_jax.text.words import split_words
+from msmrc_jax.training import prepare
 
 _PASSAGES_AT_ONCE = 200
 
@@ -22,7 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.parse:
         parser(config.decode.parser)
     model = open_model(config.model.backbone)
-    task = build_task(config, model.card.architecture, model.tokenizer)
+    task = build_task(config, model.metadata.architecture, model.tokenizer)
     store = prepare.prepare(task, fingerprints)
     counts = {name: count for name, count in store.counts.items() if count}
     if arguments.parse:

@@ -36,7 +36,7 @@ def configure() -> None:
 
 def join_hosts() -> None:
     """Joins the other processes. Only the first keeps its results and its progress messages."""
-    from msmrc_jax.runtime import hosts
+    from msmrc_jax.devices import hosts
 
     # Gloo greets on standard output, so results get a descriptor of their own.
     results = os.dup(1)

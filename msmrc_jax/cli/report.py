@@ -6,10 +6,10 @@ import logging
 from msmrc_jax import storage
 from msmrc_jax.analysis.report import report
 from msmrc_jax.analysis.study import Study
+from msmrc_jax.artifacts.stored import is_run
 from msmrc_jax.cli import flags, output
-from msmrc_jax.data.reading import read_examples
+from msmrc_jax.dataset.reading import read_examples
 from msmrc_jax.evaluation.evaluating import labelled
-from msmrc_jax.runtime.stored import is_run
 
 logger = logging.getLogger(__name__)
 

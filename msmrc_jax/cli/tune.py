@@ -6,13 +6,13 @@ import json
 import logging
 
 from msmrc_jax import storage
+from msmrc_jax.artifacts import stored
 from msmrc_jax.cli import flags, output
-from msmrc_jax.data.example import with_references
-from msmrc_jax.data.reading import read_examples
+from msmrc_jax.dataset.reading import read_examples
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.tuning import Tuning, tune
-from msmrc_jax.reader import open_pipeline
-from msmrc_jax.runtime import stored
+from msmrc_jax.example import with_references
+from msmrc_jax.inference.reader import open_pipeline
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         stored.check_export_folder(out)
     elif model.folder is None:
         raise InputError(f"{arguments.model} is not your own run or export; add --output DIR")
-    elif not model.card.finished or arguments.step is not None:
+    elif not model.metadata.finished or arguments.step is not None:
         raise InputError(
             "a run keeps only the settings of its best checkpoint, once training has ended;"
             " add --output DIR"
@@ -36,14 +36,14 @@ def run(arguments: argparse.Namespace) -> None:
     given = flags.decoding_settings(arguments)
     pipeline = open_pipeline(model, given)
     tuning = tune(pipeline, pipeline.place(model.params), examples)
-    settings = model.card.tuned | given | tuning.settings
-    card = dataclasses.replace(
-        model.card, tuned=settings, calibration=tuning.calibration or model.card.calibration
+    settings = model.metadata.tuned | given | tuning.settings
+    metadata = dataclasses.replace(
+        model.metadata, tuned=settings, calibration=tuning.calibration or model.metadata.calibration
     )
     if out:
-        stored.export_model(dataclasses.replace(model, card=card), out)
+        stored.export_model(dataclasses.replace(model, metadata=metadata), out)
     elif model.folder:
-        card.save(model.folder)
+        metadata.save(model.folder)
     if arguments.json:
         print(json.dumps(dataclasses.asdict(tuning)))
     else:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from msmrc_jax.answer import Answer
-from msmrc_jax.data.example import Example, references_of
-from msmrc_jax.data.supervision import yes_or_no
+from msmrc_jax.dataset.supervision import yes_or_no
 from msmrc_jax.evaluation.metrics import measure
-from msmrc_jax.spans.lexical import unsupported
-from msmrc_jax.spans.rationale import best_rationale
-from msmrc_jax.spans.words import split_words
+from msmrc_jax.example import Example, references_of
+from msmrc_jax.text.lexical import unsupported
+from msmrc_jax.text.rationale import best_rationale
+from msmrc_jax.text.words import split_words
 
 # "No, it can't." takes a side; "No one knows." does not.
 _SIDE = re.compile(r"\s*(yes|no)\s*([,.;:!-]|$)", re.IGNORECASE)

@@ -11,11 +11,11 @@ from ml_collections import ConfigDict
 from msmrc_jax import atomic, storage
 from msmrc_jax.answer import Answer
 from msmrc_jax.config import flatten
-from msmrc_jax.data.example import Example, references_of
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.abstention import abstention_figures
 from msmrc_jax.evaluation.drift import drift_figures
 from msmrc_jax.evaluation.scoring import score_examples
+from msmrc_jax.example import Example, references_of
 
 _FOLDER = "evaluations"
 

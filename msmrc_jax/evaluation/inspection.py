@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from msmrc_jax.data import reading, supervision
-from msmrc_jax.data.example import Example, GoldSpan
-from msmrc_jax.data.formats.files import Source
-from msmrc_jax.data.formats.names import Columns
+from msmrc_jax.dataset import reading, supervision
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.metrics import measure
-from msmrc_jax.spans import labels
-from msmrc_jax.spans.words import split_words
+from msmrc_jax.example import Example, GoldSpan
+from msmrc_jax.formats.files import Source
+from msmrc_jax.formats.names import Columns
+from msmrc_jax.text import labels
+from msmrc_jax.text.words import split_words
 
 KINDS = ("one_span", "multi_span", "partial", "unsupported", "yes_no", "unanswerable")
 _PERCENTILES = (50, 90, 99, 100)

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from rapidfuzz.distance import LCSseq
 
-from msmrc_jax.data.example import is_no_answer
 from msmrc_jax.errors import InputError
-from msmrc_jax.spans.words import spacy_tokens
+from msmrc_jax.example import is_no_answer
+from msmrc_jax.text.words import spacy_tokens
 
 BETA = 1.2
 ORDERS = 4

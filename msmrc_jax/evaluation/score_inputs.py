@@ -4,7 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from msmrc_jax.data.example import (
+from msmrc_jax.dataset.reading import detect_format, read_rows
+from msmrc_jax.errors import InputError
+from msmrc_jax.example import (
     Example,
     answer_text,
     as_list,
@@ -12,11 +14,9 @@ from msmrc_jax.data.example import (
     is_no_answer,
     references_of,
 )
-from msmrc_jax.data.formats.files import DataFile, Row, Source
-from msmrc_jax.data.formats.names import Columns, check_columns
-from msmrc_jax.data.formats.records import fields_of, to_example
-from msmrc_jax.data.reading import detect_format, read_rows
-from msmrc_jax.errors import InputError
+from msmrc_jax.formats.files import DataFile, Row, Source
+from msmrc_jax.formats.names import Columns, check_columns
+from msmrc_jax.formats.records import fields_of, to_example
 
 Id = str | int | None
 T = TypeVar("T")

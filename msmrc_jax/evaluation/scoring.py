@@ -5,9 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from msmrc_jax.data.example import Example
-from msmrc_jax.data.formats.files import Source
-from msmrc_jax.data.formats.names import Columns
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import intervals, other_metrics
 from msmrc_jax.evaluation.metrics import abstains, measure
@@ -19,6 +16,9 @@ from msmrc_jax.evaluation.score_inputs import (
     span_texts,
     to_reference,
 )
+from msmrc_jax.example import Example
+from msmrc_jax.formats.files import Source
+from msmrc_jax.formats.names import Columns
 
 _IDS_SHOWN = 5
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from msmrc_jax.data.example import Example
 from msmrc_jax.evaluation.metrics import measure
-from msmrc_jax.runtime.pipeline import Pipeline
+from msmrc_jax.example import Example
+from msmrc_jax.inference.pipeline import Pipeline
 from msmrc_jax.tasks.base import Params, Scores
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from msmrc_jax.data.example import Example
-from msmrc_jax.data.supervision import made_unanswerable
+from msmrc_jax.artifacts.metadata import Calibration
+from msmrc_jax.dataset.supervision import made_unanswerable
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.metrics import measure
-from msmrc_jax.runtime.card import Calibration
-from msmrc_jax.runtime.pipeline import Pipeline, signals
+from msmrc_jax.example import Example
+from msmrc_jax.inference.pipeline import Pipeline, signals
 from msmrc_jax.tasks.base import Params, Scores, sigmoid
 
 # Unanswerable questions are made until they are this share of the calibration data.

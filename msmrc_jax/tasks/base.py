@@ -12,17 +12,17 @@ from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 from msmrc_jax.answer import Answer, Span
-from msmrc_jax.data.example import Example
-from msmrc_jax.data.packing import Row
-from msmrc_jax.data.supervision import Sampling
-from msmrc_jax.data.tokenizer import Frame, Tokenizer
-from msmrc_jax.data.windows import Passage, Window, window_ranges
+from msmrc_jax.dataset.packing import Row
+from msmrc_jax.dataset.supervision import Sampling
 from msmrc_jax.errors import InputError
+from msmrc_jax.example import Example
 from msmrc_jax.markup import Context, Shading
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.generator import Decoder
 from msmrc_jax.models.heads import TokenHead
-from msmrc_jax.spans.words import Words
+from msmrc_jax.text.tokenizer import Frame, Tokenizer
+from msmrc_jax.text.windows import Passage, Window, window_ranges
+from msmrc_jax.text.words import Words
 
 # "backbone", and one entry for each head.
 Params = dict[str, Any]

@@ -11,11 +11,9 @@ from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 from msmrc_jax.answer import Answer, Span
-from msmrc_jax.data.example import Example
-from msmrc_jax.data.packing import Row
-from msmrc_jax.data.supervision import Sampling, yes_or_no
-from msmrc_jax.data.tokenizer import Tokenizer
-from msmrc_jax.data.windows import Passage, Window
+from msmrc_jax.dataset.packing import Row
+from msmrc_jax.dataset.supervision import Sampling, yes_or_no
+from msmrc_jax.example import Example
 from msmrc_jax.models import losses
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.attention import MASKED
@@ -23,6 +21,8 @@ from msmrc_jax.models.bert import Encoder
 from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.tasks import base, span_labels
 from msmrc_jax.tasks.base import Counts, DeviceBatch, Features, Params, Reading, Scores, Term
+from msmrc_jax.text.tokenizer import Tokenizer
+from msmrc_jax.text.windows import Passage, Window
 
 # These read a sequence's first token; the others read every token.
 _SEQUENCE_HEADS: tuple[str, ...] = ("relevance", "yes_no")

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msmrc_jax.data.packing import Row
-from msmrc_jax.data.supervision import yes_or_no
-from msmrc_jax.data.tokenizer import Frame
-from msmrc_jax.data.windows import Window
-from msmrc_jax.spans.rationale import best_rationale
+from msmrc_jax.dataset.packing import Row
+from msmrc_jax.dataset.supervision import yes_or_no
 from msmrc_jax.tasks.base import Counts, Features, token_row
+from msmrc_jax.text.rationale import best_rationale
+from msmrc_jax.text.tokenizer import Frame
+from msmrc_jax.text.windows import Window
 
 
 def add_joined_row(features: Features, head: list[int], frame: Frame, max_length: int) -> None:

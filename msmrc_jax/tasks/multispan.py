@@ -7,15 +7,15 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from msmrc_jax.cache import default_cache_dir
-from msmrc_jax.data.packing import Row
-from msmrc_jax.data.windows import Passage, Window, stitch
+from msmrc_jax.dataset.packing import Row
 from msmrc_jax.models.heads import TokenHead
-from msmrc_jax.spans import compose, labels
-from msmrc_jax.spans.compose_batch import compose_expected_overlap_batch, compose_ngrams_batch
-from msmrc_jax.spans.parsing import Parser
 from msmrc_jax.tasks import base
 from msmrc_jax.tasks.base import Reading
 from msmrc_jax.tasks.extractive import Choice, ExtractiveTask
+from msmrc_jax.text import compose, labels
+from msmrc_jax.text.compose_batch import compose_expected_overlap_batch, compose_ngrams_batch
+from msmrc_jax.text.parsing import Parser
+from msmrc_jax.text.windows import Passage, Window, stitch
 
 _THRESHOLDS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from msmrc_jax.data.packing import Row
-from msmrc_jax.data.windows import Passage, Window, stitch
+from msmrc_jax.dataset.packing import Row
 from msmrc_jax.models.heads import TokenHead
-from msmrc_jax.spans.compose import best_pointer_span
 from msmrc_jax.tasks.base import Reading
 from msmrc_jax.tasks.extractive import ExtractiveTask
+from msmrc_jax.text.compose import best_pointer_span
+from msmrc_jax.text.windows import Passage, Window, stitch
 
 
 class OneSpan(ExtractiveTask):

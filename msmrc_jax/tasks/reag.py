@@ -11,20 +11,19 @@ from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 from msmrc_jax.answer import Answer
-from msmrc_jax.data import restoring
-from msmrc_jax.data.example import Example
-from msmrc_jax.data.packing import Row
-from msmrc_jax.data.tokenizer import Frame, Tokenizer
-from msmrc_jax.data.windows import stitch
+from msmrc_jax.dataset.packing import Row
+from msmrc_jax.example import Example
 from msmrc_jax.models import losses
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.generator import Decoder, build_generator
 from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.models.search import Rules
-from msmrc_jax.spans import compose, lexical
-from msmrc_jax.spans.rationale import best_rationale
 from msmrc_jax.tasks import base, generator_rows
 from msmrc_jax.tasks.base import Counts, DeviceBatch, Features, Params, Reading, Scores, Term
+from msmrc_jax.text import compose, lexical, restoring
+from msmrc_jax.text.rationale import best_rationale
+from msmrc_jax.text.tokenizer import Frame, Tokenizer
+from msmrc_jax.text.windows import stitch
 
 
 class Reag(base.Task):

@@ -3,12 +3,12 @@
 import numpy as np
 from jaxtyping import Bool
 
-from msmrc_jax.data.example import Example
-from msmrc_jax.data.packing import Row
-from msmrc_jax.data.supervision import gold_words
-from msmrc_jax.data.windows import Passage, Window
-from msmrc_jax.spans import labels
+from msmrc_jax.dataset.packing import Row
+from msmrc_jax.dataset.supervision import gold_words
+from msmrc_jax.example import Example
 from msmrc_jax.tasks.base import Counts, Features
+from msmrc_jax.text import labels
+from msmrc_jax.text.windows import Passage, Window
 
 YES_NO_COUNT = "yes/no answers"
 _KINDS = {None: 0, "yes": 1, "no": 2}

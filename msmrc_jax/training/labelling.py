@@ -14,11 +14,11 @@ from pathlib import Path
 import loky
 
 from msmrc_jax import storage
-from msmrc_jax.data import store, supervision
-from msmrc_jax.data.example import Example
-from msmrc_jax.data.packing import Row
+from msmrc_jax.dataset import store, supervision
+from msmrc_jax.dataset.packing import Row
+from msmrc_jax.dataset.sources import Chunk
+from msmrc_jax.example import Example
 from msmrc_jax.tasks.base import Counts, Task
-from msmrc_jax.training.sources import Chunk
 
 # Starting a worker costs about as much as labelling one chunk.
 _CHUNKS_WITHOUT_WORKERS = 2
@@ -88,7 +88,7 @@ def _write_shard(task: Task, folder: str, number: int, chunk: Chunk) -> None:
 def _labelled_rows(task: Task, examples: list[Example], counts: Counts) -> Iterator[list[Row]]:
     lessons = ((example, list(range(len(example.passages)))) for example in examples)
     if (sampling := task.sampling()) is not None:
-        lessons = (lesson for lesson in supervision.lessons(examples, sampling, counts))
+        lessons = (lesson for lesson in supervision.training_examples(examples, sampling, counts))
     for example, order in lessons:
         features = task.features(example, order)
         counts["questions with cut text"] += bool(features.warnings)

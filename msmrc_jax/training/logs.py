@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from msmrc_jax import atomic, storage
-from msmrc_jax.runtime import hosts
+from msmrc_jax.devices import hosts
 
 _METRICS, _BOARD = "metrics.jsonl", "tensorboard"
 _UPLOAD_SECONDS = 30

@@ -13,15 +13,15 @@ import numpy as np
 from jax.sharding import Mesh
 from tqdm import tqdm
 
-from msmrc_jax.data.batches import BatchPlan
-from msmrc_jax.data.store import Store
+from msmrc_jax.artifacts.checkpoints import Checkpoints
+from msmrc_jax.dataset.batches import BatchPlan
+from msmrc_jax.dataset.store import Store
+from msmrc_jax.devices import hosts, sharding
 from msmrc_jax.errors import InputError
-from msmrc_jax.runtime import hosts, sharding
-from msmrc_jax.runtime.checkpoints import Checkpoints
 from msmrc_jax.tasks.base import Params, Task
 from msmrc_jax.training import preemption, throughput
 from msmrc_jax.training.logs import Logs
-from msmrc_jax.training.state import draw_up, initial_state
+from msmrc_jax.training.state import initial_state, set_up_training
 from msmrc_jax.training.step import Metrics, make_step
 
 logger = logging.getLogger(__name__)
@@ -46,8 +46,8 @@ def fit(
     parts = sharding.batch_shards(mesh) * config.microbatches
     plan = BatchPlan(store, config.batch_size, task.config.seed, parts)
     steps = config.steps or math.ceil(config.epochs * plan.steps_per_epoch)
-    blueprint = draw_up(task, mesh, steps, pretrained, task.idle_heads(store.counts))
-    train_step = make_step(blueprint)
+    setup = set_up_training(task, mesh, steps, pretrained, task.idle_heads(store.counts))
+    train_step = make_step(setup)
     # A copy, since the step donates the buffers of the parameters that it is given.
     anchor = sharding.shard_params(jax.tree.map(np.array, task.anchor(pretrained)), mesh)
 
@@ -66,9 +66,9 @@ def fit(
     with contextlib.ExitStack() as stack:
         checkpoints = Checkpoints(workdir, config.keep_checkpoints, config.keep_every)
         stack.callback(checkpoints.close)
-        start, state = checkpoints.restore_latest(blueprint.target)
+        start, state = checkpoints.restore_latest(setup.abstract_state)
         if state is None:
-            state = initial_state(blueprint, pretrained)
+            state = initial_state(setup, pretrained)
         else:
             logger.info("Resuming from step %d of %d.", start, steps)
         logs = Logs(workdir, start, start in checkpoints.scores)

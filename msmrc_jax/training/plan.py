@@ -10,14 +10,14 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from msmrc_jax.data import packing
-from msmrc_jax.data.example import Example
-from msmrc_jax.data.packing import Batch, Shape
-from msmrc_jax.runtime import sharding
-from msmrc_jax.runtime.chips import chip_of
+from msmrc_jax.dataset import packing
+from msmrc_jax.dataset.packing import Batch, Shape
+from msmrc_jax.devices import sharding
+from msmrc_jax.devices.chips import chip_of
+from msmrc_jax.example import Example
 from msmrc_jax.tasks.base import Task
 from msmrc_jax.training import preemption, throughput
-from msmrc_jax.training.state import check_mesh, draw_up, parameter_shapes
+from msmrc_jax.training.state import check_mesh, parameter_shapes, set_up_training
 from msmrc_jax.training.step import make_step
 
 _GIB = 2**30
@@ -68,8 +68,8 @@ def trace_step(task: Task, mesh: Mesh, heads: Sequence[str] = (), rows: int = 1)
     check_mesh(task, mesh)
     config, shapes = task.config, parameter_shapes(task)
     brought = ("backbone", *heads) if config.model.pretrained else ()
-    blueprint = draw_up(task, mesh, _STEPS, {n: shapes[n] for n in brought if n in shapes})
-    anchor = task.anchor({n: p for n, p in blueprint.target["params"].items() if n in brought})
+    setup = set_up_training(task, mesh, _STEPS, {n: shapes[n] for n in brought if n in shapes})
+    anchor = task.anchor({n: p for n, p in setup.abstract_state["params"].items() if n in brought})
     # A generator's rows of one question form one group; a span reader's are each their own.
     groups, depth = (1, rows) if task.generative else (rows, 1)
     parts = sharding.batch_shards(mesh) * config.train.microbatches
@@ -84,7 +84,7 @@ def trace_step(task: Task, mesh: Mesh, heads: Sequence[str] = (), rows: int = 1)
     }
     step = jax.ShapeDtypeStruct((), np.int32, sharding=sharding.replicated(mesh))
     votes = jax.ShapeDtypeStruct((mesh.size,), bool, sharding=preemption.vote_sharding(mesh))
-    return make_step(blueprint).trace(blueprint.target, anchor, batch, step, votes)
+    return make_step(setup).trace(setup.abstract_state, anchor, batch, step, votes)
 
 
 def full_batch(task: Task, depth: int) -> Batch:

@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool
 
-from msmrc_jax.runtime import sharding
+from msmrc_jax.devices import sharding
 
 # What a shell reports for a program that SIGTERM ended, and what schedulers expect.
 EXIT_STATUS = 128 + signal.SIGTERM

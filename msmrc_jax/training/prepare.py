@@ -13,12 +13,13 @@ from tqdm import tqdm
 from msmrc_jax import __version__, storage
 from msmrc_jax.cache import default_cache_dir
 from msmrc_jax.config import flatten
-from msmrc_jax.data import store as stores
-from msmrc_jax.data.store import Store
+from msmrc_jax.dataset import sources
+from msmrc_jax.dataset import store as stores
+from msmrc_jax.dataset.store import Store
+from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InputError
-from msmrc_jax.runtime import hosts
 from msmrc_jax.tasks.base import Task
-from msmrc_jax.training import labelling, sources
+from msmrc_jax.training import labelling
 
 logger = logging.getLogger(__name__)
 

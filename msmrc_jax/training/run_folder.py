@@ -11,12 +11,12 @@ import filelock
 from ml_collections import ConfigDict
 
 from msmrc_jax import __version__, atomic, storage
+from msmrc_jax.artifacts.checkpoints import saved_steps
+from msmrc_jax.artifacts.metadata import METADATA_FILE, ModelMetadata
 from msmrc_jax.config import FREE_ON_RESUME, PLACES, flatten
-from msmrc_jax.data.tokenizer import Tokenizer
+from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InputError
-from msmrc_jax.runtime import hosts
-from msmrc_jax.runtime.card import CARD, Card
-from msmrc_jax.runtime.checkpoints import saved_steps
+from msmrc_jax.text.tokenizer import Tokenizer
 
 _LOCK = ".lock"
 _LIBRARIES = "jax jaxlib flax optax orbax-checkpoint grain numpy tokenizers spacy"
@@ -35,31 +35,33 @@ def claimed(folder: Path, config: ConfigDict, data: dict[str, list[str]]) -> Ite
                 stack.enter_context(_lock(folder))
             if not saved_steps(folder):
                 return False
-            earlier = Card.load(folder)
+            earlier = ModelMetadata.load(folder)
             _check_same_run(folder, earlier, config, data)
             return earlier.finished
 
         yield hosts.on_first(claim)
 
 
-def describe(folder: Path, card: Card, tokenizer: Tokenizer, counts: Mapping[str, int]) -> None:
+def describe(
+    folder: Path, metadata: ModelMetadata, tokenizer: Tokenizer, counts: Mapping[str, int]
+) -> None:
     """Writes all that the folder holds besides checkpoints and logs."""
 
     def write() -> None:
-        card.save(folder)
+        metadata.save(folder)
         tokenizer.save(folder)
         atomic.write_json(folder / "versions.json", _versions())
         atomic.write_json(folder / "data_counts.json", counts)
 
     hosts.on_first(write)
     with hosts.failing_together():
-        if folder / CARD not in storage.children(folder):
+        if folder / METADATA_FILE not in storage.children(folder):
             raise InputError(f"{folder} is not shared by all hosts; use gs:// or a shared mount")
 
 
 def _check_is_free(folder: Path) -> None:
     names = {path.name for path in storage.children(folder) if not path.name.startswith(".")}
-    if names and (CARD not in names or "config.json" in names):
+    if names and (METADATA_FILE not in names or "config.json" in names):
         raise InputError(f"{folder} holds files but is not a run; train in a new or empty folder")
 
 
@@ -75,7 +77,7 @@ def _lock(folder: Path) -> Any:
 
 
 def _check_same_run(
-    folder: Path, earlier: Card, config: ConfigDict, data: dict[str, list[str]]
+    folder: Path, earlier: ModelMetadata, config: ConfigDict, data: dict[str, list[str]]
 ) -> None:
     before, now = flatten(earlier.config), flatten(config)
     changed = [

@@ -9,9 +9,9 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array
 
+from msmrc_jax.devices import sharding
 from msmrc_jax.errors import InputError
 from msmrc_jax.models import fused_attention
-from msmrc_jax.runtime import sharding
 from msmrc_jax.tasks.base import Params, Task
 from msmrc_jax.training.optimizer import make_optimizer
 
@@ -19,18 +19,18 @@ from msmrc_jax.training.optimizer import make_optimizer
 State = dict[str, Any]
 
 
-class Blueprint(NamedTuple):
+class TrainingSetup(NamedTuple):
     """All about a run that needs no data and no device. `target` is the state without values."""
 
     task: Task
     mesh: Mesh
     steps: int
     optimizer: optax.GradientTransformation
-    target: State
+    abstract_state: State
 
     @property
     def shardings(self) -> State:
-        return jax.tree.map(lambda array: array.sharding, self.target)
+        return jax.tree.map(lambda array: array.sharding, self.abstract_state)
 
 
 def check_mesh(task: Task, mesh: Mesh) -> None:
@@ -55,9 +55,9 @@ def parameter_shapes(task: Task) -> Params:
     return jax.eval_shape(task.init, jax.random.key(0))
 
 
-def draw_up(
+def set_up_training(
     task: Task, mesh: Mesh, steps: int, pretrained: Params, idle: Collection[str] = ()
-) -> Blueprint:
+) -> TrainingSetup:
     """`idle` heads are left out, unless they are pretrained."""
     shapes = {
         name: pretrained.get(name, tree)
@@ -71,12 +71,12 @@ def draw_up(
         state,
         sharding.state_shardings(state, mesh),
     )
-    return Blueprint(task, mesh, steps, optimizer, target)
+    return TrainingSetup(task, mesh, steps, optimizer, target)
 
 
-def initial_state(blueprint: Blueprint, pretrained: Params) -> State:
+def initial_state(setup: TrainingSetup, pretrained: Params) -> State:
     """Creates the state already sharded: no device ever holds all of it."""
-    task, placed = blueprint.task, blueprint.shardings
+    task, placed = setup.task, setup.shardings
     new = {name: tree for name, tree in placed["params"].items() if name not in pretrained}
 
     def random_parts(seed: Array) -> Params:
@@ -84,6 +84,6 @@ def initial_state(blueprint: Blueprint, pretrained: Params) -> State:
 
     params = jax.jit(random_parts, out_shardings=new)(task.config.seed)
     given = {name: tree for name, tree in pretrained.items() if name in placed["params"]}
-    params |= sharding.shard_params(given, blueprint.mesh)
-    moments = jax.jit(blueprint.optimizer.init, out_shardings=placed["optimizer"])(params)
+    params |= sharding.shard_params(given, setup.mesh)
+    moments = jax.jit(setup.optimizer.init, out_shardings=placed["optimizer"])(params)
     return {"params": params, "optimizer": moments}

@@ -8,21 +8,21 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from msmrc_jax.runtime import sharding
+from msmrc_jax.devices import sharding
 from msmrc_jax.tasks.base import DeviceBatch, Params, Task, Term
 from msmrc_jax.training import throughput
 from msmrc_jax.training.optimizer import learning_rate, trainable
-from msmrc_jax.training.state import Blueprint, State
+from msmrc_jax.training.state import State, TrainingSetup
 
 Metrics = dict[str, Float[Array, ""]]
 
 
-def make_step(blueprint: Blueprint) -> Any:
+def make_step(setup: TrainingSetup) -> Any:
     """The jitted `(state, anchor, batch, step, stop_votes) -> (state, metrics, stop)`."""
-    task, steps = blueprint.task, blueprint.steps
+    task, steps = setup.task, setup.steps
     rate = learning_rate(task.config, steps)
 
-    @sharding.logical_axes(blueprint.mesh)
+    @sharding.logical_axes(setup.mesh)
     def train_step(
         state: State,
         anchor: Params | None,
@@ -33,9 +33,9 @@ def make_step(blueprint: Blueprint) -> Any:
         # The same key on every host, so that the mesh does not change the dropout masks.
         key = jax.random.fold_in(jax.random.key(task.config.seed), step)
         coefficients = task.coefficients(step / max(steps - 1, 1))
-        shards = sharding.batch_shards(blueprint.mesh)
+        shards = sharding.batch_shards(setup.mesh)
         grads, losses = gradients(task, state["params"], anchor, batch, key, coefficients, shards)
-        updates, moments = blueprint.optimizer.update(grads, state["optimizer"], state["params"])
+        updates, moments = setup.optimizer.update(grads, state["optimizer"], state["params"])
         metrics = {
             **losses,
             **{shown: jnp.asarray(coefficients[name]) for name, shown in task.scheduled.items()},
@@ -46,8 +46,8 @@ def make_step(blueprint: Blueprint) -> Any:
         params = optax.apply_updates(state["params"], updates)
         return {"params": params, "optimizer": moments}, metrics, stop_votes.any()
 
-    everywhere = sharding.replicated(blueprint.mesh)
-    placed = blueprint.shardings, everywhere, everywhere
+    everywhere = sharding.replicated(setup.mesh)
+    placed = setup.shardings, everywhere, everywhere
     return jax.jit(train_step, donate_argnums=0, out_shardings=placed)
 
 

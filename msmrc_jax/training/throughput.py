@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from msmrc_jax.runtime.chips import chip_of
+from msmrc_jax.devices.chips import chip_of
 from msmrc_jax.tasks.base import DeviceBatch, Task
 from msmrc_jax.training.optimizer import frozen_layers
 

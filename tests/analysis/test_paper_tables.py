@@ -6,9 +6,9 @@ import pytest
 from msmrc_jax import load_config
 from msmrc_jax.analysis.paper_tables import paper_tables
 from msmrc_jax.analysis.published import TABLES
+from msmrc_jax.artifacts.metadata import ModelMetadata
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.models.architecture import Architecture
-from msmrc_jax.runtime.card import Card
 
 OFFICIAL = "msmarco/v2.1/answerable:test"
 
@@ -16,7 +16,9 @@ OFFICIAL = "msmarco/v2.1/answerable:test"
 def made_up_run(folder, name, rouge_l, data=OFFICIAL, passages=1, **overrides):
     config = load_config(name, overrides)
     family = "bart" if "bart" in name else "t5" if "reag" in name else "bert"
-    Card(config, Architecture.from_config({"model_type": family}), finished=True).save(folder)
+    ModelMetadata(config, Architecture.from_config({"model_type": family}), finished=True).save(
+        folder
+    )
     settings, kind = evaluating.decoding_keys(config), config.data.references
     record = data, data, kind, True, passages, 9, settings, {"rouge_l": rouge_l}
     evaluating.save(folder, evaluating.Evaluation(*record))
@@ -65,7 +67,7 @@ def test_a_run_with_no_evaluation_gives_its_dev_figure_once_finished(toy, tmp_pa
     ((_, system, row),) = rows(toy.multispan, "run")
     assert system == "expected overlap" and "chose the checkpoint" in row["data"]
     assert row["mean"].keys() == {"rouge_l", "bleu_1"} and not row["comparable"]
-    dataclasses.replace(Card.load(toy.multispan), finished=False).save(tmp_path)
+    dataclasses.replace(ModelMetadata.load(toy.multispan), finished=False).save(tmp_path)
     (tmp_path / "metrics.jsonl").write_bytes((toy.multispan / "metrics.jsonl").read_bytes())
     assert not rows(tmp_path, "run")
 

@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from msmrc_jax.data.example import Example
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.scoring import score, score_examples
+from msmrc_jax.example import Example
 
 EXAMPLES = [
     Example("q", "p", "pier 4", id=7, well_formed_answers="from pier 4"),

@@ -1,9 +1,9 @@
 import jax
 import numpy as np
 
+from msmrc_jax.inference.generation import Pool
 from msmrc_jax.models.generator import Decoder
 from msmrc_jax.models.search import Generated
-from msmrc_jax.runtime.generation import Pool
 
 
 def generator_of(model, params, rules, valid_ids=None):

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from msmrc_jax.artifacts.pretrained import load_backbone, read_architecture
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Numerics
 from msmrc_jax.models.generator import Decoder, build_generator
-from msmrc_jax.models.pretrained import load_backbone, read_architecture
 from msmrc_jax.models.search import Rules
 from tests.models.generating import generator_of
 from tests.models.packing import pack, sequences

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from msmrc_jax.artifacts.pretrained import load_backbone, read_architecture
 from msmrc_jax.models.architecture import Numerics
 from msmrc_jax.models.attention import Attention, attend
 from msmrc_jax.models.bert import Encoder
 from msmrc_jax.models.dropout import keep_mask
-from msmrc_jax.models.pretrained import load_backbone, read_architecture
 from tests.models.packing import pack, sequences
 from tests.tiny import make_checkpoint
 

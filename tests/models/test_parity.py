@@ -11,11 +11,16 @@ import transformers
 from flax.traverse_util import flatten_dict
 from transformers.models.t5.modeling_t5 import T5Attention
 
+from msmrc_jax.artifacts.pretrained import (
+    load_backbone,
+    load_heads,
+    read_architecture,
+    save_backbone,
+)
 from msmrc_jax.models.architecture import Numerics
 from msmrc_jax.models.bert import Encoder
 from msmrc_jax.models.generator import build_generator
 from msmrc_jax.models.heads import TokenHead
-from msmrc_jax.models.pretrained import load_backbone, load_heads, read_architecture, save_backbone
 from msmrc_jax.models.search import Rules
 from msmrc_jax.models.t5 import distance_buckets
 from tests.models.generating import generator_of

@@ -9,11 +9,11 @@ import pytest
 import torch
 import transformers
 
+from msmrc_jax.artifacts.hub import resolve
+from msmrc_jax.artifacts.pretrained import load_backbone, read_architecture
 from msmrc_jax.models.architecture import Numerics
 from msmrc_jax.models.bert import Encoder
 from msmrc_jax.models.generator import build_generator
-from msmrc_jax.models.hub import resolve
-from msmrc_jax.models.pretrained import load_backbone, read_architecture
 from msmrc_jax.models.search import Rules
 from tests.models.generating import generator_of
 

@@ -12,7 +12,7 @@ import pytest
 
 from msmrc_jax import Reader, analysis, read_examples, train
 from msmrc_jax.analysis.paper_tables import paper_tables
-from msmrc_jax.runtime.card import FORMAT_VERSION, Card
+from msmrc_jax.artifacts.metadata import FORMAT_VERSION, ModelMetadata
 from tests.processes import logged
 
 HERE = Path(__file__).parent
@@ -47,9 +47,9 @@ def test_logs_and_saved_evaluations_are_read(version):
 def test_a_run_resumes_as_it_went_on(version, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(version, tmp_path / "copy"))
     run = Path("multispan_run")
-    card, (*_, before) = Card.load(run), logged(run, "train")
+    metadata, (*_, before) = ModelMetadata.load(run), logged(run, "train")
     shutil.rmtree(run / "checkpoints" / str(before["step"]))
-    dataclasses.replace(card, finished=False).save(run)
-    *_, after = logged(train(card.config, run), "train")
+    dataclasses.replace(metadata, finished=False).save(run)
+    *_, after = logged(train(metadata.config, run), "train")
     assert after["questions_per_second"] != before["questions_per_second"]
     assert (after["step"], after["loss"]) == (before["step"], pytest.approx(before["loss"], 1e-2))

@@ -7,7 +7,7 @@ import pytest
 from ml_collections import ConfigDict
 
 from msmrc_jax import Example, InputError
-from msmrc_jax.data import packing
+from msmrc_jax.dataset import packing
 from tests.toy import example_of
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from msmrc_jax import Example, Reader, read_examples, train
-from msmrc_jax.data import packing
-from msmrc_jax.runtime.stored import open_model
+from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.dataset import packing
 from tests.tiny import make_checkpoint
 from tests.toy import example_of
 
@@ -93,7 +93,7 @@ def test_a_checkpoints_generation_settings_are_not_inherited(cases, tmp_path):
     plain, leaky = make_checkpoint(tmp_path / "a", "bart"), tmp_path / "b"
     make_checkpoint(leaky, "bart", **leaks)
     (leaky / "generation_config.json").write_text(json.dumps(leaks))
-    cards = [open_model(folder).card for folder in (plain, leaky)]
+    cards = [open_model(folder).metadata for folder in (plain, leaky)]
     assert cards[0].architecture == cards[1].architecture
     assert cards[0].config.decode == cards[1].config.decode
     case = cases["short-answer-bart"]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from msmrc_jax import Reader, read_examples, train
-from msmrc_jax.runtime.checkpoints import saved_steps
+from msmrc_jax.artifacts.checkpoints import saved_steps
 from tests.object_store import object_store
 from tests.processes import METHODS, config_flag, logged, run, started, wait_until
 from tests.toy import records, write
@@ -116,12 +116,12 @@ def test_two_processes_train_into_an_object_store(toy, tmp_path):
         assert kept == {"6", "8", "scores.json"}
         assert any(re.fullmatch(r"cache/prepared/\w+/00000.array_record", name) for name in objects)
         assert any(name.startswith("run/tensorboard/events") for name in objects)
-        card = json.loads(objects["run/msmrc.json"][0])
-        assert card["finished"] and card["calibration"]
+        metadata = json.loads(objects["run/msmrc.json"][0])
+        assert metadata["finished"] and metadata["calibration"]
 
         # As after a kill during the last save, on a host that has never seen the data.
         del objects["run/checkpoints/8/commit_success.txt"]
-        objects["run/msmrc.json"] = json.dumps(card | {"finished": False}).encode(), 1
+        objects["run/msmrc.json"] = json.dumps(metadata | {"finished": False}).encode(), 1
         resumed = run(*arguments, MSMRC_CACHE_DIR=str(tmp_path / "cache"), **environment)
         assert "Resuming from step 6" in resumed.stderr
         lines = map(json.loads, objects["run/metrics.jsonl"][0].splitlines())

@@ -6,9 +6,10 @@ import os
 import pytest
 
 from msmrc_jax import InputError, load_config
-from msmrc_jax.data.tokenizer import Tokenizer
-from msmrc_jax.runtime import chips, sharding, stored
+from msmrc_jax.artifacts import stored
+from msmrc_jax.devices import chips, sharding
 from msmrc_jax.tasks.registry import build_task
+from msmrc_jax.text.tokenizer import Tokenizer
 from msmrc_jax.training import plan
 from tests.processes import METHODS, config_flag, run
 

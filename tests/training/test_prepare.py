@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from msmrc_jax import InputError
-from msmrc_jax.training import labelling, prepare, sources
+from msmrc_jax.dataset import sources
+from msmrc_jax.training import labelling, prepare
 from tests.processes import config_flag, run, started, wait_until
 from tests.toy import records, write
 

@@ -10,11 +10,11 @@ from jax.experimental.pallas import tpu as pallas_tpu
 from jax.sharding import AbstractMesh
 
 from msmrc_jax import Example, InputError, read_examples
-from msmrc_jax.data import packing
+from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.dataset import packing
+from msmrc_jax.devices import sharding
 from msmrc_jax.models import fused_attention
 from msmrc_jax.models.attention import attend, segment_bias
-from msmrc_jax.runtime import sharding
-from msmrc_jax.runtime.stored import open_model
 from msmrc_jax.training import plan, throughput
 from msmrc_jax.training.state import check_mesh, parameter_shapes
 from msmrc_jax.training.step import gradients

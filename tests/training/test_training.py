@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from msmrc_jax import InputError, Reader, train
-from msmrc_jax.runtime.checkpoints import Checkpoints, read_params, saved_steps
-from msmrc_jax.runtime.stored import open_model
+from msmrc_jax.artifacts.checkpoints import Checkpoints, read_params, saved_steps
+from msmrc_jax.artifacts.stored import open_model
 from tests.processes import logged
 from tests.toy import records, write
 
@@ -18,8 +18,8 @@ def test_a_run_learns_and_records_itself(toy):
     run = toy.multispan
     assert [line["step"] for line in logged(run, "dev")] == [60, 120]
     assert logged(run, "dev")[-1]["rouge_l"] > 90
-    card = json.loads((run / "msmrc.json").read_text())
-    assert card["config"]["train.steps"] == 120 and card["calibration"]["relevance"] > 0
+    metadata = json.loads((run / "msmrc.json").read_text())
+    assert metadata["config"]["train.steps"] == 120 and metadata["calibration"]["relevance"] > 0
     assert json.loads((run / "versions.json").read_text())["jax"] == jax.__version__
     assert b"train/word_loss" in next((run / "tensorboard").iterdir()).read_bytes()
 

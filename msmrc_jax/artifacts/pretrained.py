@@ -1,0 +1,147 @@
+"""Reads and writes Hugging Face checkpoint folders. Only safetensors: nothing is unpickled."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from msmrc_jax.artifacts.hub import WEIGHTS, read_json, weight_files
+from msmrc_jax.errors import InputError
+from msmrc_jax.models.architecture import Architecture
+from msmrc_jax.models.weight_names import Weight, backbone_weights, head_weights
+
+Params = dict[str, Any]
+
+_BASE_PREFIX = re.compile(r"^(bert|distilbert|roberta|model)\.")
+# safetensors keeps only one of several tied tensors, and writers differ on which.
+_SHARED_COPIES = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight")
+_CLASSES = {
+    "bert": "BertModel",
+    "distilbert": "DistilBertModel",
+    "roberta": "RobertaModel",
+    "t5": "T5ForConditionalGeneration",
+    "bart": "BartForConditionalGeneration",
+}
+
+
+class _Tensors:
+    """A folder's tensors under their modern, unprefixed names, each read when asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._places: dict[str, tuple[Any, str]] = {}
+        for path in weight_files(folder):
+            try:
+                file = safetensors.safe_open(path, framework="numpy")
+            except (OSError, safetensors.SafetensorError) as error:
+                raise InputError(f"Can't read {path} ({error}). Fetch or copy it again.") from error
+            for stored in file.keys():  # noqa: SIM118 (not a dict)
+                name = _BASE_PREFIX.sub("", stored)
+                name = name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+                self._places[name] = file, stored
+        for copy in _SHARED_COPIES:
+            if copy in self._places:
+                self._places.setdefault("shared.weight", self._places[copy])
+
+    def shape(self, name: str) -> tuple[int, ...] | None:
+        if name not in self._places:
+            return None
+        file, stored = self._places[name]
+        return tuple(file.get_slice(stored).get_shape())
+
+    def read(self, name: str) -> np.ndarray:
+        # NumPy knows bfloat16 once JAX has been imported, which flax has done.
+        file, stored = self._places[name]
+        return file.get_tensor(stored).astype(np.float32, copy=False)
+
+    def params(self, weights: list[Weight], architecture: Architecture) -> Params:
+        flat = {}
+        for weight in weights:
+            shape = self.shape(weight.name)
+            if shape == weight.shape:
+                tensor = self.read(weight.name)
+            elif shape is None and weight.name == "final_logits_bias":
+                tensor = np.zeros(weight.shape, np.float32)  # A bare BartModel has none.
+            else:
+                found = "is missing" if shape is None else f"has shape {shape}"
+                raise InputError(
+                    f"The tensor {weight.name} in {self.folder} {found}, but config.json implies "
+                    f"shape {weight.shape}. Use the weights and config of one whole checkpoint."
+                )
+            flat[weight.path] = _import(tensor, weight, architecture)
+        return unflatten_dict(flat, sep="/")
+
+
+def read_architecture(folder: str | Path) -> Architecture:
+    folder = Path(folder)
+    architecture = Architecture.from_config(read_json(folder / "config.json"))
+    if not architecture.generative or not weight_files(folder):
+        return architecture
+    # Configs can't be trusted on this: flan-t5-small's may claim a tied head that it lacks.
+    tensors = _Tensors(folder)
+    if tensors.shape("lm_head.weight") is None:
+        return architecture
+    tied = np.array_equal(tensors.read("lm_head.weight"), tensors.read("shared.weight"))
+    return dataclasses.replace(architecture, tied=tied)
+
+
+def load_backbone(folder: str | Path, architecture: Architecture) -> Params:
+    """The parameters of `Encoder`, `T5` or `Bart`, as float32 NumPy arrays."""
+    folder = Path(folder)
+    if not weight_files(folder):
+        raise InputError(f"{folder} has no {WEIGHTS}. Use a checkpoint with safetensors weights.")
+    return _Tensors(folder).params(backbone_weights(architecture), architecture)
+
+
+def load_heads(folder: str | Path, architecture: Architecture) -> dict[str, Params]:
+    """`TokenHead` parameters for "pointer" and "relevance", where the checkpoint has them."""
+    tensors = _Tensors(Path(folder))
+    return {
+        head: tensors.params(weights, architecture)
+        for head, weights in head_weights(architecture).items()
+        if all(tensors.shape(weight.name) == weight.shape for weight in weights)
+    }
+
+
+def save_backbone(folder: str | Path, architecture: Architecture, params: Params) -> None:
+    """Writes config.json and model.safetensors, which transformers loads too."""
+    folder = Path(folder)
+    flat = flatten_dict(params, sep="/")
+    tensors = {}
+    for weight in backbone_weights(architecture):
+        in_base = architecture.family == "bart" and not weight.path.startswith("lm_head/")
+        name = f"model.{weight.name}" if in_base else weight.name
+        tensors[name] = _export(np.asarray(flat[weight.path], np.float32), weight, architecture)
+    config = {"architectures": [_CLASSES[architecture.family]], **architecture.to_config()}
+    if architecture.tied and config.get("tie_word_embeddings") is False:
+        # An unscaled T5 has to call itself untied, so it needs a head of its own.
+        tensors["lm_head.weight"] = tensors["shared.weight"].copy()
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    safetensors.numpy.save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})
+
+
+def _import(tensor: np.ndarray, weight: Weight, architecture: Architecture) -> np.ndarray:
+    if weight.vocabulary_axis is not None:
+        padding = [(0, 0), (0, 0)]
+        padding[weight.vocabulary_axis] = (
+            0,
+            architecture.padded_vocab_size - architecture.vocab_size,
+        )
+        tensor = np.pad(tensor, padding)
+    if weight.path.endswith("/bias"):
+        return tensor.ravel()
+    return np.ascontiguousarray(tensor.T) if weight.transposed else tensor
+
+
+def _export(param: np.ndarray, weight: Weight, architecture: Architecture) -> np.ndarray:
+    tensor = param.T if weight.transposed else param
+    if weight.vocabulary_axis is not None:
+        tensor = tensor[: architecture.vocab_size]
+    return np.ascontiguousarray(tensor).reshape(weight.shape)

@@ -1,0 +1,1 @@
+"""Named splits, the prepared store, packing and the batch plan. No JAX."""

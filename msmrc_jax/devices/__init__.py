@@ -1,0 +1,1 @@
+"""Hosts, the mesh, sharding rules, chips, and the choices that depend on the platform."""

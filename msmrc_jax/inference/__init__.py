@@ -1,0 +1,1 @@
+"""`Reader`: batching, ranking, generation and abstention."""

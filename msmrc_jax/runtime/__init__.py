@@ -1,1 +1,0 @@
-"""Devices, stored models and batched prediction: what training and `Reader` share."""

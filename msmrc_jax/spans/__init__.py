@@ -1,1 +1,0 @@
-"""Words, labels and the composition of answers. NumPy only."""

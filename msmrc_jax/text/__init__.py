@@ -1,0 +1,1 @@
+"""Words, sentences, tokens, windows, alignment and parsing. NumPy only."""

@@ -1,0 +1,173 @@
+"""Constituents from Stanza, as ranges of our own words."""
+
+import functools
+import hashlib
+import importlib.metadata
+import importlib.util
+import json
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from msmrc_jax.errors import InputError
+from msmrc_jax.text.parse_cache import ParseCache, Ranges, Sentence
+from msmrc_jax.text.words import Words
+
+PROCESSORS = "tokenize,pos,constituency"
+# Sentences for each call to Stanza. This bounds memory, and what an interruption loses.
+BATCH_SIZE = 500
+# Stanza pads every word of a batch to the longest, so it sees only this much of each.
+MAX_WORD_CHARS = 50
+
+
+class Parser:
+    """Parses chosen sentences of passages. Safe to share between threads.
+
+    `model` is a folder laid out as Stanza's is; empty means its official English model, which is
+    never downloaded implicitly. Without `cache_dir`, nothing is kept between calls.
+    """
+
+    def __init__(
+        self,
+        model: str = "",
+        cache_dir: str | os.PathLike | None = None,
+        max_words: int = 80,
+        device: str = "cpu",
+    ) -> None:
+        self.model = model
+        self.cache_dir = cache_dir
+        self.max_words = max_words
+        self.device = device
+        self._lock = threading.Lock()
+
+    def check(self) -> None:
+        """Raises InputError now if Stanza or a file of the model is missing. Loads nothing."""
+        self._model_files()
+
+    def constituents(
+        self, requests: Sequence[tuple[Words, Sequence[int]]]
+    ) -> list[dict[int, Ranges | None]]:
+        """For each passage, the sorted `(first, stop)` ranges within each of the named sentences.
+
+        Every subtree counts, single words included. A sentence over `max_words` gives None, as
+        does the rare one on which Stanza gives up.
+        """
+        named = [{i: _sentence(words, i) for i in indices} for words, indices in requests]
+        wanted = {s for passage in named for s in passage.values() if 0 < len(s) <= self.max_words}
+        trees = self._trees(wanted) if wanted else {}
+        return [{i: trees.get(sentence) for i, sentence in passage.items()} for passage in named]
+
+    def _trees(self, sentences: set[Sentence]) -> dict[Sentence, Ranges]:
+        with self._lock:
+            trees = self._cache.read(sentences) if self._cache else {}
+            missing = sorted(sentences - trees.keys(), key=lambda words: (len(words), words))
+            for at in range(0, len(missing), BATCH_SIZE):
+                parsed = self._parse(missing[at : at + BATCH_SIZE])
+                if self._cache:
+                    self._cache.write(parsed)
+                trees |= parsed
+        return trees
+
+    def _parse(self, sentences: list[Sentence]) -> dict[Sentence, Ranges]:
+        try:
+            document = self._pipeline([list(sentence) for sentence in sentences])
+        except AssertionError:
+            # Stanza drops a sentence on which it gets stuck, and then fails the whole batch.
+            half = len(sentences) // 2
+            return self._parse(sentences[:half]) | self._parse(sentences[half:]) if half else {}
+        found = (_subtree_ranges(parsed.constituency) for parsed in document.sentences)
+        pairs = zip(sentences, found, strict=True)
+        return {sentence: ranges for sentence, ranges in pairs if (0, len(sentence)) in ranges}
+
+    @functools.cached_property
+    def _cache(self) -> ParseCache | None:
+        if self.cache_dir is None:
+            return None
+        files = self._model_files()
+        version = hashlib.sha256(importlib.metadata.version("stanza").encode())
+        for path in files:
+            with path.open("rb") as file:
+                version.update(hashlib.file_digest(file, "sha256").digest())
+        return ParseCache(Path(self.cache_dir).expanduser(), version.hexdigest()[:16])
+
+    @functools.cached_property
+    def _pipeline(self) -> Any:
+        self.check()
+        import stanza
+
+        try:
+            return stanza.Pipeline(
+                "en",
+                dir=str(self._folder()),
+                processors=PROCESSORS,
+                tokenize_pretokenized=True,
+                download_method=None,
+                device=self.device,
+                logging_level="ERROR",
+            )
+        except Exception as error:  # a damaged file surfaces as any of a dozen types
+            raise self._unusable(f"{type(error).__name__}: {error}") from error
+
+    def _folder(self) -> Path:
+        if importlib.util.find_spec("stanza") is None:
+            raise InputError(
+                "Syntactic spans need Stanza. In a clone of this project, run: "
+                'pip install ".[parse]"'
+            )
+        if self.model:
+            return Path(self.model).expanduser()
+        from stanza.resources.common import DEFAULT_MODEL_DIR
+
+        return Path(DEFAULT_MODEL_DIR)
+
+    def _model_files(self) -> list[Path]:
+        """The default tagger and parser in the folder's index, and the files that they rest on."""
+        folder = self._folder()
+        try:
+            english = json.loads((folder / "resources.json").read_bytes())["en"]
+            parts = set()
+            for processor in ("pos", "constituency"):
+                package = english["packages"]["default"][processor]
+                needs = english[processor][package].get("dependencies", [])
+                parts |= {(processor, package), *((n["model"], n["package"]) for n in needs)}
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise self._unusable("no resources.json there lists an English parser") from error
+        files = [folder / "en" / kind / f"{package}.pt" for kind, package in sorted(parts)]
+        for path in files:
+            if not (path.is_file() and os.access(path, os.R_OK)):
+                raise self._unusable(f"{path.relative_to(folder)} is missing or unreadable")
+        return files
+
+    def _unusable(self, cause: str) -> InputError:
+        target = f", model_dir={str(self._folder())!r}" if self.model else ""
+        return InputError(
+            f"Can't load a Stanza parser from {self._folder()}: {cause}. Name another folder, or "
+            "download the official model with: python -c \"import stanza; stanza.download('en', "
+            f"processors='{PROCESSORS}'{target})\""
+        )
+
+
+def _sentence(words: Words, index: int) -> Sentence:
+    first, stop = np.searchsorted(words.sentences, [index, index + 1])
+    bounds = zip(words.starts[first:stop].tolist(), words.ends[first:stop].tolist(), strict=True)
+    return tuple(words.text[start:end][:MAX_WORD_CHARS] for start, end in bounds)
+
+
+def _subtree_ranges(tree: Any) -> Ranges:
+    """Counts leaves and never reads them, since a tree's text escapes brackets."""
+    ranges, leaves = set(), 0
+    # No recursion: a weak parser can stack a thousand nodes on one another.
+    stack: list[tuple[Any, int | None]] = [] if tree is None else [(tree, None)]
+    while stack:
+        node, first = stack.pop()
+        if first is not None:
+            ranges.add((first, leaves))
+        elif node.children:
+            stack += [(node, leaves), *((child, None) for child in reversed(node.children))]
+        else:
+            leaves += 1
+    return sorted(ranges)

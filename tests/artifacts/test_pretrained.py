@@ -1,0 +1,173 @@
+"""Finding, reading and writing checkpoints."""
+
+import dataclasses
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import safetensors.numpy
+from tokenizers import Tokenizer
+
+from msmrc_jax.artifacts.hub import resolve
+from msmrc_jax.artifacts.pretrained import (
+    load_backbone,
+    load_heads,
+    read_architecture,
+    save_backbone,
+)
+from msmrc_jax.errors import InputError
+from msmrc_jax.models.architecture import Architecture, Numerics
+from tests.tiny import FAMILIES, make_checkpoint
+
+pytestmark = pytest.mark.smoke
+
+
+def load(folder):
+    architecture = read_architecture(resolve(folder))
+    return architecture, load_backbone(folder, architecture)
+
+
+def rewrite(folder, change):
+    path = folder / "model.safetensors"
+    safetensors.numpy.save_file(change(safetensors.numpy.load(path.read_bytes())), path)
+
+
+def assert_same(first, second):
+    jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), first, second)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_backbone_survives_saving(tmp_path, family):
+    architecture, params = load(make_checkpoint(tmp_path / "first", family))
+    assert len(params["tokens"]["embedding"]) % 128 == 0 != architecture.vocab_size % 128
+    assert Architecture(**json.loads(json.dumps(dataclasses.asdict(architecture)))) == architecture
+    save_backbone(tmp_path / "second", architecture, params)
+    again, reloaded = load(tmp_path / "second")
+    assert again == architecture
+    assert_same(reloaded, params)
+    assert load_heads(tmp_path / "second", again) == {}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_tiny_tokenizers_spell_any_word(tmp_path, family):
+    tokenizer = Tokenizer.from_file(str(make_checkpoint(tmp_path, family) / "tokenizer.json"))
+    text = "the quixotic well is 42 metres deep"
+    assert tokenizer.decode(tokenizer.encode(text).ids) == text
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16])
+def test_half_precision_and_legacy_names_load(tmp_path, dtype):
+    _, params = load(make_checkpoint(tmp_path, "bert"))
+
+    def legacy(name):
+        return "bert." + name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
+
+    rewrite(tmp_path, lambda tensors: {legacy(n): x.astype(dtype) for n, x in tensors.items()})
+    assert_same(load(tmp_path)[1], jax.tree.map(lambda x: x.astype(dtype).astype("f4"), params))
+
+
+def test_tying_comes_from_the_tensors_and_scaling_from_the_config(tmp_path):
+    make_checkpoint(tmp_path, "t5")
+    config = json.loads((tmp_path / "config.json").read_text())
+    config.update(tie_word_embeddings=True, scale_decoder_outputs=False)
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    architecture, params = load(tmp_path)
+    assert (architecture.tied, architecture.scale_output, "lm_head" in params) == (
+        False,
+        False,
+        True,
+    )
+    rewrite(
+        tmp_path, lambda tensors: {**tensors, "lm_head.weight": tensors["shared.weight"].copy()}
+    )
+    architecture, params = load(tmp_path)
+    assert (architecture.tied, architecture.scale_output, "lm_head" in params) == (
+        True,
+        False,
+        False,
+    )
+    save_backbone(tmp_path / "saved", architecture, params)
+    assert load(tmp_path / "saved")[0] == architecture
+
+
+def test_a_lost_output_head_is_not_replaced_by_the_embeddings(tmp_path):
+    make_checkpoint(tmp_path, "t5")
+    rewrite(tmp_path, lambda tensors: {n: x for n, x in tensors.items() if "lm_head" not in n})
+    with pytest.raises(InputError, match=r"lm_head\.weight .* is missing"):
+        load(tmp_path)
+
+
+def test_a_classifier_with_several_labels_is_no_relevance_head(tmp_path):
+    architecture, _ = load(make_checkpoint(tmp_path, "bert", head="relevance"))
+    assert "relevance" in load_heads(tmp_path, architecture)
+    two = {"classifier.weight": np.ones((2, 32), "f4"), "classifier.bias": np.ones(2, "f4")}
+    rewrite(tmp_path, lambda tensors: {**tensors, **two})
+    assert load_heads(tmp_path, architecture) == {}
+
+
+def test_a_missing_or_misshapen_tensor_is_named(tmp_path):
+    name = "encoder.layer.1.output.dense.bias"
+    rewrite(make_checkpoint(tmp_path, "bert"), lambda tensors: {**tensors, name: np.ones(3, "f4")})
+    with pytest.raises(InputError, match=rf"{name} .* has shape \(3,\)"):
+        load(tmp_path)
+    rewrite(tmp_path, lambda tensors: {n: x for n, x in tensors.items() if n != name})
+    with pytest.raises(InputError, match=f"{name} .* is missing"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_a_truncated_file_is_named(tmp_path, name):
+    path = make_checkpoint(tmp_path, "bert") / name
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(InputError, match=f"Can't read .*{name}"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"model_type": "gpt2"}, "gpt2"),
+        ({"model_type": "bert", "position_embedding_type": "relative_key"}, "relative_key"),
+        ({"model_type": "bert", "hidden_act": "mish"}, "mish"),
+        ({"model_type": "bert", "hidden_size": "wide"}, "hidden_size"),
+        ({"model_type": "bert", "hidden_size": 100}, "multiple"),
+        ({"model_type": "bart", "decoder_ffn_dim": 8}, "decoder_ffn_dim"),
+    ],
+)
+def test_unsupported_configs_are_refused(config, message):
+    with pytest.raises(InputError, match=message):
+        Architecture.from_config(config)
+
+
+@pytest.mark.parametrize("settings", [{"dtype": "float16"}, {"attention_dropout": 1.0}])
+def test_unsupported_numerics_are_refused(settings):
+    with pytest.raises(InputError, match="must be"):
+        Numerics(**settings)
+
+
+def test_folders_that_are_no_checkpoint_are_refused(tmp_path):
+    with pytest.raises(InputError, match="is not a folder"):
+        resolve(tmp_path / "absent")
+    with pytest.raises(InputError, match=r"no config\.json"):
+        resolve(tmp_path)
+    (make_checkpoint(tmp_path, "bert") / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
+    with pytest.raises(InputError, match="never read"):
+        resolve(tmp_path)
+
+
+def test_only_a_complete_cache_spares_the_network(tmp_path, monkeypatch):
+    def offline(*_, **__):
+        raise ConnectionError("no route")
+
+    repository = tmp_path / "models--someone--tiny"
+    snapshot = make_checkpoint(repository / "snapshots" / "abc", "bert")
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("abc")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", offline)
+    assert resolve("someone/tiny") == snapshot
+    (snapshot / "model.safetensors").unlink()
+    with pytest.raises(InputError, match=r"someone/tiny .*\(no route\)"):
+        resolve("someone/tiny")

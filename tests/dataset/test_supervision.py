@@ -1,0 +1,61 @@
+import collections
+
+import pytest
+
+from msmrc_jax import Example
+from msmrc_jax.dataset.supervision import (
+    Sampling,
+    made_unanswerable,
+    support,
+    training_examples,
+    yes_or_no,
+)
+
+FERRY = "The ferry leaves from Pier 4."
+OTHERS = ["Bicycles travel free on the ferry.", "The weir is made of stone."]
+
+
+def test_support_is_marked_or_else_inferred_and_counted():
+    counts = collections.Counter()
+    passages = [OTHERS[0], "", "Pier 4 was painted.", FERRY]
+    marked = Example("where does the ferry leave", passages, ["Pier 4"], selected=[1, 0, 0, 0])
+    assert support(marked, counts) == ([0], [2, 3]) and not counts
+    # Passage 2 holds the words too, so it is no safe negative.
+    assert support(Example(marked.question, passages, ["Pier 4"]), counts) == ([3], [0])
+    assert counts["supporting passage inferred from the answer"] == 1
+    assert support(Example("q", OTHERS, ["a lighthouse keeper"]), counts) == ([], [])
+    assert support(Example("q", OTHERS, []), counts) == ([], [0, 1])
+
+
+def test_borrowed_negatives_never_hold_the_answer():
+    examples = [
+        Example("where does the ferry leave from", [FERRY], ["Pier 4"]),
+        Example("when does the ferry leave", ["The ferry leaves Pier 4 at noon."], ["at noon"]),
+        Example("what is free", OTHERS, ["bicycles"]),
+    ]
+    counts = collections.Counter()
+    taught = list(training_examples(examples, Sampling(2, 1.0, 1.0), counts))
+    (first, order), (made, _) = taught[:2]
+    assert (first.selected, order, made.answers) == ((True, False), [0, 1], ())
+    assert sorted([*first.passages[1:], *made.passages]) == OTHERS
+    assert (counts["negative passages borrowed"], counts["unanswerable questions made"]) == (2, 3)
+    assert taught == list(training_examples(examples, Sampling(2, 1.0, 1.0), collections.Counter()))
+
+
+def test_without_a_relevance_head_only_support_is_trained_on():
+    examples = [Example("q", [*OTHERS, FERRY], ["Pier 4"]), Example("q", OTHERS, [])]
+    counts = collections.Counter()
+    assert [order for _, order in training_examples(examples, Sampling(), counts)] == [[2]]
+    assert counts["dropped: unanswerable, with nothing to learn from it"] == 1
+
+
+def test_a_made_unanswerable_loses_every_passage_with_the_answer():
+    example = Example("q", [FERRY, "Go to Pier 4.", *OTHERS], ["Pier 4"], selected=[1, 0, 0, 0])
+    assert [made.passages for made in made_unanswerable([example])] == [tuple(OTHERS)]
+
+
+@pytest.mark.parametrize(
+    ("answer", "side"), [("Yes.", "yes"), (" NO", "no"), ("No one", None), ("Yes, it is", None)]
+)
+def test_yes_or_no(answer, side):
+    assert yes_or_no([answer]) == side

@@ -1,0 +1,53 @@
+import concurrent.futures
+import multiprocessing
+
+import pytest
+
+from msmrc_jax.text.parse_cache import ParseCache
+
+pytestmark = pytest.mark.smoke
+
+TREES = {("tall", "oaks"): [(0, 1), (0, 2), (1, 2)], ("tall oaks\ud800",): [(0, 1)]}
+
+
+def test_entries_belong_to_one_version(tmp_path):
+    folder = tmp_path / "odd ?#% name"
+    ParseCache(folder, "a").write(TREES)
+    assert ParseCache(folder, "a").read([*TREES, ("walls",)]) == TREES
+    assert ParseCache(folder, "b").read(TREES) == {}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"not a database" * 100,
+        lambda data: data[: len(data) // 2],
+        lambda data: b"",
+        lambda data: data.replace(b"[0, 1]", b"[0, 9]"),
+    ],
+)
+def test_damage_is_a_miss_and_is_repaired(tmp_path, damage):
+    cache = ParseCache(tmp_path, "a")
+    cache.write(TREES)
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert cache.read(TREES) == {}
+    cache.write(TREES)
+    assert cache.read(TREES) == TREES
+
+
+def test_a_folder_that_cannot_be_written_warns_once(tmp_path, caplog):
+    (tmp_path / "file").touch()  # unlike permissions, this stops root too
+    cache = ParseCache(tmp_path / "file" / "cache", "a")
+    cache.write(TREES)
+    cache.write(TREES)
+    assert cache.read(TREES) == {}
+    assert caplog.text.count("not being saved") == 1
+
+
+def test_processes_lose_no_entries(tmp_path):
+    cache = ParseCache(tmp_path, "a")
+    entries = [{(str(i),): [(0, 1)]} for i in range(40)]
+    with concurrent.futures.ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(cache.write, entries))
+    assert len(cache.read([sentence for entry in entries for sentence in entry])) == 40

@@ -1,0 +1,142 @@
+import concurrent.futures
+import importlib.util
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+from msmrc_jax import Example
+from msmrc_jax.cli import process
+from msmrc_jax.cli.main import main
+from msmrc_jax.errors import InputError
+from msmrc_jax.tasks.base import Reading, Scores
+from msmrc_jax.text.compose import compose_constituents, sentences_to_parse
+from msmrc_jax.text.labels import runs
+from msmrc_jax.text.parsing import Parser
+from msmrc_jax.text.words import split_words
+from tests.toy import write
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("stanza"), reason="needs Stanza")
+
+WORDS = split_words("Dogs are welcome. Gardeners planted tall oaks near walls.")
+
+
+@pytest.fixture(scope="module")
+def model(parser_folder):
+    return parser_folder
+
+
+@pytest.fixture(scope="module")
+def parser(model):
+    return Parser(model)
+
+
+def whole(text):
+    words = split_words(text)
+    return words, np.unique(words.sentences).tolist()
+
+
+def test_answers_follow_the_learnt_constituents(parser):
+    scores = np.array([0.1, 0.1, 0.1, 0.1, 0.05, 0.4, 0.9, 0.4, 0.05, 0.05, 0.05])
+    needed = sentences_to_parse(scores, WORDS.sentences, 1.0, 0.5)
+    (trees,) = parser.constituents([(WORDS, needed)])
+    assert list(trees) == [1]
+    mask = compose_constituents(scores, WORDS.sentences, trees, 1.0, 0.5, 2)
+    assert [WORDS.text[slice(*WORDS.char_range(*run))] for run in runs(mask)] == ["tall oaks"]
+
+
+def test_each_tree_covers_its_own_sentence(parser, cases):
+    names = ["order", "long-sentence", "brackets"]
+    texts = [cases[f"parser-{name}"]["passages"][0] for name in names]
+    requests = [whole(text) for text in [*texts, "", "_ | # \ud800 \0 町 " + "x" * 150]]
+    together = parser.constituents(requests)
+    assert together == [parser.constituents([request])[0] for request in requests]
+    assert together.pop(1) == {0: None}
+    del requests[1]
+    for (words, _), trees in zip(requests, together, strict=True):
+        for index, length in enumerate(np.bincount(words.sentences)):
+            assert {(0, length), *((i, i + 1) for i in range(length))} <= set(trees[index])
+            assert max(stop for _, stop in trees[index]) == length
+
+
+def test_the_cap_is_inclusive(model):
+    (trees,) = Parser(model, max_words=4).constituents([(WORDS, [0, 1])])
+    assert (0, 4) in trees[0]
+    assert trees[1] is None
+
+
+def test_a_sentence_that_stanza_drops_spares_the_rest(parser, monkeypatch):
+    (expected,) = parser.constituents([(WORDS, [1])])
+    inner = parser._pipeline.processors["constituency"]._model
+    parse = inner.parse_tagged_words
+    monkeypatch.setattr(
+        inner, "parse_tagged_words", lambda words, n: parse([w for w in words if len(w) != 4], n)
+    )
+    assert parser.constituents([(WORDS, [0, 1])]) == [{0: None} | expected]
+
+
+def test_the_cache_follows_the_content_of_the_model(model, tmp_path, monkeypatch):
+    request, cache = [(WORDS, [0, 1])], tmp_path / "cache"
+    expected = Parser(model, cache).constituents(request)
+    moved = shutil.copytree(model, tmp_path / "moved")
+    with monkeypatch.context() as patch:
+        patch.delattr("stanza.Pipeline")
+        assert Parser(str(moved), cache).constituents(request) == expected
+    (moved / "en/pretrain/small.pt").write_bytes(b"damaged")
+    with pytest.raises(InputError, match=r"stanza\.download"):
+        Parser(str(moved), cache).constituents(request)
+
+
+def test_threads_share_one_parser(model, parser, tmp_path):
+    requests = [[whole("The ferry leaves " + "at noon " * n)] for n in range(8)]
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(Parser(model, tmp_path).constituents, requests))
+    assert found == list(map(parser.constituents, requests))
+
+
+def test_a_missing_model_gives_the_command(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("stanza.resources.common.DEFAULT_MODEL_DIR", str(tmp_path))
+    with pytest.raises(InputError, match=r"stanza\.download\('en'"):
+        Parser().check()
+    shutil.copytree(model, tmp_path, dirs_exist_ok=True)
+    Parser().check()
+    (tmp_path / "en/pos/small.pt").unlink()
+    with pytest.raises(InputError, match=r"small\.pt is missing"):
+        Parser().check()
+
+
+def test_a_missing_extra_gives_the_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "stanza", None)
+    with pytest.raises(InputError, match=r'pip install "\.\[parse\]"'):
+        Parser().check()
+
+
+def test_the_task_composes_from_what_prepare_parsed(model, toy, tmp_path, monkeypatch, capsys):
+    endless = "bin " * 90
+    rows = [{"question": "what", "passages": [WORDS.text, endless], "answers": ["tall oaks"]}]
+    settings = {
+        "model.backbone": toy.checkpoint("bert"),
+        "data.train": toy.test,
+        "data.dev": write(tmp_path / "dev.jsonl", rows),
+        "decode.parser": model,
+    }
+    flags = [f"--config.{key}={value}" for key, value in settings.items()]
+    monkeypatch.setattr(process, "configure", lambda: None)
+    assert main(["prepare", "--config=multispan_small", "--parse", *flags]) == 0
+    counts = [line.split()[-1] for line in capsys.readouterr().out.splitlines()]
+    assert counts[-2:] == ["2", "1"]
+
+    monkeypatch.setattr(Parser, "_parse", None)  # Only the cache can give a tree now.
+    task = toy.task(decode__composer="syntactic", decode__parser=model)
+    scored = [
+        (WORDS, [0.1] * 5 + [0.4, 0.9, 0.4] + [0.05] * 3),
+        (split_words(endless), [0.9] + [0.1] * 89),
+    ]
+    batch = [
+        Scores(Example("what", [words.text]), {0: Reading(words, np.array(scores), 0.0)})
+        for words, scores in scored
+    ]
+    parsed, fallen_back = task.decode(batch, task.config.decode)
+    assert (parsed.text, parsed.warnings) == ("tall oaks", ())
+    assert fallen_back.text == "bin" and "fell back to n-grams" in fallen_back.warnings[0]
