@@ -25,14 +25,20 @@ class Fault:
 
 
 def read_examples(
-    source: Source, *, format: str | None = None, columns: Columns | None = None
+    source: Source,
+    *,
+    format: str | None = None,
+    columns: Columns | None = None,
+    encoding: str | None = None,
 ) -> Iterator[Example]:
     """Streams a file or named split, and raises InputError at the first bad or repeated record.
 
     `format` overrides the recognised layout. `columns` maps our fields to the file's own names,
     as in `{"question": "Prompt"}`. A record without an id gets its number, counted from 1.
     """
-    for item in read_records(source, format=format, columns=columns, unique_ids=True):
+    for item in read_records(
+        source, format=format, columns=columns, encoding=encoding, unique_ids=True
+    ):
         if isinstance(item, Fault):
             raise InputError(item.message)
         yield item
@@ -43,6 +49,7 @@ def read_records(
     *,
     format: str | None = None,
     columns: Columns | None = None,
+    encoding: str | None = None,
     unique_ids: bool = False,
 ) -> Iterator[Example | Fault]:
     """Like `read_examples`, but gives a Fault in the place of each bad record and goes on.
@@ -51,9 +58,9 @@ def read_records(
     """
     name = DataFile(source).name
     columns = check_columns(columns)
-    format = format or detect_format(source, columns=columns)
+    format = format or detect_format(source, columns=columns, encoding=encoding)
     first_lines: dict[str, int] = {}
-    for number, row in enumerate(read_rows(source, format, columns), 1):
+    for number, row in enumerate(read_rows(source, format, columns, encoding), 1):
         try:
             if row.fault:
                 raise InputError(row.fault)
@@ -73,14 +80,16 @@ def read_records(
             yield example
 
 
-def read_rows(source: Source, format: str | None, columns: Columns) -> Iterator[Row]:
+def read_rows(
+    source: Source, format: str | None, columns: Columns, encoding: str | None = None
+) -> Iterator[Row]:
     """The records as the source holds them. A file with none is an error."""
     if split := parse_split(source):
         from msmrc_jax.dataset.marco_builder import split_rows
 
         yield from split_rows(split)
         return
-    file = DataFile(source)
+    file = DataFile(source, encoding)
     row = None
     unseen = list(columns)
     for row in layouts.read_rows(file, format or layouts.detect(file, columns), columns):
@@ -95,11 +104,13 @@ def read_rows(source: Source, format: str | None, columns: Columns) -> Iterator[
         )
 
 
-def detect_format(source: Source, *, columns: Columns | None = None) -> str:
+def detect_format(
+    source: Source, *, columns: Columns | None = None, encoding: str | None = None
+) -> str:
     """The name of the layout that the readers would use, or "msmarco" for a named split."""
     if parse_split(source):
         return "msmarco"
-    return layouts.detect(DataFile(source), check_columns(columns))
+    return layouts.detect(DataFile(source, encoding), check_columns(columns))
 
 
 def fingerprint(source: Source) -> str:

@@ -57,12 +57,14 @@ def label(example: Example) -> Labelled:
     return Labelled(kind, " ".join(texts), best, places)
 
 
-def inspect(source: Source, format: str | None, columns: Columns | None) -> dict[str, Any]:
+def inspect(
+    source: Source, format: str | None, columns: Columns | None, encoding: str | None = None
+) -> dict[str, Any]:
     """Reads every record. Shares are of the labelled rows, from 0 to 100; lengths are in words."""
     faults: list[str] = []
     counts, ceilings = collections.Counter[str](), collections.Counter[str]()
     lengths: dict[str, collections.Counter[int]] = collections.defaultdict(collections.Counter)
-    examples = _readable(source, format, columns, faults)
+    examples = _readable(source, format, columns, encoding, faults)
     while chunk := list(itertools.islice(examples, _AT_ONCE)):
         for example in chunk:
             lengths["passages_per_question"][len(example.passages)] += 1
@@ -79,7 +81,7 @@ def inspect(source: Source, format: str | None, columns: Columns | None) -> dict
     labelled = sum(counts[kind] for kind in KINDS)
     answerable = labelled - counts["unanswerable"]
     return {
-        "format": format or reading.detect_format(source, columns=columns),
+        "format": format or reading.detect_format(source, columns=columns, encoding=encoding),
         "examples": counts["examples"],
         "labelled": labelled,
         "with_selected": counts["with_selected"],
@@ -93,12 +95,18 @@ def inspect(source: Source, format: str | None, columns: Columns | None) -> dict
 
 
 def _readable(
-    source: Source, format: str | None, columns: Columns | None, faults: list[str]
+    source: Source,
+    format: str | None,
+    columns: Columns | None,
+    encoding: str | None,
+    faults: list[str],
 ) -> Iterator[Example]:
     """Adds to `faults` as it goes. Damage that ends the reading midway is one more fault."""
     record = None
     try:
-        for record in reading.read_records(source, format=format, columns=columns, unique_ids=True):
+        for record in reading.read_records(
+            source, format=format, columns=columns, encoding=encoding, unique_ids=True
+        ):
             if isinstance(record, Example):
                 yield record
             else:

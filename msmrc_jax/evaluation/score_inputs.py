@@ -42,12 +42,16 @@ def to_reference(example: Example, kind: str) -> Reference:
 
 
 def load_references(
-    source: Source | Iterable[Example], kind: str, format: str | None, columns: Columns | None
+    source: Source | Iterable[Example],
+    kind: str,
+    format: str | None,
+    columns: Columns | None,
+    encoding: str | None = None,
 ) -> list[Reference]:
     if not isinstance(source, str | os.PathLike):
         return _numbered(to_reference(example, kind) for example in source)
     names = check_columns(columns)
-    format = format or detect_format(source, columns=names)
+    format = format or detect_format(source, columns=names, encoding=encoding)
 
     def convert(record: Any) -> Reference:
         fields = fields_of(record, names)
@@ -57,7 +61,7 @@ def load_references(
         bare = to_example(fields | {"question": "?", "passages": []}, quoref=format == "quoref")
         return to_reference(bare, kind)
 
-    return _numbered(_converted(source, read_rows(source, format, names), convert))
+    return _numbered(_converted(source, read_rows(source, format, names, encoding), convert))
 
 
 def load_predictions(source: Source | Mapping[Any, str | None] | Iterable[Any]) -> list[Prediction]:

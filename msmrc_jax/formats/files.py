@@ -45,7 +45,8 @@ class Row(NamedTuple):
 class DataFile:
     """A local path, a URL that etils can open, a part of the sample, or "-" for standard input."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, encoding: str | None = None) -> None:
+        self.encoding = encoding
         self.path = os.fspath(source)
         self.is_stdin = self.path == "-"
         self.name = "<stdin>" if self.is_stdin else self.path
@@ -81,7 +82,9 @@ class DataFile:
     def text(self) -> Iterator[IO[str]]:
         """The decoded content, with every kind of line ending read as a newline."""
         with self.binary() as stream:
-            if self.is_pipe:
+            if self.encoding:
+                encoding = self.encoding
+            elif self.is_pipe:
                 encoding = _marked_encoding(self._peek(stream)) or "utf-8"
             else:
                 encoding = self._encoding
