@@ -1,40 +1,59 @@
-"""Finds a checkpoint's files, in a folder or on the Hugging Face Hub."""
+"""Finds a model's files, in a folder or on the Hugging Face Hub."""
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from msmrc_jax.errors import InputError
+from msmrc_jax import errors
+from msmrc_jax.errors import InfrastructureError, InputError
 
+CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
-_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model")
-_WANTED = [
-    "config.json",
+# An export adds these two files to those that transformers reads.
+HEADS = "heads.safetensors"
+METADATA_FILE = "msmrc.json"
+
+_WEIGHTS_INDEX = "model.safetensors.index.json"
+_VOCABULARIES = (
+    "tokenizer.json",
+    "vocab.txt",
+    "vocab.json",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+)
+_FILES_TO_FETCH = [
+    CONFIG,
     WEIGHTS,
-    _INDEX,
+    HEADS,
+    METADATA_FILE,
+    _WEIGHTS_INDEX,
     "model-*-of-*.safetensors",
     *_VOCABULARIES,
     "merges.txt",
-    "sentencepiece.bpe.model",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
 ]
+# The HTTP client's names for a download that began and was cut off.
+_BROKEN_DOWNLOAD = ("ReadTimeout", "ReadError", "RemoteProtocolError")
 
 
-def resolve(id_or_folder: str | Path) -> Path:
-    """A local folder with the model's config, tokenizer and safetensors weights."""
+def resolve(id_or_folder: str | Path, revision: str | None = None) -> Path:
+    """Returns a local folder with the model's config, tokenizer and safetensors weights.
+
+    `revision` is a branch, tag or commit on the Hub. An id may also carry it, as `NAME@REVISION`.
+    """
     name = str(id_or_folder)
     folder = Path(name).expanduser()
-    if not folder.is_dir():
-        if folder.exists() or name.startswith((".", "/", "~")) or name.count("/") > 1:
-            raise InputError(f"{name} is not a folder. Give a model's folder or Hugging Face id.")
-        folder = _download(name)
-    if not (folder / "config.json").is_file():
-        raise InputError(f"{name} has no config.json. Give a model's folder or Hugging Face id.")
+    if folder.is_dir():
+        refuse_revision(name, revision)
+    else:
+        folder = _snapshot(*_repository_and_revision(name, revision))
+    if not (folder / CONFIG).is_file():
+        raise InputError(f"{name} has no {CONFIG}. Give a model's folder or Hugging Face id.")
     if not weight_files(folder):
         raise InputError(
             f"{name} has no {WEIGHTS}. Pickled weights such as pytorch_model.bin are never read, "
@@ -44,15 +63,24 @@ def resolve(id_or_folder: str | Path) -> Path:
     return folder
 
 
-def config_file(name: str) -> Path:
-    """A Hugging Face model's config.json, fetched alone."""
+def config_file(name: str, revision: str | None = None) -> Path:
+    """Returns the config.json of a model on the Hub, and fetches no other file."""
     import huggingface_hub
 
-    with _fetching(name):
-        cached = huggingface_hub.try_to_load_from_cache(name, "config.json")
-        is_cached = isinstance(cached, str)
-        return Path(
-            str(cached) if is_cached else huggingface_hub.hf_hub_download(name, "config.json")
+    repository, revision = _repository_and_revision(name, revision)
+    with _explaining_errors(repository, revision):
+        cached = _cached_snapshot(repository, revision)
+        if cached:
+            return cached / CONFIG
+        return Path(huggingface_hub.hf_hub_download(repository, CONFIG, revision=revision))
+
+
+def refuse_revision(folder_name: str, revision: str | None) -> None:
+    """A folder has one version only, so a revision given with it would pin nothing."""
+    if revision:
+        raise InputError(
+            f"{folder_name} is a folder, and only a model on Hugging Face has revisions;"
+            f" leave out the revision {revision!r}"
         )
 
 
@@ -60,46 +88,110 @@ def weight_files(folder: Path) -> list[Path]:
     """The safetensors files that the folder should have; empty if it has no such weights."""
     if (folder / WEIGHTS).is_file():
         return [folder / WEIGHTS]
-    if (folder / _INDEX).is_file():
-        shards = read_json(folder / _INDEX).get("weight_map", {}).values()
+    if (folder / _WEIGHTS_INDEX).is_file():
+        shards = read_json(folder / _WEIGHTS_INDEX).get("weight_map", {}).values()
         return [folder / shard for shard in sorted(set(shards))]
     return []
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Reads one of a model's JSON files, which must hold an object."""
     try:
         contents = json.loads(path.read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
+        if errors.is_infrastructure_fault(error):
+            raise
         raise InputError(f"Can't read {path} ({error}). Fetch or copy it again.") from error
     if not isinstance(contents, dict):
         raise InputError(f"{path} is not a JSON object. Fetch or copy it again.")
     return contents
 
 
-def _download(name: str) -> Path:
+def _repository_and_revision(name: str, revision: str | None) -> tuple[str, str | None]:
+    """Splits `NAME@REVISION`. A `revision` that is given apart overrules the one in the name."""
+    repository, _, revision_in_name = name.partition("@")
+    looks_like_path = repository.startswith((".", "/", "~")) or repository.count("/") > 1
+    if looks_like_path or Path(repository).exists():
+        raise InputError(f"{name} is not a folder. Give a model's folder or Hugging Face id.")
+    revision = revision or revision_in_name or None
+    if revision and not re.fullmatch(r"\w[\w.+-]*(/\w[\w.+-]*)*", revision):
+        raise InputError(f"{revision!r} is not the name of a branch, tag or commit")
+    return repository, revision
+
+
+def _snapshot(repository: str, revision: str | None) -> Path:
+    """The model's folder in the Hub client's cache. A whole cached copy needs no network."""
     # Imported late: opening a local folder should not pay for an HTTP client.
     import huggingface_hub
 
-    with _fetching(name):
-        config = huggingface_hub.try_to_load_from_cache(name, "config.json")
-        if isinstance(config, str) and _complete(Path(config).parent):
-            return Path(config).parent
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=_WANTED))
+    with _explaining_errors(repository, revision):
+        cached = _cached_snapshot(repository, revision)
+        if cached and not _missing_files(cached):
+            return cached
+        snapshot = Path(
+            huggingface_hub.snapshot_download(
+                repository, revision=revision, allow_patterns=_FILES_TO_FETCH
+            )
+        )
+        if _missing_files(snapshot):
+            # A client that can't reach the Hub returns whatever it has cached. This call fails
+            # in that case, and otherwise the repository itself lacks the files.
+            huggingface_hub.model_info(repository, revision=revision)
+        return snapshot
+
+
+def _cached_snapshot(repository: str, revision: str | None) -> Path | None:
+    import huggingface_hub
+
+    config = huggingface_hub.try_to_load_from_cache(repository, CONFIG, revision=revision)
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def _missing_files(folder: Path) -> list[str]:
+    needed = weight_files(folder) or [folder / WEIGHTS]
+    needed.append(folder / CONFIG)
+    if (folder / HEADS).is_file() or (folder / METADATA_FILE).is_file():
+        needed += [folder / HEADS, folder / METADATA_FILE]
+    if not any((folder / name).is_file() for name in _VOCABULARIES):
+        needed.append(folder / "tokenizer.json")
+    elif (folder / "vocab.json").is_file() and not (folder / "tokenizer.json").is_file():
+        needed.append(folder / "merges.txt")
+    return [path.name for path in needed if not path.is_file()]
 
 
 @contextlib.contextmanager
-def _fetching(name: str) -> Iterator[None]:
+def _explaining_errors(repository: str, revision: str | None) -> Iterator[None]:
+    """Turns any error of the Hub's client into a message that says what to do."""
+    from huggingface_hub.errors import HFValidationError, RevisionNotFoundError
+
     try:
         yield
-    except Exception as error:  # The client's errors share no base class across its versions.
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+    except InputError:
+        raise
+    except RevisionNotFoundError as error:
         raise InputError(
-            f"{name} is not a folder, and can't be fetched from Hugging Face ({cause}). "
+            f"{repository} has no branch, tag or commit {revision!r} on Hugging Face"
+        ) from error
+    except Exception as error:  # The client's errors share no base class.
+        name = f"{repository} at revision {revision}" if revision else repository
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        if any(map(_is_passing, errors.causes(error))):
+            raise InfrastructureError(
+                f"Hugging Face did not finish sending {name} ({reason}); try again later"
+            ) from error
+        is_valid_id = not isinstance(error, HFValidationError)
+        if is_valid_id and (cached := _cached_snapshot(repository, revision)):
+            raise InputError(
+                f"{name} is only partly downloaded: the cache lacks"
+                f" {', '.join(_missing_files(cached))}, and the rest can't be fetched from Hugging"
+                f" Face ({reason}). Run this once with a network, and without HF_HUB_OFFLINE."
+            ) from error
+        raise InputError(
+            f"{name} is not a folder, and can't be fetched from Hugging Face ({reason}). "
             "Check the name and the network; a private model needs `hf auth login`."
         ) from error
 
 
-def _complete(folder: Path) -> bool:
-    weights = weight_files(folder)
-    has_vocabulary = any((folder / name).is_file() for name in _VOCABULARIES)
-    return has_vocabulary and bool(weights) and all(path.is_file() for path in weights)
+def _is_passing(error: BaseException) -> bool:
+    """A Hub that was never reached does not count: a misspelt folder's name ends that way too."""
+    return errors.is_busy_server(error) or type(error).__name__ in _BROKEN_DOWNLOAD

@@ -7,15 +7,15 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from msmrc_jax import atomic
+from msmrc_jax import atomic, errors
+from msmrc_jax.artifacts.hub import METADATA_FILE
 from msmrc_jax.config import flatten, resolve
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture
 
-METADATA_FILE = "msmrc.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # These shape training too, but no weight depends on them, so a reader may change them.
-_MODEL_SETTINGS = {name: f"model.{name}" for name in ("fusion", "max_answer_length")}
+_MODEL_SETTINGS = ("fusion", "max_answer_length")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,41 +30,62 @@ class Calibration:
 
 @dataclasses.dataclass(frozen=True)
 class ModelMetadata:
+    """How a model was configured, how it is built, and what tuning chose for it."""
+
     config: ConfigDict
     architecture: Architecture
     # The `decode` settings that tuning chose. They apply over the config's.
     tuned: dict[str, Any] = dataclasses.field(default_factory=dict)
     calibration: Calibration | None = None
-    # A run's: the fingerprints of its data, and whether training has ended.
+    # In a run: the fingerprints of its data, and whether training has ended.
     data: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     finished: bool = False
+    # The Hub commit that `model.backbone` was read from. None if it was a folder.
+    backbone_commit: str | None = None
+    # In an export: the checksum of each other file, by name. This file has none of its own, so
+    # `tune` can rewrite it.
+    checksums: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def settings(self, overrides: dict[str, Any]) -> ConfigDict:
-        """The config with the tuned `decode` settings, then `overrides`, applied."""
-        given = {
-            _MODEL_SETTINGS.get(name, f"decode.{name}"): value
-            for name, value in (self.tuned | overrides).items()
-        }
-        return resolve(flatten(self.config) | given)
+        """Returns the config with the tuned `decode` settings, then `overrides`, applied."""
+        values = flatten(self.config)
+        for name, value in (self.tuned | overrides).items():
+            section = "model" if name in _MODEL_SETTINGS else "decode"
+            values[f"{section}.{name}"] = value
+        return resolve(values)
 
     def save(self, folder: Path) -> None:
+        """Writes `msmrc.json` in `folder`, in the newest format."""
         fields = dataclasses.asdict(self) | {"config": flatten(self.config)}
         atomic.write_json(folder / METADATA_FILE, {"format_version": FORMAT_VERSION, **fields})
 
     @classmethod
     def load(cls, folder: Path) -> "ModelMetadata":
+        """Reads the `msmrc.json` in `folder`, in any format that has been released."""
         path = folder / METADATA_FILE
         try:
-            fields = json.loads(path.read_bytes())
-            if (version := fields.pop("format_version")) > FORMAT_VERSION:
-                raise InputError(
-                    f"format version {version} is newer than this msmrc_jax; upgrade the package"
-                )
+            fields = _migrated(json.loads(path.read_bytes()))
             fields["config"] = resolve(fields["config"])
             fields["architecture"] = Architecture(**fields["architecture"])
-            fields["calibration"] = fields["calibration"] and Calibration(**fields["calibration"])
+            if fields["calibration"]:
+                fields["calibration"] = Calibration(**fields["calibration"])
+            fields["checksums"] = dict(fields["checksums"])
             return cls(**fields)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            if errors.is_infrastructure_fault(error):
+                raise
             raise InputError(f"{path} is damaged ({error!r}); restore it from a copy") from error
+
+
+def _migrated(fields: dict[str, Any]) -> dict[str, Any]:
+    """Brings a stored file's fields up to the newest format."""
+    version = fields.pop("format_version")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"format version {version} is newer than this msmrc_jax; upgrade the package"
+        )
+    if version < 2:
+        fields |= {"backbone_commit": None, "checksums": {}}
+    return fields

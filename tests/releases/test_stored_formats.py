@@ -12,11 +12,11 @@ import pytest
 
 from msmrc_jax import Reader, analysis, read_examples, train
 from msmrc_jax.analysis.paper_tables import paper_tables
-from msmrc_jax.artifacts.metadata import FORMAT_VERSION, ModelMetadata
+from msmrc_jax.artifacts.metadata import ModelMetadata
 from tests.processes import logged
 
 HERE = Path(__file__).parent
-VERSIONS = [HERE / f"version_{number}" for number in range(1, FORMAT_VERSION + 1)]
+VERSIONS = sorted(HERE.glob("version_*"))
 pytestmark = pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
 
 
