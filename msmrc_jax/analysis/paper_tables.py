@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from msmrc_jax import storage
 from msmrc_jax.analysis.published import TABLES, Published
 from msmrc_jax.artifacts.metadata import METADATA_FILE, ModelMetadata
-from msmrc_jax.config import FREE_ON_RESUME, flatten
+from msmrc_jax.config import Trait, values_without
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.evaluation.evaluating import Evaluation
@@ -104,10 +104,7 @@ def _composer(settings: Mapping[str, Any]) -> str:
 
 def _recipe(metadata: ModelMetadata, evaluation: Evaluation) -> str:
     """What seeds of one row share. Settings that tuning chose may differ from seed to seed."""
-    free = ("seed", *FREE_ON_RESUME)
-    config = {
-        key: value for key, value in flatten(metadata.config).items() if not key.startswith(free)
-    }
+    config = values_without(metadata.config, Trait.FREE_ON_RESUME) | {"seed": None}
     own = evaluating.decoding_keys(metadata.settings({}))
     asked = {key: value for key, value in evaluation.settings.items() if value != own.get(key)}
     settings = evaluating.decoding_keys(metadata.config) | asked

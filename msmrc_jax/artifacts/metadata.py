@@ -45,6 +45,9 @@ class ModelMetadata:
     # In an export: the checksum of each other file, by name. This file has none of its own, so
     # `tune` can rewrite it.
     checksums: dict[str, str] = dataclasses.field(default_factory=dict)
+    # In a run: the shipped configs that its config was built on, as they were when it started.
+    # None in a run from the first release, which did not record them.
+    shipped_configs: dict[str, dict[str, Any]] | None = None
 
     def settings(self, overrides: dict[str, Any]) -> ConfigDict:
         """Returns the config with the tuned `decode` settings, then `overrides`, applied."""

@@ -16,8 +16,8 @@ from msmrc_jax.inference.reader import Reader
 
 def open_reader(arguments: argparse.Namespace, data: str | None) -> tuple[Reader, StoredModel]:
     """`data` is the file to answer, if there is one. One question needs only one device."""
-    model = open_model(arguments.model, arguments.step)
-    settings = flags.decoding_settings(arguments)
+    model = open_model(arguments.model, arguments.step, arguments.revision)
+    settings = flags.reader_settings(arguments)
     if data and jax.process_count() > 1:
         if data == "-":
             raise InputError("several processes can't share standard input; name a file")

@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     output.print_figures(result, arguments.json)
     if arguments.save and model.folder and hosts.is_first():
         settings = evaluating.decoding_keys(
-            model.metadata.settings(flags.decoding_settings(arguments))
+            model.metadata.settings(flags.reader_settings(arguments))
         )
         passages = sum(len(example.passages) for example in examples) / len(examples)
         record = arguments.data, digest, kind, abstain, passages, model.step, settings, result

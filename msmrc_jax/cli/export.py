@@ -7,4 +7,7 @@ from msmrc_jax.artifacts.stored import export_model, open_model
 
 
 def run(arguments: argparse.Namespace) -> None:
-    export_model(open_model(arguments.model, arguments.step), storage.as_path(arguments.out))
+    export_model(
+        open_model(arguments.model, arguments.step, arguments.revision),
+        storage.as_path(arguments.out),
+    )

@@ -1,168 +1,53 @@
-"""Every command's flags. Imports nothing slow, so that `--help` is instant."""
+"""Every command's flags, as a table for argparse. Imports nothing slow, so `--help` is instant."""
 
 import argparse
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msmrc_jax import __version__
+from msmrc_jax.config import READER_SETTINGS
+from msmrc_jax.config.key import Key
 from msmrc_jax.errors import InputError
-from msmrc_jax.formats.names import parse_columns
 
-_OVERRIDE = "--config."
-# The settings that `Reader.load` takes.
-_DECODING = {
-    "composer": "expected_overlap, ngram or syntactic",
-    "threshold": "the score that an n-gram or constituent must exceed",
-    "n_max": "the longest n-gram",
-    "alpha": "the longest constituent, as a share of its sentence",
-    "length_weight": "for expected overlap: higher gives longer answers",
-    "run_charge": "for expected overlap: higher gives fewer spans",
-    "parser": "a folder of Stanza models, in place of the official English ones",
-    "max_span_length": "a one-span reader's longest answer, in tokens",
-    "ranker": "'model', 'order' (the passages' own), or a cross-encoder's id or folder",
-    "answer_passages": "how many of the best passages an answer may draw spans from",
-    "abstain_threshold": "abstain below this score",
-    "beams": "a generator's beam width",
-    "length_penalty": "higher makes a generator prefer longer answers",
-    "early_stopping": "true or false: end a search once as many answers have ended as it has beams",
-    "max_answer_length": "a generator's longest answer, in tokens",
-    "fusion": "true or false: a generator reads every passage apart, so that none is cut",
-    "restore_characters": "true or false: mend characters that a generator's tokenizer loses",
-    "lexical_check": "true or false: warn of generated numbers and names with no source",
-}
+_OVERRIDE_PREFIX = "--config."
+_OVERRIDE_HELP = "Override any setting with --config.KEY=VALUE, as in --config.train.steps=100."
 
 
-def parse(argv: Sequence[str]) -> argparse.Namespace:
-    argv, overrides = _split_overrides(argv)
-    parser = _parser()
-    arguments = parser.parse_args(argv)
-    if overrides and "config" not in arguments:
-        parser.error(f"{_OVERRIDE}KEY=VALUE goes with `train`, `prepare` and `plan` only")
-    arguments.overrides = overrides
-    return arguments
+class Flag:
+    """One argument. A flag with no `metavar` and no `choices` is a switch.
+
+    `group` is a heading in the help. Exactly one of a command's `alternative` flags must be given.
+    `options` go to `add_argument`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        metavar: str | None,
+        help: str,
+        *,
+        group: str | None = None,
+        alternative: bool = False,
+        **options: Any,
+    ) -> None:
+        self.name = name
+        self.group = group
+        self.alternative = alternative
+        is_switch = metavar is None and "choices" not in options
+        kind = {"action": "store_true"} if is_switch else {"metavar": metavar}
+        self.options = {"help": help, **kind, **options}
 
 
-def decoding_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    given = {name: getattr(arguments, name) for name in _DECODING}
-    return {name: value for name, value in given.items() if value is not None}
-
-
-def layout(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The readers' keyword arguments."""
-    return {"format": arguments.format, "columns": parse_columns(arguments.column)}
-
-
-def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    rest, overrides, words = [], {}, iter(argv)
-    for word in words:
-        if not word.startswith(_OVERRIDE):
-            rest.append(word)
-            continue
-        key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
-        if not equals and (value := next(words, "--")).startswith("--"):
-            raise InputError(f"{word} needs a value, as in {word}=VALUE")
-        overrides[key] = value
-    return rest, overrides
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="msmrc", description="Train and run readers whose answers are tied to their source."
-    )
-    parser.add_argument("--version", action="version", version=f"msmrc_jax {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-
-    train = command("train", "Train a model. The same line again resumes.")
-    _config(train)
-    train.add_argument("--workdir", required=True, metavar="DIR", help="the run's folder")
-
-    answer = command("answer", "Answer one question, or a file of them.")
-    _model(answer)
-    source = answer.add_mutually_exclusive_group(required=True)
-    source.add_argument("--question", metavar="TEXT")
-    source.add_argument("--input", metavar="FILE", help="a data file; - for standard input")
-    answer.add_argument("--passage", action="append", metavar="TEXT", help="repeat for several")
-    answer.add_argument("--output", metavar="FILE", help="write JSON Lines here")
-    answer.add_argument(
-        "--output-format",
-        choices=("text", "jsonl", "marco"),
-        help="highlighted text, our records, or the official scorer's (default: text for a"
-        " question in a terminal, else jsonl)",
-    )
-    _layout(answer)
-    _decoding(answer, abstention=True)
-
-    evaluate = command("evaluate", "Answer labelled data, then score the answers.")
-    _model(evaluate)
-    evaluate.add_argument("data", metavar="DATA", help="a data file or a named split")
-    evaluate.add_argument("--output", metavar="FILE", help="also write the answers here")
-    evaluate.add_argument(
-        "--show-answers", type=_count, default=0, metavar="N", help="print the first N, highlighted"
-    )
-    evaluate.add_argument("--save", action="store_true", help="keep the figures for `tables`")
-    _scoring(evaluate)
-    _decoding(evaluate, abstention=True)
-
-    score = command("score", "Score a file of answers against references, matched by id.")
-    score.add_argument("predictions", metavar="PREDICTIONS")
-    score.add_argument("data", metavar="REFERENCES")
-    score.add_argument("--baseline", metavar="FILE", help="other predictions, to compare in pairs")
-    _scoring(score)
-
-    tune = command("tune", "Sweep decoding settings, calibrate, and save the best with the model.")
-    _model(tune)
-    tune.add_argument("data", metavar="DATA", help="labelled rows that you will not report on")
-    tune.add_argument("--output", metavar="DIR", help="save to a new export, not to MODEL")
-    _references(tune)
-    _json(tune)
-    _decoding(tune, abstention=False)
-
-    check = command("check", "Describe a data file, and list its faults by line.")
-    check.add_argument("data", metavar="DATA", help="a data file or a named split")
-    _json(check)
-    _layout(check)
-
-    prepare = command("prepare", "Label and tokenise the training data; `train` does it too.")
-    _config(prepare)
-    prepare.add_argument("--parse", action="store_true", help="also parse the dev data's passages")
-
-    plan = command("plan", "Compile the training step, and report memory and FLOPs for each chip.")
-    _config(plan)
-    plan.add_argument("--topology", metavar="NAME", help="a TPU such as v5e-16 (default: local)")
-    plan.add_argument(
-        "--rows-per-question",
-        type=_positive,
-        metavar="N",
-        help="full-length passages or windows of a question (default: from the config)",
-    )
-    _json(plan)
-
-    export = command("export", "Write a model as one portable folder.")
-    _model(export)
-    export.add_argument("out", metavar="OUT", help="a new or empty folder")
-
-    report = command("report", "Write one HTML page of a model's figures and answers.")
-    _model(report)
-    report.add_argument("data", metavar="DATA", help="a data file or a named split")
-    report.add_argument("--output", required=True, metavar="FILE", help="the page")
-    report.add_argument("--limit", type=_positive, metavar="N", help="read only the first N rows")
-    report.add_argument(
-        "--show-answers", type=_count, default=1000, metavar="N", help="to browse (default: 1000)"
-    )
-    _references(report)
-    _decoding(report, abstention=True)
-
-    tables = command("tables", "Print the papers' tables, with the figures of your runs.")
-    tables.add_argument("folder", metavar="DIR", help="a folder of runs")
-    _json(tables)
-    return parser
+class Command(NamedTuple):
+    summary: str
+    flags: list[Flag]
 
 
 def _count(text: str) -> int:
-    return 0 if text == "0" else _positive(text)
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
 
 
 def _positive(text: str) -> int:
@@ -171,42 +56,256 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON, not a table")
-
-
-def _config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", required=True, metavar="NAME_OR_FILE")
-    parser.epilog = "Override any setting with --config.KEY=VALUE, as in --config.train.steps=100."
-
-
-def _model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a run, an export, or a Hugging Face model")
-    parser.add_argument("--step", type=int, help="a run's checkpoint (default: its best)")
-
-
-def _layout(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", help="the data's layout, where it can't be recognised")
-    parser.add_argument(
-        "--column", action="append", default=[], metavar="FIELD=NAME", help="the data's own name"
+def _setting_flag(key: Key) -> Flag:
+    """The flag of a config key. `reader_settings` converts and checks its value."""
+    without_links = re.sub(r"\[(.*?)\]\(.*?\)", r"\1", key.meaning)
+    metavar = "true|false" if isinstance(key.default, bool) else "VALUE"
+    return Flag(
+        f"--{key.short_name.replace('_', '-')}",
+        None if key.range.choices else metavar,
+        without_links.replace("`", "'").replace("%", "%%"),
+        group="settings (default: the model's own)",
+        choices=key.range.choices or None,
     )
 
 
-def _references(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--references", choices=("answers", "well_formed"), default="answers")
-    _layout(parser)
+_REPEATED: dict[str, Any] = {"action": "append", "default": []}
+
+_DATA = Flag("data", "DATA", "a data file or a named split")
+_JSON = Flag("--json", None, "print JSON, not a table")
+_NO_ABSTAIN = Flag("--no-abstain", None, "always give the best answer")
+_PLUGIN = Flag(
+    "--plugin", "FILE_OR_MODULE", "code that adds tasks, composers or losses", **_REPEATED
+)
+_CONFIG = [
+    Flag("--config", "NAME_OR_FILE", "a shipped config, or your own", required=True),
+    _PLUGIN,
+]
+_MODEL = [
+    Flag("model", "MODEL", "a run, an export, or a Hugging Face model"),
+    Flag("--step", "N", "a run's checkpoint (default: its best)", type=int),
+    Flag("--revision", "NAME", "a Hugging Face model's commit, branch or tag"),
+    _PLUGIN,
+]
+_READER = [*_MODEL, *map(_setting_flag, READER_SETTINGS.values())]
+_LAYOUT = [
+    Flag("--format", "NAME", "the data's layout, where it can't be recognised"),
+    Flag("--encoding", "NAME", "the data's text encoding, such as cp1250 (default: detected)"),
+    Flag("--column", "FIELD=NAME", "the data's own name for a field", **_REPEATED),
+]
+_REFERENCES = [
+    Flag(
+        "--references",
+        None,
+        "what to score against",
+        choices=("answers", "well_formed"),
+        default="answers",
+    ),
+    *_LAYOUT,
+]
+_SCORING = [
+    *_REFERENCES,
+    _JSON,
+    Flag("--per-example", "FILE", "write each question's scores here"),
+    Flag("--generic-rouge", None, "add rouge-score's figures"),
+]
+
+# Each is run by the module of the same name in this folder.
+COMMANDS = {
+    "train": Command(
+        "Train a model. The same line again resumes.",
+        [*_CONFIG, Flag("--workdir", "DIR", "the run's folder", required=True)],
+    ),
+    "sweep": Command(
+        "Train or resume each run of a config's get_sweep(), in a folder of its own.",
+        [
+            *_CONFIG,
+            Flag("--workdir", "DIR", "the folder that holds the runs", required=True),
+            Flag("--only", "INDEX_OR_NAME", "just this run"),
+            Flag("--list", None, "print the runs as JSON, and train nothing"),
+        ],
+    ),
+    "answer": Command(
+        "Answer one question, or a file of them.",
+        [
+            *_READER,
+            Flag("--question", "TEXT", "one question", alternative=True),
+            Flag("--input", "FILE", "a data file; - for standard input", alternative=True),
+            Flag(
+                "--passage", "TEXT", "a passage for the question; repeat for several", **_REPEATED
+            ),
+            Flag("--output", "FILE", "write the answers here"),
+            Flag(
+                "--output-format",
+                None,
+                "highlighted text, our records, or the official scorer's (default: text for a"
+                " question in a terminal, else jsonl)",
+                choices=("text", "jsonl", "marco"),
+            ),
+            _NO_ABSTAIN,
+            *_LAYOUT,
+        ],
+    ),
+    "evaluate": Command(
+        "Answer labelled data, then score the answers.",
+        [
+            *_READER,
+            _DATA,
+            Flag("--output", "FILE", "also write the answers here"),
+            Flag("--show-answers", "N", "print the first N, highlighted", type=_count, default=0),
+            Flag("--save", None, "keep the figures with the model, for `tables`"),
+            _NO_ABSTAIN,
+            *_SCORING,
+        ],
+    ),
+    "score": Command(
+        "Score a file of answers against references, matched by id.",
+        [
+            Flag("predictions", "PREDICTIONS", "our records, or the official scorer's"),
+            Flag("data", "REFERENCES", "a data file or a named split"),
+            Flag("--baseline", "FILE", "other predictions, to compare in pairs"),
+            *_SCORING,
+        ],
+    ),
+    "tune": Command(
+        "Sweep decoding settings, calibrate, and save the best with the model.",
+        [
+            *_READER,
+            Flag("data", "DATA", "labelled rows that you will not report on"),
+            Flag("--output", "DIR", "save to a new export, not to MODEL"),
+            _JSON,
+            *_REFERENCES,
+        ],
+    ),
+    "check": Command(
+        "Describe a data file, and list its faults by line.", [_DATA, _JSON, *_LAYOUT]
+    ),
+    "prepare": Command(
+        "Label and tokenise the training data; `train` does it too.",
+        [*_CONFIG, Flag("--parse", None, "also parse the dev data's passages")],
+    ),
+    "plan": Command(
+        "Compile the training step, and report memory and FLOPs for each chip.",
+        [
+            *_CONFIG,
+            Flag(
+                "--topology", "NAME", "TPUs such as v5e-16, or GPUs such as h100-8 (default: local)"
+            ),
+            Flag(
+                "--rows-per-question",
+                "N",
+                "full-length passages or windows of a question (default: from the config)",
+                type=_positive,
+            ),
+            _JSON,
+        ],
+    ),
+    "export": Command(
+        "Write a model as one portable folder.",
+        [*_MODEL, Flag("out", "OUT", "a new or empty folder")],
+    ),
+    "report": Command(
+        "Write one HTML page of a model's figures and answers.",
+        [
+            *_READER,
+            _DATA,
+            Flag("--output", "FILE", "the page", required=True),
+            Flag("--limit", "N", "read only the first N rows", type=_positive),
+            Flag("--show-answers", "N", "to browse (default: 1000)", type=_count, default=1000),
+            _NO_ABSTAIN,
+            *_REFERENCES,
+        ],
+    ),
+    "tables": Command(
+        "Print the papers' tables with the figures of your runs, or compare two groups of runs.",
+        [
+            Flag("folder", "DIR", "a folder of runs"),
+            Flag(
+                "--compare",
+                "GROUP",
+                "the first group minus the second. A group is KEY=VALUE[,KEY=VALUE...], or a"
+                " folder or pattern under DIR",
+                nargs=2,
+            ),
+            _JSON,
+        ],
+    ),
+}
 
 
-def _scoring(parser: argparse.ArgumentParser) -> None:
-    _references(parser)
-    _json(parser)
-    parser.add_argument("--per-example", metavar="FILE", help="write each question's scores here")
-    parser.add_argument("--generic-rouge", action="store_true", help="add rouge-score's figures")
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="msmrc", description="Train and run readers whose answers are tied to their source."
+    )
+    parser.add_argument("--version", action="version", version=f"msmrc_jax {__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        subparser = subparsers.add_parser(
+            name,
+            help=command.summary,
+            description=command.summary,
+            epilog=_OVERRIDE_HELP if _CONFIG[0] in command.flags else None,
+            allow_abbrev=False,
+        )
+        _add_flags(subparser, command.flags)
+    return parser
 
 
-def _decoding(parser: argparse.ArgumentParser, abstention: bool) -> None:
-    group = parser.add_argument_group("decoding (default: the model's own settings)")
-    if abstention:
-        group.add_argument("--no-abstain", action="store_true", help="always give the best answer")
-    for name, summary in _DECODING.items():
-        group.add_argument(f"--{name.replace('_', '-')}", metavar="VALUE", help=summary)
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """The command's arguments. Every `--config.KEY=VALUE` is gathered in `overrides`."""
+    other_words, overrides = _split_overrides(argv)
+    parser = build_parser()
+    arguments = parser.parse_args(other_words)
+    if overrides and "config" not in arguments:
+        parser.error(f"{_OVERRIDE_PREFIX}KEY=VALUE goes only with a command that takes --config")
+    arguments.overrides = overrides
+    return arguments
+
+
+def reader_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The settings that were given, as keywords for `Reader.load`."""
+    return {
+        name: key.check(getattr(arguments, name))
+        for name, key in READER_SETTINGS.items()
+        if getattr(arguments, name) is not None
+    }
+
+
+def layout(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The flags that say how to read the data, as keywords for `read_examples`."""
+    from msmrc_jax.formats.names import parse_columns
+
+    encoding = {"encoding": arguments.encoding} if arguments.encoding else {}
+    return {"format": arguments.format, "columns": parse_columns(arguments.column), **encoding}
+
+
+def _add_flags(parser: argparse.ArgumentParser, flags: list[Flag]) -> None:
+    groups = {
+        title: parser.add_argument_group(title) for title in {flag.group for flag in flags} if title
+    }
+    alternatives = None
+    for flag in flags:
+        if flag.alternative:
+            alternatives = alternatives or parser.add_mutually_exclusive_group(required=True)
+            alternatives.add_argument(flag.name, **flag.options)
+        else:
+            groups.get(flag.group or "", parser).add_argument(flag.name, **flag.options)
+
+
+def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes out `--config.KEY=VALUE` and `--config.KEY VALUE`, so that a misspelt key reaches
+    `load_config`, which suggests the right one."""
+    other_words = []
+    overrides = {}
+    words = iter(argv)
+    for word in words:
+        if not word.startswith(_OVERRIDE_PREFIX):
+            other_words.append(word)
+            continue
+        key, equals_sign, value = word.removeprefix(_OVERRIDE_PREFIX).partition("=")
+        if not equals_sign:
+            value = next(words, "--")
+            if value.startswith("--"):
+                raise InputError(f"{word} needs a value, as in {word}=VALUE")
+        overrides[key] = value
+    return other_words, overrides

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msmrc_jax.cli import flags, process
 from msmrc_jax.errors import InputError
 
-_DISTRIBUTED_COMMANDS = ("train", "prepare", "evaluate", "answer")
+_DISTRIBUTED_COMMANDS = ("train", "sweep", "prepare", "evaluate", "answer")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,6 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             if arguments.command not in _DISTRIBUTED_COMMANDS:
                 raise InputError(f"`{arguments.command}` is one process; unset MSMRC_DISTRIBUTED")
             process.join_hosts()
+        for plugin in getattr(arguments, "plugin", ()):
+            importlib.import_module("msmrc_jax.plugins").load_plugin(plugin)
         status = importlib.import_module(f"msmrc_jax.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()
         return status or 0

@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
     fingerprints = sources.fingerprints(config)
     if arguments.parse:
         parser(config.decode.parser)
-    model = open_model(config.model.backbone)
+    model = open_model(config.model.backbone, revision=config.model.revision)
     task = build_task(config, model.metadata.architecture, model.tokenizer)
     store = prepare.prepare(task, fingerprints)
     counts = {name: count for name, count in store.counts.items() if count}

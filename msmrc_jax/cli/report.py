@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
             limit=arguments.limit,
             references=arguments.references,
             abstain=not arguments.no_abstain,
-            **flags.decoding_settings(arguments),
+            **flags.reader_settings(arguments),
         )
         folder = arguments.model if is_run(storage.as_path(arguments.model)) else None
         file.write(report(study, arguments.data, folder, arguments.show_answers))

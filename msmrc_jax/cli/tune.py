@@ -8,6 +8,7 @@ import logging
 from msmrc_jax import storage
 from msmrc_jax.artifacts import stored
 from msmrc_jax.cli import flags, output
+from msmrc_jax.config import Trait, settings_with
 from msmrc_jax.dataset.reading import read_examples
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.tuning import Tuning, tune
@@ -20,9 +21,9 @@ logger = logging.getLogger(__name__)
 def run(arguments: argparse.Namespace) -> None:
     read = read_examples(arguments.data, **flags.layout(arguments))
     examples = [
-        kept for example in read if (kept := with_references(example, arguments.references))
+        found for example in read if (found := with_references(example, arguments.references))
     ]
-    model = stored.open_model(arguments.model, arguments.step)
+    model = stored.open_model(arguments.model, arguments.step, arguments.revision)
     out = arguments.output and storage.as_path(arguments.output)
     if out:
         stored.check_export_folder(out)
@@ -33,10 +34,11 @@ def run(arguments: argparse.Namespace) -> None:
             "a run keeps only the settings of its best checkpoint, once training has ended;"
             " add --output DIR"
         )
-    given = flags.decoding_settings(arguments)
+    given = flags.reader_settings(arguments)
     pipeline = open_pipeline(model, given)
     tuning = tune(pipeline, pipeline.place(model.params), examples)
-    settings = model.metadata.tuned | given | tuning.settings
+    kept = {name: given[name] for name in given if name in settings_with(Trait.STORED)}
+    settings = model.metadata.tuned | kept | tuning.settings
     metadata = dataclasses.replace(
         model.metadata, tuned=settings, calibration=tuning.calibration or model.metadata.calibration
     )

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from msmrc_jax import atomic, storage
 from msmrc_jax.answer import Answer
-from msmrc_jax.config import flatten
+from msmrc_jax.config import Trait, values_with
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.abstention import abstention_figures
 from msmrc_jax.evaluation.drift import drift_figures
@@ -57,8 +57,7 @@ def all_figures(
 
 
 def decoding_keys(config: ConfigDict) -> dict[str, Any]:
-    wanted = ("decode.", "model.fusion", "model.max_answer_length")
-    return {key: value for key, value in flatten(config).items() if key.startswith(wanted)}
+    return values_with(config, Trait.STORED)
 
 
 def save(folder: Path, evaluation: Evaluation) -> None:

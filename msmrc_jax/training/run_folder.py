@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from msmrc_jax import __version__, atomic, storage
 from msmrc_jax.artifacts.checkpoints import saved_steps
 from msmrc_jax.artifacts.metadata import METADATA_FILE, ModelMetadata
-from msmrc_jax.config import FREE_ON_RESUME, PLACES, flatten
+from msmrc_jax.config import Trait, values_without
 from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InputError
 from msmrc_jax.text.tokenizer import Tokenizer
@@ -25,7 +25,7 @@ _LIBRARIES = "jax jaxlib flax optax orbax-checkpoint grain numpy tokenizers spac
 @contextlib.contextmanager
 def claimed(folder: Path, config: ConfigDict, data: dict[str, list[str]]) -> Iterator[bool]:
     """Holds the folder for this run, and yields whether the run has finished already."""
-    settings = {key: value for key, value in flatten(config).items() if key not in PLACES}
+    settings = values_without(config, Trait.PER_HOST)
     hosts.require_same(settings | data)
     with contextlib.ExitStack() as stack:
 
@@ -79,12 +79,8 @@ def _lock(folder: Path) -> Any:
 def _check_same_run(
     folder: Path, earlier: ModelMetadata, config: ConfigDict, data: dict[str, list[str]]
 ) -> None:
-    before, now = flatten(earlier.config), flatten(config)
-    changed = [
-        f"{key} (was {before[key]!r})"
-        for key in now
-        if now[key] != before[key] and not key.startswith(FREE_ON_RESUME)
-    ]
+    before, now = earlier.config, values_without(config, Trait.FREE_ON_RESUME)
+    changed = [f"{key} (was {before[key]!r})" for key in now if now[key] != before[key]]
     changed += [f"the content of {key}" for key in data if data[key] != earlier.data[key]]
     if changed:
         raise InputError(

@@ -33,7 +33,7 @@ def python():
 
 
 def commands():
-    for name, parser in flags._parser()._subparsers._group_actions[0].choices.items():
+    for name, parser in flags.build_parser()._subparsers._group_actions[0].choices.items():
         for action in parser._actions[1:]:
             flag = " ".join(action.option_strings) or action.metavar
             yield from (
@@ -42,7 +42,7 @@ def commands():
 
 
 def surface():
-    keys = [f"config {key}={default!r}" for key, (default, _) in KEYS.items()]
+    keys = [f"config {name}={key.default!r}" for name, key in KEYS.items()]
     return [*python(), *commands(), *keys, *(f"--config={name}" for name in config_names())]
 
 

@@ -1,0 +1,145 @@
+"""What a config key is: its type, its allowed values, and how the rest of the package treats it."""
+
+import ast
+import contextlib
+import dataclasses
+import enum
+import math
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from msmrc_jax.errors import InputError
+
+_TYPE_WORDING = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    tuple: "text, or a list of texts",
+}
+
+
+class Trait(enum.Flag):
+    """How a key is treated outside the code that it configures."""
+
+    NONE = 0
+    # A flag of the answering commands, and a keyword of `Reader.load`.
+    READER = enum.auto()
+    # `tune` stores it with the model, and `evaluate --save` with the figures.
+    STORED = enum.auto()
+    # It acts before or inside the model, so cached scores can't follow a change.
+    NEEDS_MODEL = enum.auto()
+    # It may change when a run resumes.
+    FREE_ON_RESUME = enum.auto()
+    # The hosts of one run may give it different values.
+    PER_HOST = enum.auto()
+    # The prepared rows depend on its value.
+    CHANGES_ROWS = enum.auto()
+    # The prepared rows depend only on whether it is empty or zero.
+    SWITCHES_ROWS = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """The values that a key allows. `wording` completes the sentence "It must be ..."."""
+
+    allows: Callable[[Any], bool]
+    wording: str
+    choices: tuple[str, ...] = ()
+
+
+def one_of(*choices: str) -> Range:
+    return Range(lambda value: value in choices, f"one of {', '.join(choices)}", choices)
+
+
+def any_of(*choices: str) -> Range:
+    return Range(lambda values: set(values) <= set(choices), f"any of {', '.join(choices)}")
+
+
+ANY = Range(lambda value: True, "")
+NAME = Range(bool, "a name")
+POSITIVE = Range(lambda value: value > 0, "above 0")
+NOT_NEGATIVE = Range(lambda value: value >= 0, "0 or more")
+SHARE = Range(lambda value: 0 <= value <= 1, "from 0 to 1")
+RATE = Range(lambda value: 0 <= value < 1, "at least 0 and below 1")
+SEED = Range(lambda value: 0 <= value < 2**31, "from 0 to 2147483647")
+AXIS = Range(lambda value: value > 0 or value == -1, "above 0, or -1 for all remaining devices")
+COLUMN_PAIRS = Range(
+    lambda pairs: all("=" in pair for pair in pairs), "FIELD=NAME pairs, as in question=Query"
+)
+WEIGHT_PAIRS = Range(
+    lambda pairs: _are_weights(pairs), "NAME=WEIGHT pairs with different names, as in sparsity=0.1"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Key:
+    """One setting. Its type is that of its default; a tuple stands for a list of strings.
+
+    `meaning` is Markdown. It fills the manual's table of keys, and the help of the key's flag.
+    """
+
+    name: str
+    default: bool | int | float | str | tuple[str, ...]
+    meaning: str
+    range: Range = ANY
+    traits: Trait = Trait.NONE
+
+    @property
+    def short_name(self) -> str:
+        """The name without its section, which is how `Reader.load` and the flags spell it."""
+        return self.name.rpartition(".")[2]
+
+    def check(self, value: Any) -> Any:
+        """Converts a value, or its spelling as text, to this key's type, and checks its range."""
+        try:
+            converted = self._convert(value)
+        except (TypeError, ValueError, KeyError, OverflowError):
+            wanted = _TYPE_WORDING[type(self.default)]
+            raise InputError(f"{self.name} must be {wanted}, not {value!r}") from None
+        if not self.range.allows(converted):
+            raise InputError(f"{self.name} must be {self.range.wording}, not {converted!r}")
+        return converted
+
+    def _convert(self, value: Any) -> Any:
+        if isinstance(self.default, bool):
+            return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
+        if isinstance(self.default, str):
+            return os.fspath(value)
+        if isinstance(self.default, tuple):
+            if isinstance(value, str | os.PathLike):
+                value = _split_list(os.fspath(value), pairs=self.range is COLUMN_PAIRS)
+            return tuple(os.fspath(item) for item in value if item)
+        number = float(value)
+        converted = type(self.default)(number)
+        if isinstance(value, bool) or not math.isfinite(number) or converted != number:
+            raise ValueError(value)
+        return converted
+
+
+def _split_list(text: str, pairs: bool) -> list[str]:
+    """The items of `a,b`, `[a, b]` or `("a", "b")`.
+
+    A comma stays where it is quoted, or is part of an existing file's name. Among `pairs`, it also
+    stays unless a new `FIELD=` follows, so that `passages=Intro,Body` is one pair.
+    """
+    if os.path.exists(text):
+        return [text]
+    if text.startswith(("(", "[")):
+        with contextlib.suppress(ValueError, SyntaxError):
+            items = ast.literal_eval(text)
+            if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
+                return list(items)
+        text = text[1:-1]
+    separator = r",(?=[^,=]*=|\s*$)" if pairs else ","
+    return [item.strip(" '\"") for item in re.split(separator, text)]
+
+
+def _are_weights(pairs: tuple[str, ...]) -> bool:
+    try:
+        weights = {name: float(weight) for name, weight in (pair.split("=") for pair in pairs)}
+    except ValueError:
+        return False
+    return len(weights) == len(pairs) and all(weights) and all(map(math.isfinite, weights.values()))

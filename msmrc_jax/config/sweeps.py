@@ -1,0 +1,68 @@
+"""Sweeps: a config file's `get_sweep()` lists the overrides of several runs."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from msmrc_jax.config.loading import call_config_file, flatten, load_config
+from msmrc_jax.errors import InputError
+
+_LONGEST_NAME = 120
+
+
+class SweepRun(NamedTuple):
+    """One run. Its name follows from its overrides, so adding or reordering runs moves none."""
+
+    name: str
+    overrides: dict[str, Any]
+    config: ConfigDict
+
+
+def load_sweep(source: str, common_overrides: Mapping[str, Any]) -> list[SweepRun]:
+    """Every run of a config file's sweep, checked. `common_overrides` apply to all of them."""
+    runs: list[SweepRun] = []
+    for index, entry in enumerate(_entries(source)):
+        if clashes := sorted(entry.keys() & common_overrides.keys()):
+            raise InputError(f"{source} sweeps over {clashes[0]}; leave out --config.{clashes[0]}")
+        try:
+            config = load_config(source, {**common_overrides, **entry})
+        except InputError as error:
+            raise InputError(f"run {index} of the sweep: {error}") from error
+        overrides = {key: config[key] for key in sorted(entry)}
+        name = _folder_name(overrides)
+        # Some file systems ignore case.
+        if name.lower() in (run.name.lower() for run in runs):
+            raise InputError(f"{source}: get_sweep() lists {name} twice; remove one")
+        runs.append(SweepRun(name, overrides, config))
+    return runs
+
+
+def _entries(source: str) -> list[dict[str, Any]]:
+    """What `get_sweep()` returns or yields, with each run's overrides by dotted key."""
+    sweep = call_config_file(source, "get_sweep")
+    entries = list(sweep) if isinstance(sweep, Iterable) else []
+    if not entries or not all(isinstance(entry, ConfigDict | Mapping) for entry in entries):
+        raise InputError(
+            f"{source}: get_sweep() must return a list of overrides, such as"
+            f' [{{"seed": 0}}, {{"seed": 1}}], not {sweep!r}'
+        )
+    return [flatten(entry) for entry in entries]
+
+
+def _folder_name(overrides: dict[str, Any]) -> str:
+    """As in `loss.word=squared,seed=0`. A hash stands in for what a folder's name can't hold."""
+    spelt = ",".join(f"{key}={_spelt(value)}" for key, value in overrides.items()) or "base"
+    name = re.sub(r"[^A-Za-z0-9_.,=+-]+", "_", spelt)[:_LONGEST_NAME]
+    if name == spelt:
+        return name
+    return f"{name}-{hashlib.sha256(json.dumps(overrides).encode()).hexdigest()[:8]}"
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "+".join(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
