@@ -1,6 +1,7 @@
 """The two kinds of failure: a user's mistake, and a fault of the machinery."""
 
 import errno
+import os
 import re
 from collections.abc import Iterator
 
@@ -77,6 +78,8 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 def summary(error: BaseException) -> str:
     """One short line on the first cause of a library's error, to quote in our own message."""
     *_, first_cause = causes(error)
-    # TensorStore appends its whole specification, in brackets.
+    # TensorStore appends the system's error number and its whole specification, in brackets.
+    if error_number := re.search(r"\[os_error_code='(\d+)'\]", str(first_cause)):
+        return os.strerror(int(error_number[1]))
     text = re.split(r" \[\w+(?: \w+)?=", str(first_cause))[0]
     return " ".join(text.split())[-300:] or type(first_cause).__name__

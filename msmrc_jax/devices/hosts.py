@@ -2,37 +2,53 @@
 
 import contextlib
 import json
+import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypedDict, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from msmrc_jax.dataset.packing import round_up
-from msmrc_jax.errors import InputError
+from msmrc_jax import errors
+from msmrc_jax.errors import InfrastructureError, InputError
 
 T = TypeVar("T")
 
 # After this long without a sign of one process, the others exit.
 _HEARTBEAT_SECONDS = 60
+# Gathered values are padded to a multiple of this, since each new length is compiled anew.
+_GATHER_BYTES = 4096
+
+
+class _Failure(TypedDict):
+    """What one process tells the others about its error."""
+
+    message: str
+    is_infrastructure_fault: bool
 
 
 def connect() -> None:
     """Joins the processes that $MSMRC_DISTRIBUTED describes. Without it, looks for none."""
-    where = os.environ.get("MSMRC_DISTRIBUTED")
-    if not where or jax.distributed.is_initialized():
+    cluster = os.environ.get("MSMRC_DISTRIBUTED")
+    if not cluster or jax.distributed.is_initialized():
         return
-    arguments = {} if where == "auto" else _named_cluster(where)
+    arguments = {} if cluster == "auto" else _explicit_cluster(cluster)
     # That service swallows SIGTERM everywhere; the training loop has its own agreement.
     jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS, **arguments)
     except ValueError as error:
         raise InputError(
-            f"MSMRC_DISTRIBUTED={where} found no cluster ({error}); unset it, or give HOST:PORT"
+            f"MSMRC_DISTRIBUTED={cluster} found no cluster ({error}); unset it, or give HOST:PORT"
+        ) from error
+    except (RuntimeError, OSError) as error:
+        if "must be called before" in str(error):  # The caller has used JAX already.
+            raise
+        raise InfrastructureError(
+            f"the other processes could not be joined ({errors.summary(error)})"
         ) from error
     # The first collective opens the connections, and times out unless all arrive together.
     gather(None)
@@ -44,30 +60,45 @@ def is_first() -> bool:
 
 
 def gather(value: T) -> list[T]:
-    """Every process's JSON value, in order. All processes must call this together."""
+    """Returns every process's JSON value, in order. All processes must call this together."""
     if jax.process_count() == 1:
         return [value]
-    text = json.dumps(value).encode()
-    longest = int(multihost_utils.process_allgather(np.int32(len(text))).max())
-    padded = np.frombuffer(text.ljust(round_up(longest, 4096)), np.uint8)
-    return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
+    encoded = json.dumps(value).encode()
+    longest = int(multihost_utils.process_allgather(np.int32(len(encoded))).max())
+    padded = encoded.ljust(math.ceil(longest / _GATHER_BYTES) * _GATHER_BYTES)
+    rows = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
+    return [json.loads(row.tobytes()) for row in rows]
 
 
 @contextlib.contextmanager
 def failing_together() -> Iterator[None]:
-    """Waits for every process to end the block. A mistake that one finds is raised in all."""
+    """Waits for every process to end the block. If one fails, all raise an error of that kind.
+
+    The kinds are a user's mistake and a fault of the machinery. After any other error, such as a
+    bug, the process exits alone, and the others find that they have lost it.
+    """
     try:
         yield
-    except (InputError, OSError) as error:
-        gather(str(error))
+    except jax.errors.JaxRuntimeError:
+        raise  # A peer or a device may be gone, so there is no way to tell the others.
+    except Exception as error:
+        is_fault = errors.is_infrastructure_fault(error)
+        if not is_fault and not isinstance(error, InputError | OSError):
+            raise
+        failures = gather(_Failure(message=str(error), is_infrastructure_fault=is_fault))
+        if not is_fault:
+            _raise_infrastructure_fault(failures)
         raise
-    for index, message in enumerate(gather(None)):
-        if message is not None:
-            raise InputError(f"process {index}: {message}")
+    else:
+        failures = gather(None)
+        _raise_infrastructure_fault(failures)
+        for index, failure in enumerate(failures):
+            if failure:
+                raise InputError(f"process {index}: {failure['message']}")
 
 
 def on_first(work: Callable[[], T]) -> T:
-    """Runs `work` in the first process, and gives all of them its JSON result or its mistake."""
+    """Runs `work` in the first process, and gives all of them its JSON result or its error."""
     result: Any = None
     with failing_together():
         if is_first():
@@ -76,20 +107,30 @@ def on_first(work: Callable[[], T]) -> T:
 
 
 def require_same(values: Mapping[str, Any]) -> None:
-    """Processes that were given different work would hang, or worse, so they are refused."""
+    """Refuses processes whose `values` differ, since different work would make them hang."""
     first, *others = gather(dict(values))
     for index, other in enumerate(others, 1):
-        if differing := sorted(key for key in first | other if first.get(key) != other.get(key)):
+        differing = sorted(key for key in first | other if first.get(key) != other.get(key))
+        if differing:
             raise InputError(
                 f"processes 0 and {index} differ in {', '.join(differing)}; give every process the"
                 " same command and the same files"
             )
 
 
-def _named_cluster(address: str) -> dict[str, Any]:
-    count, index = (os.environ.get(f"MSMRC_PROCESS_{name}", "") for name in ("COUNT", "INDEX"))
-    numbered = count.isdecimal() and index.isdecimal() and int(index) < int(count)
-    if not re.fullmatch(r".+:\d+", address) or not numbered:
+def _raise_infrastructure_fault(failures: Sequence[_Failure | None]) -> None:
+    """A fault outranks a mistake, which it may have caused, and which a restart finds again."""
+    for index, failure in enumerate(failures):
+        if failure and failure["is_infrastructure_fault"]:
+            raise InfrastructureError(f"process {index}: {failure['message']}")
+
+
+def _explicit_cluster(address: str) -> dict[str, Any]:
+    """The arguments of `jax.distributed.initialize` for a coordinator at HOST:PORT."""
+    count = os.environ.get("MSMRC_PROCESS_COUNT", "")
+    index = os.environ.get("MSMRC_PROCESS_INDEX", "")
+    is_numbered = count.isdecimal() and index.isdecimal() and int(index) < int(count)
+    if not re.fullmatch(r".+:\d+", address) or not is_numbered:
         raise InputError(
             f"MSMRC_DISTRIBUTED is {address!r}; use 'auto', or HOST:PORT with MSMRC_PROCESS_COUNT"
             " and an MSMRC_PROCESS_INDEX below it"
