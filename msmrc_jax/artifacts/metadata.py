@@ -9,13 +9,11 @@ from ml_collections import ConfigDict
 
 from msmrc_jax import atomic, errors
 from msmrc_jax.artifacts.hub import METADATA_FILE
-from msmrc_jax.config import flatten, resolve
+from msmrc_jax.config import flatten, resolve, with_settings
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture
 
 FORMAT_VERSION = 2
-# These shape training too, but no weight depends on them, so a reader may change them.
-_MODEL_SETTINGS = ("fusion", "max_answer_length")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,11 +49,7 @@ class ModelMetadata:
 
     def settings(self, overrides: dict[str, Any]) -> ConfigDict:
         """Returns the config with the tuned `decode` settings, then `overrides`, applied."""
-        values = flatten(self.config)
-        for name, value in (self.tuned | overrides).items():
-            section = "model" if name in _MODEL_SETTINGS else "decode"
-            values[f"{section}.{name}"] = value
-        return resolve(values)
+        return with_settings(self.config, self.tuned | overrides)
 
     def save(self, folder: Path) -> None:
         """Writes `msmrc.json` in `folder`, in the newest format."""
