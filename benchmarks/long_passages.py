@@ -41,7 +41,9 @@ def main() -> None:
     reader, task = Reader(model, {}), open_pipeline(model, {}).task
     natural = " ".join(text for example in read_examples(args.data) for text in example.passages)
     works = {
-        "label": lambda e: task.label(task.features(e, [0]), collections.Counter()),
+        "label": lambda e: task.featurizer.label(
+            task.featurizer.features(e, [0]), collections.Counter()
+        ),
         "answer": lambda e: reader.answer_batch([e], abstain=False),
     }
     works = {name: work for name, work in works.items() if args.only in (None, name)}

@@ -42,7 +42,7 @@ def scored_passages(name: str, data: str, limit: int | None) -> tuple[list[Passa
     start = time.perf_counter()
     batch = pipeline.all_scores(params, examples)
     rate = len(examples) / (time.perf_counter() - start)
-    best = [scores.readings[scores.ranking()[0]] for scores in batch if scores.readings]
+    best = [scores.passages[scores.ranking()[0]] for scores in batch if scores.passages]
     return [(reading.words, reading.word_scores) for reading in best], rate
 
 

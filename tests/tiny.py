@@ -9,8 +9,7 @@ import safetensors.numpy
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
 from tokenizers import pre_tokenizers as splitters
 
-from msmrc_jax.models.architecture import Architecture
-from msmrc_jax.models.weight_names import backbone_weights, head_weights
+from msmrc_jax.models.families import architecture_from_config, family_of
 
 FAMILIES = ("bert", "distilbert", "roberta", "t5", "bart")
 WORDS = """the of and to in is a an it on for was are as at by with from that this what who how
@@ -76,10 +75,11 @@ def make_checkpoint(folder, family, *, head=None, seed=0, **overrides):
         **({"id2label": {"0": "LABEL_0"}} if head == "relevance" else {}),
         **overrides,
     }
-    architecture = Architecture.from_config(config)
+    architecture = architecture_from_config(config)
     (folder / "config.json").write_text(json.dumps(config))
 
-    weights = backbone_weights(architecture) + (head_weights(architecture)[head] if head else [])
+    weights = list(family_of(architecture).backbone_weights(architecture))
+    weights += family_of(architecture).head_weights(architecture)[head] if head else []
     prefix = "model." if family == "bart" else f"{family}." if head else ""
     outside = ("lm_head", "final_logits_bias", "qa_outputs", "classifier", "pre_classifier")
     rng = np.random.default_rng(seed)

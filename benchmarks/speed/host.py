@@ -21,9 +21,9 @@ from msmrc_jax import read_examples
 from msmrc_jax.dataset.batches import BatchPlan
 from msmrc_jax.devices.chips import CHIPS
 from msmrc_jax.inference.pipeline import CHUNK, Pipeline
-from msmrc_jax.models.architecture import Architecture
-from msmrc_jax.tasks.base import Task
+from msmrc_jax.models.families import architecture_from_config
 from msmrc_jax.tasks.registry import build_task
+from msmrc_jax.tasks.task import Task
 from msmrc_jax.training import throughput
 from msmrc_jax.training.state import parameter_shapes
 
@@ -39,7 +39,7 @@ def feeding(args: argparse.Namespace) -> None:
     for name, (size, backbone) in _METHODS.items():
         task, _, store = jax_training.prepared(training.configured(name, args))
         base = build_task(
-            task.config, Architecture.from_config(BACKBONES[backbone]), task.tokenizer
+            task.config, architecture_from_config(BACKBONES[backbone]), task.tokenizer
         )
         for batch_size in (16, size):
             plan = BatchPlan(store, batch_size, 0)
@@ -108,7 +108,7 @@ def _without_model(task: Task) -> Pipeline:
 
     def predict(_: Any, batch: Any) -> Any:
         if (shape := batch["tokens"].shape) not in made:
-            like = jax.eval_shape(task.predict, shapes, batch)
+            like = jax.eval_shape(task.model.predict, shapes, batch)
             made[shape] = jax.tree.map(lambda a: rng.normal(-2, 2, a.shape).astype(a.dtype), like)
         return made[shape]
 

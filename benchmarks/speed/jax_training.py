@@ -15,8 +15,9 @@ from msmrc_jax.dataset.batches import BatchPlan
 from msmrc_jax.dataset.packing import Batch
 from msmrc_jax.dataset.store import Store
 from msmrc_jax.devices import sharding
-from msmrc_jax.tasks.base import Params, Task
+from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.registry import build_task
+from msmrc_jax.tasks.task import Task
 from msmrc_jax.training import preemption, prepare
 from msmrc_jax.training.state import initial_state, parameter_shapes, set_up_training
 from msmrc_jax.training.step import make_step
@@ -72,6 +73,6 @@ def loss_without_dropout(task: Task, params: Params, batch: Batch) -> float:
     config = task.config.copy_and_resolve_references()
     config.model.dropout = config.model.attention_dropout = 0.0
     plain = build_task(config, task.architecture, task.tokenizer)
-    terms = jax.jit(plain.loss)(params, batch, jax.random.key(0))
-    weights = plain.coefficients(np.zeros(()))
+    terms = jax.jit(plain.model.loss)(params, batch, jax.random.key(0))
+    weights = plain.model.coefficients(np.zeros(()))
     return float(sum(weights[name] * term.total / term.weight for name, term in terms.items()))

@@ -15,9 +15,9 @@ from benchmarks.speed import harness, jax_training
 from msmrc_jax import load_config
 from msmrc_jax.dataset.packing import Batch
 from msmrc_jax.devices.chips import chip_of
-from msmrc_jax.models.architecture import Architecture
-from msmrc_jax.tasks.base import Task
+from msmrc_jax.models.families import architecture_from_config
 from msmrc_jax.tasks.registry import build_task
+from msmrc_jax.tasks.task import Task
 from msmrc_jax.text.tokenizer import Tokenizer
 from msmrc_jax.training import plan, throughput
 
@@ -57,7 +57,7 @@ def compare(args: argparse.Namespace) -> None:
 
 
 def _task_and_batch(sizes: dict[str, Any], args: argparse.Namespace) -> tuple[Task, Batch]:
-    architecture = Architecture.from_config(sizes)
+    architecture = architecture_from_config(sizes)
     settings = {
         "task": "reag" if architecture.generative else "multispan",
         "model.dtype": "bfloat16",

@@ -7,12 +7,12 @@ from ml_collections import ConfigDict
 
 from msmrc_jax.analysis.table import Table
 from msmrc_jax.errors import InputError
-from msmrc_jax.tasks.base import Reading
-from msmrc_jax.tasks.multispan import parser
+from msmrc_jax.tasks.multispan.compose import parser
+from msmrc_jax.tasks.scores import PassageScores
 from msmrc_jax.text.compose import longest_constituent
 
 
-def candidates(reading: Reading, settings: ConfigDict) -> Table:
+def candidates(reading: PassageScores, settings: ConfigDict) -> Table:
     """Best first. A span's score is the geometric mean of its words' scores."""
     logs, rows = np.log(np.maximum(reading.word_scores, 1e-300)), []
     for first, stop in _ranges(reading, settings):
@@ -22,7 +22,7 @@ def candidates(reading: Reading, settings: ConfigDict) -> Table:
     return Table(sorted(rows, key=lambda row: -row["score"]))
 
 
-def _ranges(reading: Reading, settings: ConfigDict) -> Iterator[tuple[int, int]]:
+def _ranges(reading: PassageScores, settings: ConfigDict) -> Iterator[tuple[int, int]]:
     if settings.composer == "expected_overlap":
         raise InputError('expected overlap has no candidates; give composer="ngram" or "syntactic"')
     sentences = reading.words.sentences

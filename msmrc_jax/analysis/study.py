@@ -25,7 +25,7 @@ from msmrc_jax.example import Example, with_references
 from msmrc_jax.formats.files import Source
 from msmrc_jax.inference.pipeline import CHUNK
 from msmrc_jax.inference.reader import open_pipeline
-from msmrc_jax.tasks.base import Reading
+from msmrc_jax.tasks.scores import PassageScores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -139,11 +139,11 @@ class Study:
         found = candidates(self._best_reading(index), self._decoding(settings))
         return dataclasses.replace(found, rows=found.rows[:count])
 
-    def _best_reading(self, index: int) -> Reading:
+    def _best_reading(self, index: int) -> PassageScores:
         scores = self._scores[index]
-        if not scores.readings:
+        if not scores.passages:
             raise InputError(f"question {index} has no passage with any text; choose another")
-        return scores.readings[scores.ranking()[0]]
+        return scores.passages[scores.ranking()[0]]
 
     def _decoding(self, overrides: dict[str, Any]) -> ConfigDict:
         fixed = _FIXED | (

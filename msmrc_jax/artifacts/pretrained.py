@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +14,23 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from msmrc_jax.artifacts.hub import WEIGHTS, read_json, weight_files
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture
-from msmrc_jax.models.weight_names import Weight, backbone_weights, head_weights
+from msmrc_jax.models.families import architecture_from_config, family_of
+from msmrc_jax.models.families.weights import Weight
 
 Params = dict[str, Any]
 
-_BASE_PREFIX = re.compile(r"^(bert|distilbert|roberta|model)\.")
 # safetensors keeps only one of several tied tensors, and writers differ on which.
 _SHARED_COPIES = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight")
-_CLASSES = {
-    "bert": "BertModel",
-    "distilbert": "DistilBertModel",
-    "roberta": "RobertaModel",
-    "t5": "T5ForConditionalGeneration",
-    "bart": "BartForConditionalGeneration",
-}
 
 
 class _Tensors:
     """A folder's tensors under their modern, unprefixed names, each read when asked for."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, architecture: Architecture) -> None:
+        self._folder = folder
+        self._architecture = architecture
+        prefix = family_of(architecture).base_prefix
+        # For each name: the open file that holds the tensor, and its name there.
         self._places: dict[str, tuple[Any, str]] = {}
         for path in weight_files(folder):
             try:
@@ -42,7 +38,7 @@ class _Tensors:
             except (OSError, safetensors.SafetensorError) as error:
                 raise InputError(f"Can't read {path} ({error}). Fetch or copy it again.") from error
             for stored in file.keys():  # noqa: SIM118 (not a dict)
-                name = _BASE_PREFIX.sub("", stored)
+                name = stored.removeprefix(prefix)
                 name = name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
                 self._places[name] = file, stored
         for copy in _SHARED_COPIES:
@@ -60,31 +56,32 @@ class _Tensors:
         file, stored = self._places[name]
         return file.get_tensor(stored).astype(np.float32, copy=False)
 
-    def params(self, weights: list[Weight], architecture: Architecture) -> Params:
+    def params(self, weights: Iterable[Weight]) -> Params:
+        """The tree of our parameters that `weights` describes."""
         flat = {}
         for weight in weights:
             shape = self.shape(weight.name)
             if shape == weight.shape:
                 tensor = self.read(weight.name)
-            elif shape is None and weight.name == "final_logits_bias":
-                tensor = np.zeros(weight.shape, np.float32)  # A bare BartModel has none.
+            elif shape is None and weight.optional:
+                tensor = np.zeros(weight.shape, np.float32)
             else:
                 found = "is missing" if shape is None else f"has shape {shape}"
                 raise InputError(
-                    f"The tensor {weight.name} in {self.folder} {found}, but config.json implies "
+                    f"The tensor {weight.name} in {self._folder} {found}, but config.json implies "
                     f"shape {weight.shape}. Use the weights and config of one whole checkpoint."
                 )
-            flat[weight.path] = _import(tensor, weight, architecture)
+            flat[weight.path] = _import(tensor, weight, self._architecture)
         return unflatten_dict(flat, sep="/")
 
 
 def read_architecture(folder: str | Path) -> Architecture:
     folder = Path(folder)
-    architecture = Architecture.from_config(read_json(folder / "config.json"))
+    architecture = architecture_from_config(read_json(folder / "config.json"))
     if not architecture.generative or not weight_files(folder):
         return architecture
     # Configs can't be trusted on this: flan-t5-small's may claim a tied head that it lacks.
-    tensors = _Tensors(folder)
+    tensors = _Tensors(folder, architecture)
     if tensors.shape("lm_head.weight") is None:
         return architecture
     tied = np.array_equal(tensors.read("lm_head.weight"), tensors.read("shared.weight"))
@@ -92,19 +89,21 @@ def read_architecture(folder: str | Path) -> Architecture:
 
 
 def load_backbone(folder: str | Path, architecture: Architecture) -> Params:
-    """The parameters of `Encoder`, `T5` or `Bart`, as float32 NumPy arrays."""
+    """The parameters of the family's module, as float32 NumPy arrays."""
     folder = Path(folder)
     if not weight_files(folder):
         raise InputError(f"{folder} has no {WEIGHTS}. Use a checkpoint with safetensors weights.")
-    return _Tensors(folder).params(backbone_weights(architecture), architecture)
+    return _Tensors(folder, architecture).params(
+        family_of(architecture).backbone_weights(architecture)
+    )
 
 
 def load_heads(folder: str | Path, architecture: Architecture) -> dict[str, Params]:
     """`TokenHead` parameters for "pointer" and "relevance", where the checkpoint has them."""
-    tensors = _Tensors(Path(folder))
+    tensors = _Tensors(Path(folder), architecture)
     return {
-        head: tensors.params(weights, architecture)
-        for head, weights in head_weights(architecture).items()
+        head: tensors.params(weights)
+        for head, weights in family_of(architecture).head_weights(architecture).items()
         if all(tensors.shape(weight.name) == weight.shape for weight in weights)
     }
 
@@ -114,11 +113,12 @@ def save_backbone(folder: str | Path, architecture: Architecture, params: Params
     folder = Path(folder)
     flat = flatten_dict(params, sep="/")
     tensors = {}
-    for weight in backbone_weights(architecture):
-        in_base = architecture.family == "bart" and not weight.path.startswith("lm_head/")
-        name = f"model.{weight.name}" if in_base else weight.name
+    family = family_of(architecture)
+    for weight in family.backbone_weights(architecture):
+        prefixed = family.exports_with_prefix and not weight.path.startswith("lm_head/")
+        name = family.base_prefix + weight.name if prefixed else weight.name
         tensors[name] = _export(np.asarray(flat[weight.path], np.float32), weight, architecture)
-    config = {"architectures": [_CLASSES[architecture.family]], **architecture.to_config()}
+    config = {"architectures": [family.transformers_class], **family.write_config(architecture)}
     if architecture.tied and config.get("tie_word_embeddings") is False:
         # An unscaled T5 has to call itself untied, so it needs a head of its own.
         tensors["lm_head.weight"] = tensors["shared.weight"].copy()
@@ -128,12 +128,11 @@ def save_backbone(folder: str | Path, architecture: Architecture, params: Params
 
 
 def _import(tensor: np.ndarray, weight: Weight, architecture: Architecture) -> np.ndarray:
+    """Turns a checkpoint's tensor into our parameter."""
     if weight.vocabulary_axis is not None:
         padding = [(0, 0), (0, 0)]
-        padding[weight.vocabulary_axis] = (
-            0,
-            architecture.padded_vocab_size - architecture.vocab_size,
-        )
+        extra_rows = architecture.padded_vocab_size - architecture.vocab_size
+        padding[weight.vocabulary_axis] = (0, extra_rows)
         tensor = np.pad(tensor, padding)
     if weight.path.endswith("/bias"):
         return tensor.ravel()
@@ -141,6 +140,7 @@ def _import(tensor: np.ndarray, weight: Weight, architecture: Architecture) -> n
 
 
 def _export(param: np.ndarray, weight: Weight, architecture: Architecture) -> np.ndarray:
+    """The inverse of `_import`."""
     tensor = param.T if weight.transposed else param
     if weight.vocabulary_axis is not None:
         tensor = tensor[: architecture.vocab_size]

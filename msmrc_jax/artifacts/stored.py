@@ -16,6 +16,7 @@ from msmrc_jax.artifacts.pretrained import Params
 from msmrc_jax.config import resolve
 from msmrc_jax.errors import InfrastructureError, InputError
 from msmrc_jax.models.architecture import Architecture
+from msmrc_jax.models.families import architecture_from_config
 from msmrc_jax.text.tokenizer import Tokenizer
 
 
@@ -99,7 +100,7 @@ def describe_model(name: str, revision: str | None = None) -> tuple[Architecture
         has_relevance_head = metadata.config.model.relevance_head
     else:
         config = hub.read_json(config_path)
-        architecture = Architecture.from_config(config)
+        architecture = architecture_from_config(config)
         has_relevance_head = "SequenceClassification" in str(config.get("architectures"))
     return architecture, ["relevance"] if has_relevance_head else []
 

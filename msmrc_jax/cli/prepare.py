@@ -9,7 +9,7 @@ from msmrc_jax.cli import output
 from msmrc_jax.config import load_config
 from msmrc_jax.dataset import sources
 from msmrc_jax.example import Example
-from msmrc_jax.tasks.multispan import parser
+from msmrc_jax.tasks.multispan.compose import parser
 from msmrc_jax.tasks.registry import build_task
 from msmrc_jax.text.words import split_words
 from msmrc_jax.training import prepare

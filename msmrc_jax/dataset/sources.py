@@ -13,7 +13,7 @@ from msmrc_jax.dataset.store import Store
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example, with_references
 from msmrc_jax.formats.names import parse_columns
-from msmrc_jax.tasks.base import Counts
+from msmrc_jax.tasks.features import Counts
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from msmrc_jax.evaluation.metrics import measure
 from msmrc_jax.example import Example
 from msmrc_jax.inference.pipeline import Pipeline
-from msmrc_jax.tasks.base import Params, Scores
+from msmrc_jax.tasks.model import Params
+from msmrc_jax.tasks.scores import Scores
 
 
 class Selection:

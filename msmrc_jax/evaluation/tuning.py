@@ -13,7 +13,8 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.metrics import measure
 from msmrc_jax.example import Example
 from msmrc_jax.inference.pipeline import Pipeline, signals
-from msmrc_jax.tasks.base import Params, Scores, sigmoid
+from msmrc_jax.tasks.model import Params
+from msmrc_jax.tasks.scores import Scores, sigmoid
 
 # Unanswerable questions are made until they are this share of the calibration data.
 _UNANSWERABLE_SHARE = 0.25
@@ -54,7 +55,7 @@ def tune(
     batch = answerable_scores + pipeline.all_scores(params, unanswerable + made)
 
     settings, decoding = _sweep(pipeline, answerable_scores)
-    read = [scores for scores in batch if scores.readings]
+    read = [scores for scores in batch if scores.passages]
     truth = np.array([bool(scores.example.answers) for scores in read])
     if min(truth.sum(), (~truth).sum()) < _MIN_EACH_CLASS:
         return Tuning(settings, None, decoding, [], len(made))
@@ -72,7 +73,7 @@ def tune(
 def _sweep(pipeline: Pipeline, batch: list[Scores]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     references = [scores.example.answers or () for scores in batch]
     table, rouge = [], []
-    for overrides in [{}, *pipeline.task.sweep()]:
+    for overrides in [{}, *pipeline.task.composer.tuning_grid()]:
         answers = pipeline.answers(batch, abstain=False, **overrides)
         measured = measure([answer.text for answer in answers], references)
         summary = measured.summary()

@@ -18,7 +18,7 @@ from msmrc_jax.dataset.packing import Row, coarse, round_up
 from msmrc_jax.devices import sharding
 from msmrc_jax.models.generator import Decoder
 from msmrc_jax.models.search import Search
-from msmrc_jax.tasks.base import Params
+from msmrc_jax.tasks.model import Params
 
 Memory = Float[np.ndarray, "tokens width"]
 

@@ -14,8 +14,10 @@ from msmrc_jax.devices import sharding
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.inference.predict import Predictor
-from msmrc_jax.tasks.base import Params, Scores, Task, sigmoid
-from msmrc_jax.tasks.extractive import ExtractiveTask
+from msmrc_jax.tasks.model import Params
+from msmrc_jax.tasks.registry import CROSS_ENCODER
+from msmrc_jax.tasks.scores import Scores, sigmoid
+from msmrc_jax.tasks.task import Task
 
 # Questions that are sorted into batches together.
 CHUNK = 256
@@ -31,7 +33,9 @@ class CrossEncoder:
                 f"{name} can't rank passages: it has no one-label relevance head. Use a"
                 " cross-encoder such as cross-encoder/ms-marco-MiniLM-L6-v2, 'model' or 'order'"
             )
-        task = ExtractiveTask(model.metadata.config, model.metadata.architecture, model.tokenizer)
+        task = Task(
+            CROSS_ENCODER, model.metadata.config, model.metadata.architecture, model.tokenizer
+        )
         # The reader's own mesh need not divide this model's weights.
         self.predictor = Predictor(task, sharding.data_parallel_mesh() if spread else None)
         self.params = self.predictor.place({k: model.params[k] for k in ("backbone", "relevance")})
@@ -57,7 +61,7 @@ class Pipeline:
         self._predictor = Predictor(task, mesh)
         self.place = self._predictor.place
         # Whatever decoding needs, such as a parser, is missed now and not after hours of training.
-        task.decode([], self.settings)
+        task.composer.answers([], self.settings)
 
     def warm_up(self, params: Params) -> None:
         self._predictor.warm_up(params)
@@ -88,7 +92,7 @@ class Pipeline:
         threshold = settings.abstain_threshold if abstain else 0
         refusals = [self._refusal(s, e, threshold) for s, e in zip(batch, estimates, strict=True)]
         wanted = [scores for scores, reason in zip(batch, refusals, strict=True) if not reason]
-        decoded, answers = iter(self.task.decode(wanted, settings)), []
+        decoded, answers = iter(self.task.composer.answers(wanted, settings)), []
         for scores, estimate, reason in zip(batch, estimates, refusals, strict=True):
             answer = Answer(None, reason=reason) if reason else next(decoded)
             warnings = (*scores.warnings, *answer.warnings)
@@ -100,7 +104,7 @@ class Pipeline:
 
     def _answerability(self, scores: Scores) -> float:
         """The estimated probability that the passages hold an answer."""
-        if not scores.readings:
+        if not scores.passages:
             return 0.0
         relevance, confidence = signals(scores)
         if fitted := self.calibration:
@@ -110,7 +114,7 @@ class Pipeline:
         return round(float(sigmoid(logit)), 6)
 
     def _refusal(self, scores: Scores, estimate: float, threshold: float) -> str | None:
-        if not scores.readings:
+        if not scores.passages:
             return "no passage has any text"
         # A reader's raw confidence, with no ranker and no calibration, is no ground to refuse.
         grounded = self.calibration or scores.relevance
@@ -124,4 +128,4 @@ def signals(scores: Scores) -> tuple[float, float]:
     relevance = max(scores.relevance.values(), default=0.0)
     if scores.confidence is not None:
         return relevance, scores.confidence
-    return relevance, scores.readings[scores.ranking()[0]].confidence
+    return relevance, scores.passages[scores.ranking()[0]].confidence

@@ -14,7 +14,9 @@ from msmrc_jax.dataset.packing import Place, Row, Shape, Unit
 from msmrc_jax.devices import sharding
 from msmrc_jax.example import Example
 from msmrc_jax.inference.generation import Pool
-from msmrc_jax.tasks.base import Params, Scores, Task
+from msmrc_jax.tasks.model import Params
+from msmrc_jax.tasks.scores import Scores
+from msmrc_jax.tasks.task import Task
 
 _LENGTHS = (64, 128, 192, 256, 384, 512)
 _PACKED_LENGTH = 192
@@ -41,11 +43,11 @@ class Predictor:
         # Filler costs a CPU its full price, and an accelerator less than another call.
         self._least_full = 1 if on_cpu else 0.5
         if self._mesh:
-            predict = sharding.logical_axes(self._mesh)(task.predict)
+            predict = sharding.logical_axes(self._mesh)(task.model.predict)
             self._predict = jax.jit(predict, out_shardings=sharding.replicated(self._mesh))
         else:
-            self._predict = jax.jit(task.predict)
-        decoder = task.decoder()
+            self._predict = jax.jit(task.model.predict)
+        decoder = task.model.decoder()
         self._pool = decoder and Pool(decoder, self._mesh)
 
     def place(self, params: Params) -> Params:
@@ -59,7 +61,7 @@ class Predictor:
         features, running, waiting, tokens = [], [], [], 0
         # The device works on what has been sent while the host tokenises more, and later gathers.
         for example, order in zip(examples, orders, strict=True):
-            features.append(self.task.features(example, order))
+            features.append(self.task.featurizer.features(example, order))
             waiting += features[-1].rows
             tokens += sum(len(row["tokens"]) for row in features[-1].rows)
             if tokens > max(_PACKED_TOGETHER, 2 * self._sizes[-1] * self._packed_length):
@@ -71,13 +73,15 @@ class Predictor:
             outputs = list(outputs)
             self._generate(params, [rows for rows in outputs if rows])
         return [
-            self.task.gather(own, rows) if rows else Scores(own.example, warnings=own.warnings)
+            self.task.composer.scores(own, rows)
+            if rows
+            else Scores(own.example, warnings=own.warnings)
             for own, rows in zip(features, outputs, strict=True)
         ]
 
     def warm_up(self, params: Params) -> None:
         """Compiles the shapes that single questions take."""
-        template = self.task.features(Example("a", ("a",)), [0]).rows[0]
+        template = self.task.featurizer.features(Example("a", ("a",)), [0]).rows[0]
         one_row = self.task.generative and not self.task.config.model.fusion
         for length in self._lengths:
             row = {name: np.resize(array, length) for name, array in template.items()}
@@ -88,7 +92,7 @@ class Predictor:
     def _generate(self, params: Params, questions: list[list[Row]]) -> None:
         if self._pool:
             memories = [np.concatenate([row.pop("memory") for row in rows]) for rows in questions]
-            found = self._pool.search(self.task.generator_params(params), memories)
+            found = self._pool.search(self.task.model.generator_params(params), memories)
             for rows, generated in zip(questions, found, strict=True):
                 rows[0] |= generated
 

@@ -1,4 +1,4 @@
-"""The encoder-decoder that T5 and BART are: they differ only in their `Stack`."""
+"""The encoder-decoder that T5 and BART share. Each supplies its own `Stack`."""
 
 from typing import ClassVar, NamedTuple
 
@@ -7,49 +7,65 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from msmrc_jax.models.architecture import Architecture, Numerics
-from msmrc_jax.models.attention import Bias, KeysValues, encoder_mask, mask_bias, segment_bias
+from msmrc_jax.models.attention.inputs import (
+    Bias,
+    CausalMask,
+    CrossMask,
+    DenseMask,
+    Mask,
+    SelfMask,
+)
 from msmrc_jax.models.heads import VocabularyHead
-from msmrc_jax.models.layers import Hidden, Ids, layers, norm, table
+from msmrc_jax.models.layers import (
+    Hidden,
+    Ids,
+    KeysValues,
+    LayerStyle,
+    make_embedding,
+    make_layers,
+    make_norm,
+)
 
 
 class Cache(NamedTuple):
-    """What the decoder keeps between steps.
+    """The decoder's key-value cache. A group is one question, with all of its beams.
 
-    A group's beams share one row of `past`, with a slot for each step and beam. Slots are written
-    once and never moved: when the search reorders its beams, only `ancestors` is reordered, and
-    masks the slots of other beams. The beams are also the queries of one row of `memory`.
-
-    The steps form a ring, and all groups write at `clock`. So a new group can start at any time.
+    `past` is a ring buffer with a slot for each step and beam, and every group writes at the same
+    step of the ring, `clock`. A new group can therefore start at any time. Reordering beams
+    updates only `ancestors`, an attention mask, which avoids copying the cache.
     """
 
     clock: Int[Array, ""]
     past: list[KeysValues]
-    ancestors: Bool[Array, "groups beams steps*beams"]
-    memory: list[KeysValues]
-    memory_bias: Bias
+    ancestors: Bool[Array, "groups beams steps*beams"]  # The slots that each beam has written.
+    memory: list[KeysValues]  # Of the encoder's output, which a group's beams share.
+    memory_mask: Bool[Array, "groups 1 m"]
 
 
 class Stack(nn.Module):
-    """An encoder or a decoder. Subclasses say how positions enter, and where the norm goes."""
+    """An encoder or a decoder. A subclass says how positions enter, and where `norm` goes."""
 
     architecture: Architecture
     numerics: Numerics
     causal: bool
+    style: ClassVar[LayerStyle]
 
     def setup(self) -> None:
-        a = self.architecture
-        self.norm = norm(a, self.numerics)
-        self.layer = layers(a, self.numerics, a.decoder_layers if self.causal else a.layers)
+        sizes = self.architecture
+        count = sizes.decoder_layers if self.causal else sizes.layers
+        self.norm = make_norm(sizes, self.numerics, self.style)
+        self.layer = make_layers(sizes, self.numerics, self.style, count)
 
-    def before(self, x: Hidden, positions: Int[Array, " tokens"], train: bool) -> Hidden:
+    def before_layers(self, x: Hidden, positions: Int[Array, " tokens"], train: bool) -> Hidden:
+        """Turns token embeddings into the first layer's input."""
         raise NotImplementedError
 
-    def after(self, x: Hidden, train: bool) -> Hidden:
+    def after_layers(self, x: Hidden, train: bool) -> Hidden:
         return x
 
-    def add_distances(self, bias: Bias, distances: Int[Array, "q k"]) -> Bias:
-        """Adds what depends on a key's position less its query's."""
-        return bias
+    def position_bias(self, distances: Int[Array, "q k"]) -> Bias | None:
+        """The attention bias, given each key's position less its query's."""
+        return None
 
     def __call__(
         self,
@@ -57,38 +73,42 @@ class Stack(nn.Module):
         positions: Ids,
         segments: Ids,
         memory: Hidden | None,
-        memory_bias: Bias | None,
+        memory_mask: Mask | None,
         train: bool,
     ) -> Hidden:
+        mask = CausalMask(segments) if self.causal else SelfMask(segments)
         # A sequence is contiguous in its row, so all rows have the same distances.
         index = jnp.arange(segments.shape[1])
-        if self.causal:
-            bias = segment_bias(segments, segments, causal=True)
-        else:
-            bias = encoder_mask(segments, self.numerics, train)
-        bias = self.add_distances(bias, index - index[:, None])
-        x = self.before(x, positions.ravel(), train)
+        bias = self.position_bias(index - index[:, None])
+        x = self.before_layers(x, positions.ravel(), train)
         for layer in self.layer:
-            x = layer(x, bias, memory, memory_bias, train)
-        return self.after(x, train)
+            x = layer(x, mask, bias, memory, memory_mask, train)
+        return self.after_layers(x, train)
 
 
 class EncoderDecoder(nn.Module):
+    """Trains with `encode` and `decode`, and generates with `encode`, `start` and `step`."""
+
     architecture: Architecture
     numerics: Numerics
     stack: ClassVar[type[Stack]]
 
     def setup(self) -> None:
-        a = self.architecture
-        self.tokens = table(a.padded_vocab_size, a.width)
-        self.encoder = self.stack(a, self.numerics, causal=False)
-        self.decoder = self.stack(a, self.numerics, causal=True)
-        self.lm_head = VocabularyHead(a)
+        sizes = self.architecture
+        self.tokens = make_embedding(sizes.padded_vocab_size, sizes.width, self.token_deviation)
+        self.encoder = self.stack(sizes, self.numerics, causal=False)
+        self.decoder = self.stack(sizes, self.numerics, causal=True)
+        self.lm_head = VocabularyHead(sizes, self.stack.style.use_bias)
+
+    @property
+    def token_deviation(self) -> float:
+        """Of random token embeddings."""
+        return 0.02
 
     def __call__(
         self, tokens: Ids, types: Ids, positions: Ids, segments: Ids
     ) -> Float[Array, "rows length vocab"]:
-        """Touches every parameter, for `init`."""
+        """Uses every parameter, for `init`."""
         memory = self.encode(tokens, types, positions, segments)
         return self.decode(memory, segments, tokens, positions, segments)
 
@@ -101,15 +121,17 @@ class EncoderDecoder(nn.Module):
     def decode(
         self,
         memory: Float[Array, "groups m width"],
-        memory_owners: Int[Array, "groups m"],
+        memory_segments: Int[Array, "groups m"],
         inputs: Int[Array, "groups t"],
         positions: Int[Array, "groups t"],
-        owners: Int[Array, "groups t"],
+        segments: Int[Array, "groups t"],
         train: bool = False,
     ) -> Float[Array, "groups t vocab"]:
-        """Each input sees the earlier inputs and the memory that have its owner; 0 is padding."""
-        flat, bias = memory.reshape(-1, memory.shape[-1]), segment_bias(owners, memory_owners)
-        x = self.decoder(self.tokens(inputs.ravel()), positions, owners, flat, bias, train)
+        """The next token's logits. An input sees the earlier inputs and memory of its segment."""
+        flat_memory = memory.reshape(-1, memory.shape[-1])
+        memory_mask = CrossMask(segments, memory_segments)
+        x = self.tokens(inputs.ravel())
+        x = self.decoder(x, positions, segments, flat_memory, memory_mask, train)
         return self.lm_head(x, self.tokens.embedding).reshape(*inputs.shape, -1)
 
     def start(
@@ -120,15 +142,20 @@ class EncoderDecoder(nn.Module):
         steps: int,
     ) -> Cache:
         """An empty cache, in which a group can take `steps` calls of `step`."""
-        a = self.architecture
-        groups, flat = len(memory), memory.reshape(-1, a.width)
-        empty = jnp.zeros((groups, a.heads, steps * beams, a.head_width), self.numerics.dtype)
+        sizes = self.architecture
+        groups = len(memory)
+        flat_memory = memory.reshape(-1, sizes.width)
+        slots = steps * beams
+        empty = jnp.zeros((groups, sizes.heads, slots, sizes.head_width), self.numerics.dtype)
         return Cache(
             clock=jnp.int32(0),
-            past=[KeysValues(empty, empty)] * a.decoder_layers,
-            ancestors=jnp.zeros((groups, beams, steps * beams), bool),
-            memory=[layer.cross_attention.project(flat, groups) for layer in self.decoder.layer],
-            memory_bias=mask_bias(memory_mask[:, None, None]),
+            past=[KeysValues(empty, empty)] * sizes.decoder_layers,
+            ancestors=jnp.zeros((groups, beams, slots), bool),
+            memory=[
+                layer.cross_attention.cache_entries(flat_memory, groups)
+                for layer in self.decoder.layer
+            ],
+            memory_mask=memory_mask[:, None],
         )
 
     def step(
@@ -139,18 +166,27 @@ class EncoderDecoder(nn.Module):
         positions: Int[Array, " groups"],
         valid_ids: int,
     ) -> tuple[Float[Array, "groups beams vocab"], Cache]:
-        """The logits after each token, which continues the last step's beam `parents`."""
+        """The logits after each token. `parents` names the last step's beam that it continues."""
         beams = tokens.shape[1]
         steps = cache.ancestors.shape[2] // beams
-        slots, first = jnp.arange(steps * beams), cache.clock * beams
+        slots = jnp.arange(steps * beams)
+        first_new_slot = cache.clock * beams
+
+        # A beam sees the slots that its parent saw, and the one that it writes now.
         ancestors = jnp.take_along_axis(cache.ancestors, parents[:, :, None], axis=1)
-        ancestors |= slots == first + jnp.arange(beams)[:, None]
-        bias = mask_bias(ancestors[:, None])
-        bias = self.decoder.add_distances(bias, -((cache.clock - slots[None] // beams) % steps))
-        x = self.decoder.before(self.tokens(tokens.ravel()), positions.repeat(beams), False)
-        past = list(cache.past)
-        for i, layer in enumerate(self.decoder.layer):
-            x, past[i] = layer.step(x, past[i], first, bias, cache.memory[i], cache.memory_bias)
-        logits = self.lm_head(self.decoder.after(x, False), self.tokens.embedding, valid_ids)
-        cache = cache._replace(clock=(cache.clock + 1) % steps, past=past, ancestors=ancestors)
+        ancestors |= slots == first_new_slot + jnp.arange(beams)[:, None]
+        steps_ago = (cache.clock - slots // beams) % steps
+        bias = self.decoder.position_bias(-steps_ago[None])
+
+        x = self.tokens(tokens.ravel())
+        x = self.decoder.before_layers(x, positions.repeat(beams), train=False)
+        mask = DenseMask(ancestors)
+        memory_mask = DenseMask(cache.memory_mask)
+        new_past = []
+        for layer, past, memory in zip(self.decoder.layer, cache.past, cache.memory, strict=True):
+            x, past = layer.step(x, past, first_new_slot, mask, bias, memory, memory_mask)
+            new_past.append(past)
+        x = self.decoder.after_layers(x, train=False)
+        logits = self.lm_head(x, self.tokens.embedding, valid_ids)
+        cache = cache._replace(clock=(cache.clock + 1) % steps, past=new_past, ancestors=ancestors)
         return logits.reshape(*tokens.shape, -1), cache

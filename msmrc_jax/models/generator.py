@@ -2,40 +2,44 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from jaxtyping import Array, Bool, Float, Int
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.models import search
 from msmrc_jax.models.architecture import Architecture, Numerics
-from msmrc_jax.models.bart import Bart
 from msmrc_jax.models.encoder_decoder import EncoderDecoder
+from msmrc_jax.models.families import family_of
 from msmrc_jax.models.search import Rules, Search
 from msmrc_jax.models.seq2seq import Seq2Seq
-from msmrc_jax.models.t5 import T5
 
 Generator = EncoderDecoder | Seq2Seq
 
 
 def build_generator(architecture: Architecture, numerics: Numerics) -> Generator:
+    """The backbone itself if it has a decoder, and otherwise its encoder with an LSTM."""
     if not architecture.generative:
         return Seq2Seq(architecture, numerics)
-    return (T5 if architecture.family == "t5" else Bart)(architecture, numerics)
+    return cast(EncoderDecoder, family_of(architecture).module(architecture, numerics))
 
 
 @dataclasses.dataclass(frozen=True)
 class Decoder:
-    """Ids from `valid_ids` up are never emitted: T5 has more embeddings than its tokenizer ids."""
+    """Searches for a generator's best output, given its encoder's output (the memory).
+
+    Ids from `valid_ids` up are never emitted: T5 has more embeddings than its tokenizer has ids.
+    """
 
     model: Generator
     rules: Rules
     valid_ids: int
 
     def __post_init__(self) -> None:
-        a, wanted = self.model.architecture, self.rules.max_new_tokens
-        room = a.max_length - len(self.rules.prefix) + 1
-        if a.generative and wanted > room:
+        architecture = self.model.architecture
+        wanted = self.rules.max_new_tokens
+        room = architecture.max_length - len(self.rules.prefix) + 1
+        if architecture.generative and wanted > room:
             raise InputError(f"This model can generate at most {room} tokens, not {wanted}.")
 
     def begin(
@@ -44,13 +48,15 @@ class Decoder:
         memory: Float[Array, "groups m width"],
         mask: Bool[Array, "groups m"],
     ) -> Search:
-        """A group whose memory is all masked is filler, and is never active."""
+        """Starts a search for each group. One whose memory is all masked is never active."""
         steps = len(self.rules.prefix) - 1 + self.rules.max_new_tokens
         variables = {"params": params}
         cache = self.model.apply(variables, memory, mask, self.rules.beams, steps, method="start")
         return search.begin(cache, mask.any(-1), self.rules)
 
     def advance(self, params: Mapping[str, Any], state: Search, left: Int[Array, ""]) -> Search:
+        """Searches until at most `left` groups are active."""
+
         def step(*inputs: Any) -> Any:
             return self.model.apply({"params": params}, *inputs, self.valid_ids, method="step")
 

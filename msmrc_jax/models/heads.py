@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from msmrc_jax.models.architecture import Architecture
-from msmrc_jax.models.attention import mask_bias
+from msmrc_jax.models.attention.inputs import mask_bias
 from msmrc_jax.models.layers import ACTIVATIONS
 
 
@@ -30,9 +30,10 @@ class TokenHead(nn.Module):
 
 
 class VocabularyHead(nn.Module):
-    """Logits over the padded vocabulary, with the padding, or all from `valid_ids`, masked."""
+    """Logits over the padded vocabulary. Ids from `valid_ids` up, or the padding, are masked."""
 
     architecture: Architecture
+    use_bias: bool = True
 
     @nn.compact
     def __call__(
@@ -41,15 +42,15 @@ class VocabularyHead(nn.Module):
         embedding: Float[Array, "vocab width"],
         valid_ids: int | None = None,
     ) -> Float[Array, "tokens vocab"]:
-        a = self.architecture
-        size = a.padded_vocab_size
-        if a.tied:
+        sizes = self.architecture
+        size = sizes.padded_vocab_size
+        if sizes.tied:
             kernel = embedding.T
         else:
-            kernel = self.param("kernel", nn.initializers.normal(0.02), (a.width, size))
-        if a.scale_output:
-            x *= a.width**-0.5
-        bias = mask_bias(jnp.arange(size) < (valid_ids or a.vocab_size))
-        if a.family != "t5":
+            kernel = self.param("kernel", nn.initializers.normal(0.02), (sizes.width, size))
+        if sizes.scale_output:
+            x *= sizes.width**-0.5
+        bias = mask_bias(jnp.arange(size) < (valid_ids or sizes.vocab_size))
+        if self.use_bias:
             bias += self.param("bias", nn.initializers.zeros, (size,))
         return jnp.matmul(x, kernel.astype(x.dtype), preferred_element_type=jnp.float32) + bias

@@ -1,10 +1,12 @@
-"""The transformer layer and embeddings that every family shares.
+"""The transformer layer and the embeddings that every family is built from.
 
-Activations are flat, [rows * length, width]: XLA's CPU backend is much faster on plain matrices.
+Activations are flat, [rows * length, width], so that every dense layer is one matrix product.
 """
 
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -12,7 +14,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from msmrc_jax.models.architecture import Architecture, Numerics
-from msmrc_jax.models.attention import Attention, Bias, KeysValues
+from msmrc_jax.models.attention import attend
+from msmrc_jax.models.attention.inputs import Bias, Dropout, Keys, Mask
 from msmrc_jax.models.dropout import dropout
 
 Hidden = Float[Array, "tokens width"]
@@ -32,93 +35,222 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def norm(architecture: Architecture, numerics: Numerics) -> nn.Module:
-    if architecture.family == "t5":
-        return nn.RMSNorm(architecture.norm_epsilon, dtype=numerics.dtype)
-    return nn.LayerNorm(architecture.norm_epsilon, dtype=numerics.dtype)
+@dataclasses.dataclass(frozen=True)
+class LayerStyle:
+    """How one family's layer differs from another's. The defaults are BERT's."""
+
+    pre_norm: bool = False  # Normalise each branch's input, and not the sum after it.
+    rms_norm: bool = False
+    use_bias: bool = True
+    scale_queries: bool = True  # Otherwise the scale is part of the queries' weights.
+    mlp_dropout: bool = False  # Dropout after the MLP's activation too.
 
 
-def table(rows: int, width: int) -> nn.Embed:
-    return nn.Embed(rows, width, embedding_init=nn.initializers.normal(0.02))
+class KeysValues(NamedTuple):
+    """One layer's part of a decoder's cache. Heads come first, as the products read them."""
+
+    keys: Float[Array, "groups heads k d"]
+    values: Float[Array, "groups heads k d"]
+
+
+def make_norm(architecture: Architecture, numerics: Numerics, style: LayerStyle) -> nn.Module:
+    norm = nn.RMSNorm if style.rms_norm else nn.LayerNorm
+    return norm(architecture.norm_epsilon, dtype=numerics.dtype)
+
+
+def make_embedding(rows: int, width: int, deviation: float = 0.02) -> nn.Embed:
+    return nn.Embed(rows, width, embedding_init=nn.initializers.normal(deviation))
+
+
+class Projection(nn.Module):
+    """The parameters of a dense layer, exposed so that several can share one matrix product."""
+
+    inputs: int
+    outputs: int
+    use_bias: bool
+    variance: float = 1.0  # Of the initial outputs, for inputs of variance 1.
+
+    def setup(self) -> None:
+        initializer = nn.initializers.variance_scaling(self.variance, "fan_in", "truncated_normal")
+        self.kernel = self.param("kernel", initializer, (self.inputs, self.outputs))
+        if self.use_bias:
+            self.bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
+
+
+class MultiHeadAttention(nn.Module):
+    """The projections around `attention.attend`."""
+
+    architecture: Architecture
+    numerics: Numerics
+    style: LayerStyle
+
+    def setup(self) -> None:
+        sizes = self.architecture
+        projection = functools.partial(
+            Projection, sizes.width, sizes.heads * sizes.head_width, self.style.use_bias
+        )
+        # Either way, the logits start with a deviation of 1.
+        self.query = projection(variance=1 if self.style.scale_queries else 1 / sizes.head_width)
+        self.key = projection()
+        self.value = projection()
+        self.out = nn.Dense(sizes.width, use_bias=self.style.use_bias, dtype=self.numerics.dtype)
+
+    def __call__(
+        self, x: Hidden, memory: Hidden | None, mask: Mask, bias: Bias | None, train: bool
+    ) -> Hidden:
+        """Attends from `x` to `memory`, or to `x` itself if there is none."""
+        rows = len(mask[0])
+        if memory is None:
+            queries, keys, values = self._project(x, [self.query, self.key, self.value], rows)
+        else:
+            (queries,) = self._project(x, [self.query], rows)
+            keys, values = self._project(memory, [self.key, self.value], rows)
+        return self._attend(queries, keys, values, mask, bias, train)
+
+    def cache_entries(self, x: Hidden, groups: int) -> KeysValues:
+        """The keys and values of `x`, in the layout of a cache."""
+        (keys,) = self._project(x, [self.key], groups)
+        (values,) = self._project(x, [self.value], groups)
+        return KeysValues(keys.swapaxes(1, 2), values.swapaxes(1, 2))
+
+    def attend_to_cache(
+        self, x: Hidden, cache: KeysValues, mask: Mask, bias: Bias | None
+    ) -> Hidden:
+        (queries,) = self._project(x, [self.query], len(cache.keys))
+        keys = cache.keys.swapaxes(1, 2)
+        values = cache.values.swapaxes(1, 2)
+        return self._attend(queries, keys, values, mask, bias, train=False)
+
+    def _project(self, x: Hidden, projections: Sequence[Projection], rows: int) -> list[Keys]:
+        """Applies each projection, and splits its output into rows and heads."""
+        if len(projections) > 1 and not self.numerics.joint_projection:
+            return [self._project(x, [projection], rows)[0] for projection in projections]
+        dtype = self.numerics.dtype
+        kernel = jnp.concatenate([p.kernel.astype(dtype) for p in projections], axis=-1)
+        output = x.astype(dtype) @ kernel
+        if self.style.use_bias:
+            output += jnp.concatenate([p.bias.astype(dtype) for p in projections])
+        shape = (rows, -1, self.architecture.heads, self.architecture.head_width)
+        return [part.reshape(shape) for part in jnp.split(output, len(projections), axis=-1)]
+
+    def _attend(
+        self, queries: Keys, keys: Keys, values: Keys, mask: Mask, bias: Bias | None, train: bool
+    ) -> Hidden:
+        numerics = self.numerics
+        if self.style.scale_queries:
+            queries *= self.architecture.head_width**-0.5
+        weight_dropout = None
+        if train and numerics.attention_dropout:
+            weight_dropout = Dropout(self.make_rng("dropout"), numerics.attention_dropout)
+        # Initialisation needs only shapes, and its dummy input may not suit a kernel.
+        fused = None if self.is_initializing() else numerics.fused_attention
+        output = attend(
+            queries,
+            keys,
+            values,
+            mask,
+            bias,
+            weight_dropout,
+            unfused=numerics.unfused_attention,
+            fused=fused,
+        )
+        rows, length, heads, head_width = output.shape
+        return self.out(output.reshape(rows * length, heads * head_width))
 
 
 class Mlp(nn.Module):
     architecture: Architecture
     numerics: Numerics
+    style: LayerStyle
 
     @nn.compact
     def __call__(self, x: Hidden, train: bool) -> Hidden:
-        a = self.architecture
-        dense = functools.partial(nn.Dense, use_bias=a.family != "t5", dtype=self.numerics.dtype)
-        activation = ACTIVATIONS[a.activation]
-        hidden = dense(a.mlp_width, name="up")(x)
-        if a.gated:
-            hidden *= activation(dense(a.mlp_width, name="gate")(x))
+        sizes = self.architecture
+        dense = functools.partial(nn.Dense, use_bias=self.style.use_bias, dtype=self.numerics.dtype)
+        activation = ACTIVATIONS[sizes.activation]
+        hidden = dense(sizes.mlp_width, name="up")(x)
+        if sizes.gated:
+            hidden *= activation(dense(sizes.mlp_width, name="gate")(x))
         else:
             hidden = activation(hidden)
-        # BERT and its descendants have no dropout here.
-        hidden = dropout(self, hidden, self.numerics.dropout, train and a.generative)
-        return dense(a.width, name="down")(hidden)
+        if self.style.mlp_dropout:
+            hidden = dropout(self, hidden, self.numerics.dropout, train)
+        return dense(sizes.width, name="down")(hidden)
 
 
 class Layer(nn.Module):
-    """Self-attention, attention to a memory if there is one, and an MLP."""
+    """Self-attention, then attention to an encoder's output if there is one, then an MLP."""
 
     architecture: Architecture
     numerics: Numerics
+    style: LayerStyle
 
     def setup(self) -> None:
-        settings = self.architecture, self.numerics
-        self.attention, self.attention_norm = Attention(*settings), norm(*settings)
-        self.cross_attention, self.cross_attention_norm = Attention(*settings), norm(*settings)
-        self.mlp, self.mlp_norm = Mlp(*settings), norm(*settings)
+        settings = (self.architecture, self.numerics, self.style)
+        self.attention = MultiHeadAttention(*settings)
+        self.attention_norm = make_norm(*settings)
+        self.cross_attention = MultiHeadAttention(*settings)
+        self.cross_attention_norm = make_norm(*settings)
+        self.mlp = Mlp(*settings)
+        self.mlp_norm = make_norm(*settings)
 
     def __call__(
-        self, x: Hidden, bias: Bias, memory: Hidden | None, memory_bias: Bias | None, train: bool
+        self,
+        x: Hidden,
+        mask: Mask,
+        bias: Bias | None,
+        memory: Hidden | None,
+        memory_mask: Mask | None,
+        train: bool,
     ) -> Hidden:
-        rows = len(bias)
         # Or the compiler may keep sharded weights still, and move the far larger activations.
         x = nn.with_logical_constraint(x, ("batch", None))
-        h = self._enter(x, self.attention_norm)
-        h = self.attention(h, self.attention.project(h, rows), bias, train)
-        x = self._leave(x, h, self.attention_norm, train)
-        source = None if memory is None else self.cross_attention.project(memory, rows)
-        return self._finish(x, source, memory_bias, train)
+        branch = self._branch_input(x, self.attention_norm)
+        branch = self.attention(branch, None, mask, bias, train)
+        x = self._add_branch(x, branch, self.attention_norm, train)
+        if memory_mask is not None:
+            branch = self._branch_input(x, self.cross_attention_norm)
+            branch = self.cross_attention(branch, memory, memory_mask, None, train)
+            x = self._add_branch(x, branch, self.cross_attention_norm, train)
+        return self._feed_forward(x, train)
 
     def step(
         self,
         x: Float[Array, "groups*beams width"],
         past: KeysValues,
         slot: Int[Array, ""],
-        bias: Bias,
+        mask: Mask,
+        bias: Bias | None,
         memory: KeysValues,
-        memory_bias: Bias,
+        memory_mask: Mask,
     ) -> tuple[Float[Array, "groups*beams width"], KeysValues]:
-        """Decodes one token for each beam, and writes its key and value into `past` at `slot`."""
-        h = self._enter(x, self.attention_norm)
+        """Decodes one token for each beam. Returns its output, and `past` with it at `slot`."""
+        branch = self._branch_input(x, self.attention_norm)
         write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=slot, axis=2)
-        past = jax.tree.map(write, past, self.attention.project(h, len(bias)))
-        x = self._leave(x, self.attention(h, past, bias, False), self.attention_norm, False)
-        return self._finish(x, memory, memory_bias, False), past
+        past = jax.tree.map(write, past, self.attention.cache_entries(branch, len(past.keys)))
+        branch = self.attention.attend_to_cache(branch, past, mask, bias)
+        x = self._add_branch(x, branch, self.attention_norm, train=False)
 
-    def _finish(
-        self, x: Hidden, memory: KeysValues | None, memory_bias: Bias | None, train: bool
-    ) -> Hidden:
-        if memory is not None and memory_bias is not None:
-            h = self._enter(x, self.cross_attention_norm)
-            h = self.cross_attention(h, memory, memory_bias, train)
-            x = self._leave(x, h, self.cross_attention_norm, train)
-        return self._leave(x, self.mlp(self._enter(x, self.mlp_norm), train), self.mlp_norm, train)
+        branch = self._branch_input(x, self.cross_attention_norm)
+        branch = self.cross_attention.attend_to_cache(branch, memory, memory_mask, None)
+        x = self._add_branch(x, branch, self.cross_attention_norm, train=False)
+        return self._feed_forward(x, train=False), past
 
-    # T5 normalises a branch's input; the others normalise the sum after it.
-    def _enter(self, x: Hidden, normalise: nn.Module) -> Hidden:
-        return normalise(x) if self.architecture.family == "t5" else x
+    def _feed_forward(self, x: Hidden, train: bool) -> Hidden:
+        branch = self.mlp(self._branch_input(x, self.mlp_norm), train)
+        return self._add_branch(x, branch, self.mlp_norm, train)
 
-    def _leave(self, x: Hidden, branch: Hidden, normalise: nn.Module, train: bool) -> Hidden:
+    def _branch_input(self, x: Hidden, norm: nn.Module) -> Hidden:
+        return norm(x) if self.style.pre_norm else x
+
+    def _add_branch(self, x: Hidden, branch: Hidden, norm: nn.Module, train: bool) -> Hidden:
         x += dropout(self, branch, self.numerics.dropout, train)
-        return x if self.architecture.family == "t5" else normalise(x)
+        return x if self.style.pre_norm else norm(x)
 
 
-def layers(architecture: Architecture, numerics: Numerics, count: int) -> list[Layer]:
-    layer = nn.remat(Layer, static_argnums=(5,)) if numerics.remat else Layer
-    return [layer(architecture, numerics) for _ in range(count)]
+def make_layers(
+    architecture: Architecture, numerics: Numerics, style: LayerStyle, count: int
+) -> list[Layer]:
+    # Counting `self`, argument 6 is `train`.
+    layer = nn.remat(Layer, static_argnums=(6,)) if numerics.remat else Layer
+    return [layer(architecture, numerics, style) for _ in range(count)]

@@ -1,1 +1,1 @@
-"""One file for each method, behind the interface in `base`."""
+"""The methods. Each has a featurizer, a model and a composer; only the model imports JAX."""

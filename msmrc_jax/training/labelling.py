@@ -18,7 +18,8 @@ from msmrc_jax.dataset import store, supervision
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.sources import Chunk
 from msmrc_jax.example import Example
-from msmrc_jax.tasks.base import Counts, Task
+from msmrc_jax.tasks.features import Counts
+from msmrc_jax.tasks.task import Task
 
 # Starting a worker costs about as much as labelling one chunk.
 _CHUNKS_WITHOUT_WORKERS = 2
@@ -87,12 +88,12 @@ def _write_shard(task: Task, folder: str, number: int, chunk: Chunk) -> None:
 
 def _labelled_rows(task: Task, examples: list[Example], counts: Counts) -> Iterator[list[Row]]:
     lessons = ((example, list(range(len(example.passages)))) for example in examples)
-    if (sampling := task.sampling()) is not None:
+    if (sampling := task.featurizer.sampling()) is not None:
         lessons = (lesson for lesson in supervision.training_examples(examples, sampling, counts))
     for example, order in lessons:
-        features = task.features(example, order)
+        features = task.featurizer.features(example, order)
         counts["questions with cut text"] += bool(features.warnings)
         if not features.rows:
             counts["dropped: no passage has any text"] += 1
-        elif rows := task.label(features, counts):
+        elif rows := task.featurizer.label(features, counts):
             yield rows

@@ -18,7 +18,8 @@ from msmrc_jax.dataset.batches import BatchPlan
 from msmrc_jax.dataset.store import Store
 from msmrc_jax.devices import hosts, sharding
 from msmrc_jax.errors import InputError
-from msmrc_jax.tasks.base import Params, Task
+from msmrc_jax.tasks.model import Params
+from msmrc_jax.tasks.task import Task
 from msmrc_jax.training import preemption, throughput
 from msmrc_jax.training.logs import Logs
 from msmrc_jax.training.state import initial_state, set_up_training
@@ -46,10 +47,14 @@ def fit(
     parts = sharding.batch_shards(mesh) * config.microbatches
     plan = BatchPlan(store, config.batch_size, task.config.seed, parts)
     steps = config.steps or math.ceil(config.epochs * plan.steps_per_epoch)
-    setup = set_up_training(task, mesh, steps, pretrained, task.idle_heads(store.counts))
+    setup = set_up_training(
+        task, mesh, steps, pretrained, task.model.heads_without_labels(store.counts)
+    )
     train_step = make_step(setup)
     # A copy, since the step donates the buffers of the parameters that it is given.
-    anchor = sharding.shard_params(jax.tree.map(np.array, task.anchor(pretrained)), mesh)
+    anchor = sharding.shard_params(
+        jax.tree.map(np.array, task.model.teacher_params(pretrained)), mesh
+    )
 
     def due(step: int, every: int) -> bool:
         return bool(step and every) and (step % every == 0 or step == steps)

@@ -1,6 +1,5 @@
 """AdamW, its schedule, and which parameters learn."""
 
-import functools
 import re
 from collections.abc import Collection
 
@@ -10,44 +9,69 @@ import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
-from msmrc_jax.tasks.base import Params, Task
+from msmrc_jax.models.families import family_of
+from msmrc_jax.tasks.model import Params
+from msmrc_jax.tasks.task import Task
 
 
 def learning_rate(config: ConfigDict, steps: int) -> optax.Schedule:
     """Linear warm-up, then linear decay. No step has a rate of 0."""
     warmup = int(steps * config.train.warmup_share)
-    return lambda step: (
-        config.train.learning_rate
-        * jnp.minimum((step + 1) / (warmup + 1), (steps - step) / (steps - warmup))
-    )
+
+    def schedule(step: jax.typing.ArrayLike) -> jax.Array:
+        rising = (step + 1) / (warmup + 1)
+        falling = (steps - step) / (steps - warmup)
+        return config.train.learning_rate * jnp.minimum(rising, falling)
+
+    return schedule
 
 
 def frozen_layers(task: Task) -> int:
+    """How many of the encoder's lowest layers do not learn."""
     share = task.config.train.frozen_share if task.config.model.pretrained else 0
     return int(share * task.architecture.layers)
 
 
-def trainable(task: Task, params: Params) -> Params:
-    """For each array, whether it learns. Nothing below a frozen layer does: that is the saving."""
-    layers = [f"layer_{index}" for index in range(frozen_layers(task))]
-    frozen = rf"backbone/(.*embedding$|lm_head/|(encoder/)?(norm|{'|'.join(layers)})/)"
-    paths = flatten_dict(params, sep="/")
-    return unflatten_dict({path: not (layers and re.match(frozen, path)) for path in paths}, "/")
+def trainable(task: Task, params: Params, kept_frozen: Collection[str] = ()) -> Params:
+    """A tree like `params` that says whether each array learns.
+
+    Everything below a frozen layer is frozen too, so the backward pass can stop there. So are the
+    paths in `kept_frozen`.
+    """
+    encoder_parts = [f"layer_{index}" for index in range(frozen_layers(task))]
+    patterns = []
+    if encoder_parts:
+        # A pre-norm encoder's `norm` follows its last layer; a post-norm one's precedes its first.
+        if not family_of(task.architecture).style.pre_norm:
+            encoder_parts.append("norm")
+        patterns = [
+            rf"backbone/(encoder/)?({'|'.join(encoder_parts)})/.*",
+            r"backbone/.*embedding",
+            r"backbone/lm_head/.*",
+        ]
+    learns = {
+        path: path not in kept_frozen and not any(re.fullmatch(p, path) for p in patterns)
+        for path in flatten_dict(params, sep="/")
+    }
+    return unflatten_dict(learns, sep="/")
 
 
-def make_optimizer(task: Task, steps: int, new: Collection[str]) -> optax.GradientTransformation:
-    """`new` names the parts that start from random values."""
-    config = task.config
+def make_optimizer(
+    config: ConfigDict, steps: int, learns: Params, new_parts: Collection[str]
+) -> optax.GradientTransformation:
+    """`learns` comes from `trainable`, and `new_parts` are those that start from random values."""
+
+    def is_matrix(params: Params) -> Params:
+        return jax.tree.map(lambda array: array.ndim > 1, params)
+
+    def is_new_head(params: Params) -> dict[str, bool]:
+        return {name: name in new_parts and name != "backbone" for name in params}
+
     update = optax.chain(
         optax.clip_by_global_norm(config.train.clip_norm),
         optax.adamw(
-            learning_rate(config, steps),
-            weight_decay=config.train.weight_decay,
-            mask=lambda params: jax.tree.map(lambda array: array.ndim > 1, params),
+            learning_rate(config, steps), weight_decay=config.train.weight_decay, mask=is_matrix
         ),
-        optax.masked(
-            optax.scale(config.train.new_head_rate_factor),
-            lambda params: {name: name in new and name != "backbone" for name in params},
-        ),
+        optax.masked(optax.scale(config.train.new_head_rate_factor), is_new_head),
     )
-    return optax.masked(update, functools.partial(trainable, task))
+    return optax.masked(update, learns)

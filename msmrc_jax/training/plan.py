@@ -15,7 +15,7 @@ from msmrc_jax.dataset.packing import Batch, Shape
 from msmrc_jax.devices import sharding
 from msmrc_jax.devices.chips import chip_of
 from msmrc_jax.example import Example
-from msmrc_jax.tasks.base import Task
+from msmrc_jax.tasks.task import Task
 from msmrc_jax.training import preemption, throughput
 from msmrc_jax.training.state import check_mesh, parameter_shapes, set_up_training
 from msmrc_jax.training.step import make_step
@@ -69,7 +69,9 @@ def trace_step(task: Task, mesh: Mesh, heads: Sequence[str] = (), rows: int = 1)
     config, shapes = task.config, parameter_shapes(task)
     brought = ("backbone", *heads) if config.model.pretrained else ()
     setup = set_up_training(task, mesh, _STEPS, {n: shapes[n] for n in brought if n in shapes})
-    anchor = task.anchor({n: p for n, p in setup.abstract_state["params"].items() if n in brought})
+    anchor = task.model.teacher_params(
+        {n: p for n, p in setup.abstract_state["params"].items() if n in brought}
+    )
     # A generator's rows of one question form one group; a span reader's are each their own.
     groups, depth = (1, rows) if task.generative else (rows, 1)
     parts = sharding.batch_shards(mesh) * config.train.microbatches
@@ -90,7 +92,7 @@ def trace_step(task: Task, mesh: Mesh, heads: Sequence[str] = (), rows: int = 1)
 def full_batch(task: Task, depth: int) -> Batch:
     """One labelled group with no padding, made by repeating the values of a made-up row."""
     example = Example("a", ["a"], ["a"], selected=[True])
-    (short,) = task.label(task.features(example, [0]), collections.Counter())
+    (short,) = task.featurizer.label(task.featurizer.features(example, [0]), collections.Counter())
     model = task.config.model
     target_length = packing.round_up(model.max_answer_length + 1, 8) if task.generative else 0
     row = {
@@ -105,7 +107,7 @@ def full_batch(task: Task, depth: int) -> Batch:
 
 
 def _usual_rows(task: Task) -> int:
-    if sampling := task.sampling():
+    if sampling := task.featurizer.sampling():
         return 1 + sampling.negatives
     return _FUSED_PASSAGES if task.config.model.fusion else 1
 

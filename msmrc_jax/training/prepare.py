@@ -18,7 +18,7 @@ from msmrc_jax.dataset import store as stores
 from msmrc_jax.dataset.store import Store
 from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InputError
-from msmrc_jax.tasks.base import Task
+from msmrc_jax.tasks.task import Task
 from msmrc_jax.training import labelling
 
 logger = logging.getLogger(__name__)

@@ -1,6 +1,7 @@
-"""The state that training updates: its shapes, its place on the mesh, and its first value."""
+"""The train state: its shapes, its place on the mesh, and its first value."""
 
 import functools
+import logging
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -9,24 +10,27 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array
 
-from msmrc_jax.devices import sharding
+from msmrc_jax.devices import numerics, sharding
 from msmrc_jax.errors import InputError
-from msmrc_jax.models import fused_attention
-from msmrc_jax.tasks.base import Params, Task
-from msmrc_jax.training.optimizer import make_optimizer
+from msmrc_jax.tasks.model import Params
+from msmrc_jax.tasks.task import Task
+from msmrc_jax.training.optimizer import make_optimizer, trainable
+
+logger = logging.getLogger(__name__)
 
 # "params" and "optimizer". The step is not part of it: a checkpoint's name gives that.
 State = dict[str, Any]
 
 
 class TrainingSetup(NamedTuple):
-    """All about a run that needs no data and no device. `target` is the state without values."""
+    """All about a run that needs no data and no device."""
 
     task: Task
     mesh: Mesh
     steps: int
+    learns: Params  # For each parameter, whether it is trained.
     optimizer: optax.GradientTransformation
-    abstract_state: State
+    abstract_state: State  # The shape, dtype and sharding of each array.
 
     @property
     def shardings(self) -> State:
@@ -35,7 +39,8 @@ class TrainingSetup(NamedTuple):
 
 def check_mesh(task: Task, mesh: Mesh) -> None:
     """Refuses, before any data is read, a run that these devices can't carry as configured."""
-    train, shards = task.config.train, sharding.batch_shards(mesh)
+    train = task.config.train
+    shards = sharding.batch_shards(mesh)
     if train.batch_size < shards * train.microbatches:
         raise InputError(
             f"train.batch_size ({train.batch_size}) does not fit {shards} device(s) that share a"
@@ -43,47 +48,71 @@ def check_mesh(task: Task, mesh: Mesh) -> None:
             f" it to {shards * train.microbatches} or more"
         )
     sharding.check_parameters(parameter_shapes(task), task.architecture, mesh)
-    platform = mesh.devices.flat[0].platform
-    if task.numerics.fused_attention and (
-        reason := fused_attention.obstacle(task.architecture, task.numerics, platform)
-    ):
-        raise InputError(f"model.fused_attention can't be used: {reason}; turn it off")
+    if task.config.model.fused_attention:
+        reason = numerics.why_unfused(
+            task.config,
+            task.architecture,
+            task.model.numerics,
+            training=True,
+            device=task.planned_device,
+        )
+        if reason and reason != numerics.FAILED_CHECK:
+            raise InputError(f"model.fused_attention can't be used: {reason}; turn it off")
 
 
 @functools.lru_cache(maxsize=1)
 def parameter_shapes(task: Task) -> Params:
-    return jax.eval_shape(task.init, jax.random.key(0))
+    return jax.eval_shape(task.model.init, jax.random.key(0))
 
 
 def set_up_training(
-    task: Task, mesh: Mesh, steps: int, pretrained: Params, idle: Collection[str] = ()
+    task: Task,
+    mesh: Mesh,
+    steps: int,
+    pretrained: Params,
+    unused_heads: Collection[str] = (),
+    kept_frozen: Collection[str] = (),
 ) -> TrainingSetup:
-    """`idle` heads are left out, unless they are pretrained."""
-    shapes = {
-        name: pretrained.get(name, tree)
-        for name, tree in parameter_shapes(task).items()
-        if name in pretrained or name not in idle
+    """Works out the state's shapes and the optimiser.
+
+    `unused_heads` are left out unless `pretrained` has them. `kept_frozen` are the paths of
+    parameters that must not learn, whatever the config says.
+    """
+    description = numerics.describe_numerics(
+        task.config,
+        task.architecture,
+        task.model.numerics,
+        training=True,
+        device=task.planned_device,
+    )
+    logger.info("%s", description)
+    params = {
+        name: pretrained.get(name, shapes)
+        for name, shapes in parameter_shapes(task).items()
+        if name in pretrained or name not in unused_heads
     }
-    optimizer = make_optimizer(task, steps, shapes.keys() - pretrained.keys())
-    state = jax.eval_shape(lambda p: {"params": p, "optimizer": optimizer.init(p)}, shapes)
-    target = jax.tree.map(
+    learns = trainable(task, params, kept_frozen)
+    optimizer = make_optimizer(task.config, steps, learns, params.keys() - pretrained.keys())
+    state = jax.eval_shape(lambda p: {"params": p, "optimizer": optimizer.init(p)}, params)
+    abstract_state = jax.tree.map(
         lambda array, placed: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=placed),
         state,
         sharding.state_shardings(state, mesh),
     )
-    return TrainingSetup(task, mesh, steps, optimizer, target)
+    return TrainingSetup(task, mesh, steps, learns, optimizer, abstract_state)
 
 
 def initial_state(setup: TrainingSetup, pretrained: Params) -> State:
     """Creates the state already sharded: no device ever holds all of it."""
-    task, placed = setup.task, setup.shardings
-    new = {name: tree for name, tree in placed["params"].items() if name not in pretrained}
+    shardings = setup.shardings
+    new = {name: tree for name, tree in shardings["params"].items() if name not in pretrained}
 
     def random_parts(seed: Array) -> Params:
-        return {name: tree for name, tree in task.init(jax.random.key(seed)).items() if name in new}
+        params = setup.task.model.init(jax.random.key(seed))
+        return {name: params[name] for name in new}
 
-    params = jax.jit(random_parts, out_shardings=new)(task.config.seed)
-    given = {name: tree for name, tree in pretrained.items() if name in placed["params"]}
+    params = jax.jit(random_parts, out_shardings=new)(setup.task.config.seed)
+    given = {name: tree for name, tree in pretrained.items() if name in shardings["params"]}
     params |= sharding.shard_params(given, setup.mesh)
-    moments = jax.jit(setup.optimizer.init, out_shardings=placed["optimizer"])(params)
-    return {"params": params, "optimizer": moments}
+    optimizer_state = jax.jit(setup.optimizer.init, out_shardings=shardings["optimizer"])(params)
+    return {"params": params, "optimizer": optimizer_state}

@@ -1,7 +1,6 @@
 """One training step."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,91 +8,115 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from msmrc_jax.devices import sharding
-from msmrc_jax.tasks.base import DeviceBatch, Params, Task, Term
+from msmrc_jax.devices.platforms import platform_of
+from msmrc_jax.tasks.model import DeviceBatch, Loss, Model, Params
 from msmrc_jax.training import throughput
-from msmrc_jax.training.optimizer import learning_rate, trainable
+from msmrc_jax.training.optimizer import learning_rate
 from msmrc_jax.training.state import State, TrainingSetup
 
 Metrics = dict[str, Float[Array, ""]]
+Coefficients = Mapping[str, Float[Array, ""] | float]
 
 
-def make_step(setup: TrainingSetup) -> Any:
-    """The jitted `(state, anchor, batch, step, stop_votes) -> (state, metrics, stop)`."""
-    task, steps = setup.task, setup.steps
-    rate = learning_rate(task.config, steps)
+def make_step(setup: TrainingSetup) -> jax.stages.Wrapped:
+    """Returns the jitted `(state, teacher, batch, step, stop_votes) -> (state, metrics, stop)`."""
+    task = setup.task
+    model = task.model
+    schedule = learning_rate(task.config, setup.steps)
+    shards = sharding.batch_shards(setup.mesh)
 
     @sharding.logical_axes(setup.mesh)
     def train_step(
         state: State,
-        anchor: Params | None,
+        teacher: Params | None,
         batch: DeviceBatch,
         step: Int[Array, ""],
         stop_votes: Bool[Array, " devices"],
     ) -> tuple[State, Metrics, Bool[Array, ""]]:
-        # The same key on every host, so that the mesh does not change the dropout masks.
+        # The key depends only on the step, so a resumed run draws the same dropout masks.
         key = jax.random.fold_in(jax.random.key(task.config.seed), step)
-        coefficients = task.coefficients(step / max(steps - 1, 1))
-        shards = sharding.batch_shards(setup.mesh)
-        grads, losses = gradients(task, state["params"], anchor, batch, key, coefficients, shards)
-        updates, moments = setup.optimizer.update(grads, state["optimizer"], state["params"])
+        coefficients = model.coefficients(step / max(setup.steps - 1, 1))
+        params = state["params"]
+        grads, losses = gradients(
+            model, params, setup.learns, teacher, batch, key, coefficients, shards
+        )
+        updates, optimizer_state = setup.optimizer.update(grads, state["optimizer"], params)
+        new_state = {"params": optax.apply_updates(params, updates), "optimizer": optimizer_state}
         metrics = {
             **losses,
-            **{shown: jnp.asarray(coefficients[name]) for name, shown in task.scheduled.items()},
-            "learning_rate": jnp.asarray(rate(step)),
+            **{shown: jnp.asarray(coefficients[name]) for name, shown in model.scheduled.items()},
+            "learning_rate": jnp.asarray(schedule(step)),
             "gradient_norm": optax.tree.norm(grads),
             **throughput.work_done(task, batch),
         }
-        params = optax.apply_updates(state["params"], updates)
-        return {"params": params, "optimizer": moments}, metrics, stop_votes.any()
+        return new_state, metrics, stop_votes.any()
 
-    everywhere = sharding.replicated(setup.mesh)
-    placed = setup.shardings, everywhere, everywhere
-    return jax.jit(train_step, donate_argnums=0, out_shardings=placed)
+    replicated = sharding.replicated(setup.mesh)
+    repeatable = platform_of(task.planned_device).deterministic_options
+    return jax.jit(
+        train_step,
+        donate_argnums=0,
+        out_shardings=(setup.shardings, replicated, replicated),
+        compiler_options=dict(repeatable) if task.config.train.deterministic else None,
+    )
 
 
 def gradients(
-    task: Task,
+    model: Model,
     params: Params,
-    anchor: Params | None,
+    learns: Params,
+    teacher: Params | None,
     batch: DeviceBatch,
     key: Array,
-    coefficients: Mapping[str, Float[Array, ""] | float],
+    coefficients: Coefficients,
     shards: int,
 ) -> tuple[Params, Metrics]:
-    """The gradient and the mean losses of the whole batch, however it is cut into microbatches."""
+    """The gradient and the mean losses of the whole batch, however it is cut into microbatches.
 
-    def terms(params: Params, part: DeviceBatch, key: Array) -> dict[str, Term]:
-        return task.loss(params, part if anchor is None else task.teach(anchor, part), key)
+    `learns` says which parameters need a gradient, and `shards` devices share the batch.
+    """
+
+    def losses(params: Params, part: DeviceBatch, key: Array) -> dict[str, Loss]:
+        if teacher is not None:
+            part = model.add_distillation_targets(teacher, part)
+        return model.loss(params, part, key)
 
     def objective(
-        params: Params, part: DeviceBatch, key: Array, whole: dict[str, Term] | None
+        params: Params, part: DeviceBatch, key: Array, whole_batch: dict[str, Loss] | None
     ) -> tuple[Array, Metrics]:
         params = jax.tree.map(
-            lambda array, learns: array if learns else jax.lax.stop_gradient(array),
-            params,
-            trainable(task, params),
+            lambda array, learns: array if learns else jax.lax.stop_gradient(array), params, learns
         )
-        own = terms(params, part, key)
-        means = {n: own[n].total / jnp.maximum((whole or own)[n].weight, 1e-9) for n in own}
-        loss = jnp.asarray(sum(coefficients[name] * means[name] for name in means))
-        return loss, {"loss": loss, **{f"{name}_loss": mean for name, mean in means.items()}}
+        sums = losses(params, part, key)
+        # A microbatch divides by the whole batch's weights, so that the parts add up to its mean.
+        weights = whole_batch or sums
+        means = {name: sums[name].total / jnp.maximum(weights[name].weight, 1e-9) for name in sums}
+        total = jnp.asarray(sum(coefficients[name] * mean for name, mean in means.items()))
+        return total, {"loss": total, **{f"{name}_loss": mean for name, mean in means.items()}}
 
-    differentiate, count = jax.grad(objective, has_aux=True), task.config.train.microbatches
+    differentiate = jax.grad(objective, has_aux=True)
+    count = model.config.train.microbatches
     if count == 1:
         return differentiate(params, batch, key, None)
-    # Only the weights of these are read, and they follow from the labels: no model pass remains.
-    whole = terms(params, batch, key)
 
-    def add(total: Any, inputs: tuple[DeviceBatch, Array]) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, total, differentiate(params, *inputs, whole)), None
+    # Only the weights of these are used. They follow from the labels, so no forward pass remains.
+    whole_batch = losses(params, batch, key)
+
+    def accumulate(
+        totals: tuple[Params, Metrics], inputs: tuple[DeviceBatch, Array]
+    ) -> tuple[tuple[Params, Metrics], None]:
+        part, key = inputs
+        return jax.tree.map(jnp.add, totals, differentiate(params, part, key, whole_batch)), None
 
     parts = {name: _microbatches(array, shards, count) for name, array in batch.items()}
-    names = ["loss", *(f"{name}_loss" for name in whole)]
-    zeros = jax.tree.map(jnp.zeros_like, params), dict.fromkeys(names, jnp.zeros(()))
-    return jax.lax.scan(add, zeros, (parts, jax.random.split(key, count)))[0]
+    metric_names = ["loss", *(f"{name}_loss" for name in whole_batch)]
+    zeros = (jax.tree.map(jnp.zeros_like, params), dict.fromkeys(metric_names, jnp.zeros(())))
+    totals, _ = jax.lax.scan(accumulate, zeros, (parts, jax.random.split(key, count)))
+    return totals
 
 
 def _microbatches(array: Array, shards: int, count: int) -> Array:
     """Cuts each device's own rows into `count` parts, so that no row changes device."""
-    rest = array.shape[1:]
-    return array.reshape(shards, count, -1, *rest).swapaxes(0, 1).reshape(count, -1, *rest)
+    row_shape = array.shape[1:]
+    by_device = array.reshape(shards, count, -1, *row_shape)
+    return by_device.swapaxes(0, 1).reshape(count, -1, *row_shape)

@@ -8,7 +8,7 @@ from msmrc_jax.analysis.paper_tables import paper_tables
 from msmrc_jax.analysis.published import TABLES
 from msmrc_jax.artifacts.metadata import ModelMetadata
 from msmrc_jax.evaluation import evaluating
-from msmrc_jax.models.architecture import Architecture
+from msmrc_jax.models.families import architecture_from_config
 
 OFFICIAL = "msmarco/v2.1/answerable:test"
 
@@ -16,7 +16,7 @@ OFFICIAL = "msmarco/v2.1/answerable:test"
 def made_up_run(folder, name, rouge_l, data=OFFICIAL, passages=1, **overrides):
     config = load_config(name, overrides)
     family = "bart" if "bart" in name else "t5" if "reag" in name else "bert"
-    ModelMetadata(config, Architecture.from_config({"model_type": family}), finished=True).save(
+    ModelMetadata(config, architecture_from_config({"model_type": family}), finished=True).save(
         folder
     )
     settings, kind = evaluating.decoding_keys(config), config.data.references

@@ -138,7 +138,7 @@ def test_a_truncated_file_is_named(tmp_path, name):
 )
 def test_unsupported_configs_are_refused(config, message):
     with pytest.raises(InputError, match=message):
-        Architecture.from_config(config)
+        architecture_from_config(config)
 
 
 @pytest.mark.parametrize("settings", [{"dtype": "float16"}, {"attention_dropout": 1.0}])

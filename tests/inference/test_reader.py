@@ -185,7 +185,7 @@ def test_a_newer_or_damaged_card_is_refused(toy, tmp_path):
 
 
 def test_the_documented_retriever_recipe(toy, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[1] / "docs" / "python.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
     (recipe,) = (c for c in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "bm25s" in c)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(toy.multispan, "runs/quickstart")

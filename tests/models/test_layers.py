@@ -1,7 +1,5 @@
 """Attention, dropout and packing."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +7,10 @@ import pytest
 
 from msmrc_jax.artifacts.pretrained import load_backbone, read_architecture
 from msmrc_jax.models.architecture import Numerics
-from msmrc_jax.models.attention import Attention, attend
-from msmrc_jax.models.bert import Encoder
+from msmrc_jax.models.attention.inputs import SelfMask
 from msmrc_jax.models.dropout import keep_mask
+from msmrc_jax.models.families.bert import Encoder
+from msmrc_jax.models.layers import LayerStyle, MultiHeadAttention
 from tests.models.packing import pack, sequences
 from tests.tiny import make_checkpoint
 
@@ -52,34 +51,15 @@ def test_remat_and_bfloat16_keep_the_gradients(roberta):
     assert np.linalg.norm(gradient(Numerics("bfloat16")) - plain) < 0.03 * np.linalg.norm(plain)
 
 
-@pytest.mark.smoke
-def test_the_written_out_gradient_of_attention_equals_autodiff():
-    rng = np.random.default_rng(0)
-    shapes = (2, 3, 5, 4), (2, 3, 6, 4), (2, 3, 6, 4), (1, 3, 5, 6), (2, 3, 5, 4)
-    *inputs, cotangent = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
-    keep = rng.random((2, 3, 5, 6)) > 0.3
-
-    def plain(queries, keys, values, bias, keep):
-        return (jax.nn.softmax(queries @ keys.mT + bias) * keep) @ values
-
-    @functools.partial(jax.jit, static_argnums=0)
-    def run(function):
-        out, pull_back = jax.vjp(lambda *x: function(*x, keep), *inputs)
-        return out, *pull_back(cotangent)
-
-    for ours, expected in zip(run(attend), run(plain), strict=True):
-        np.testing.assert_allclose(ours, expected, atol=1e-5)
-
-
 def test_attention_dropout_varies_and_is_unbiased(roberta):
     architecture, variables = roberta
     params = {"params": variables["params"]["layer_0"]["attention"]}
     x = np.random.default_rng(0).normal(size=(6, 32)).astype(np.float32)
 
     def run(key, train):
-        module = Attention(architecture, Numerics(attention_dropout=0.5))
+        module = MultiHeadAttention(architecture, Numerics(attention_dropout=0.5), LayerStyle())
         bound = module.bind(params, rngs={"dropout": key})
-        return bound(x, bound.project(x, 1), jnp.zeros((1, 1, 6, 6)), train)
+        return bound(x, None, SelfMask(jnp.ones((1, 6), int)), None, train)
 
     both = jax.jit(jax.vmap(lambda key: (run(key, True), run(key, False))))
     noisy, exact = jax.device_get(both(jax.random.split(jax.random.key(0), 4000)))

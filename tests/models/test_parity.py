@@ -18,11 +18,11 @@ from msmrc_jax.artifacts.pretrained import (
     save_backbone,
 )
 from msmrc_jax.models.architecture import Numerics
-from msmrc_jax.models.bert import Encoder
+from msmrc_jax.models.families.bert import Encoder
+from msmrc_jax.models.families.t5 import distance_buckets
 from msmrc_jax.models.generator import build_generator
 from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.models.search import Rules
-from msmrc_jax.models.t5 import distance_buckets
 from tests.models.generating import generator_of
 from tests.models.packing import pack, sequences
 from tests.tiny import make_checkpoint

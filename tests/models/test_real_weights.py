@@ -12,7 +12,7 @@ import transformers
 from msmrc_jax.artifacts.hub import resolve
 from msmrc_jax.artifacts.pretrained import load_backbone, read_architecture
 from msmrc_jax.models.architecture import Numerics
-from msmrc_jax.models.bert import Encoder
+from msmrc_jax.models.families.bert import Encoder
 from msmrc_jax.models.generator import build_generator
 from msmrc_jax.models.search import Rules
 from tests.models.generating import generator_of

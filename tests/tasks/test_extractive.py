@@ -13,16 +13,22 @@ from tests.toy import example_of
 
 def labelled(task, example, selected=None):
     selected = selected or [True] * len(example.passages)
-    features = task.features(dataclasses.replace(example, selected=selected), range(len(selected)))
+    features = task.featurizer.features(
+        dataclasses.replace(example, selected=selected), range(len(selected))
+    )
     counts = collections.Counter()
-    return features, task.label(features, counts), counts
+    return features, task.featurizer.label(features, counts), counts
 
 
 def oracle_answer(task, example, **settings):
     """The answer of a model whose word scores are its training labels."""
     features, rows, _ = labelled(task, example)
-    scores = task.gather(features, [{"words": 16.0 * r["word_labels"][:, None] - 8} for r in rows])
-    return task.decode([scores], ConfigDict(task.config.decode.to_dict() | settings))[0], features
+    scores = task.composer.scores(
+        features, [{"words": 16.0 * r["word_labels"][:, None] - 8} for r in rows]
+    )
+    return task.composer.answers([scores], ConfigDict(task.config.decode.to_dict() | settings))[
+        0
+    ], features
 
 
 @pytest.mark.parametrize("composer", ["expected_overlap", "ngram"])
@@ -97,13 +103,13 @@ def test_one_span_is_trained_on_the_best_rouge_span_and_decodes_it(toy):
     logits[row["start"], 0] = logits[row["end"], 1] = 9
     # The question scores higher still, but is not a candidate.
     logits[1] = 20
-    scores = task.gather(features, [{"pointer": logits}])
-    assert task.decode([scores], task.config.decode)[0].text == "42 metres"
+    scores = task.composer.scores(features, [{"pointer": logits}])
+    assert task.composer.answers([scores], task.config.decode)[0].text == "42 metres"
 
 
 def test_packed_losses_equal_their_definitions(toy):
     task = toy.task(model__dropout=0, model__attention_dropout=0)
-    params = jax.jit(task.init)(jax.random.key(0))
+    params = jax.jit(task.model.init)(jax.random.key(0))
     params = jax.tree.map(lambda array: array * 3, params)
     rows = labelled(task, Example("how", ["the 4 of 7", "a well"], ["4 7"]), [True, False])[1]
     rows += labelled(task, Example("who", ["people in the city"], ["the city"]))[1]
@@ -113,7 +119,7 @@ def test_packed_losses_equal_their_definitions(toy):
         shape = packing.Shape(groups, 1, 48, 0)
         return packing.collate(places, lambda place: rows[place.unit], shape, rows[0])
 
-    expected, predict = collections.defaultdict(list), jax.jit(task.predict)
+    expected, predict = collections.defaultdict(list), jax.jit(task.model.predict)
     for row in rows:
         place = packing.Place(0, 0, 0, 0, 0, 0)
         out = jax.device_get(predict(params, batch_of([row], 1)))
@@ -127,7 +133,7 @@ def test_packed_losses_equal_their_definitions(toy):
             odds /= odds[0] + odds[row["in_passage"]].sum(0)
             expected["boundary"].append(-np.log(odds[row["start"], 0] * odds[row["end"], 1]) / 2)
             expected["yes_no"].append(np.log(np.exp(out["yes_no"]).sum()) - out["yes_no"][0])
-    terms = jax.jit(task.loss)(params, batch_of(rows, 2), jax.random.key(0))
+    terms = jax.jit(task.model.loss)(params, batch_of(rows, 2), jax.random.key(0))
     assert terms.keys() == expected.keys()
     for name, values in expected.items():
         assert tuple(terms[name]) == pytest.approx((sum(values), len(values)), rel=1e-4), name

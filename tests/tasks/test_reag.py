@@ -15,8 +15,11 @@ LONG = {"model__max_length": 512, "model__max_question_length": 64, "model__max_
 
 
 def labelled(task, example):
-    features, counts = task.features(example, range(len(example.passages))), collections.Counter()
-    return features, task.label(features, counts), counts
+    features, counts = (
+        task.featurizer.features(example, range(len(example.passages))),
+        collections.Counter(),
+    )
+    return features, task.featurizer.label(features, counts), counts
 
 
 def stubbed_answer(task, example, text):
@@ -25,7 +28,7 @@ def stubbed_answer(task, example, text):
     ids = task.tokenizer.encode(text, mid_text=True).ids
     said = {"tokens": ids, "lengths": len(ids), "finished": True, "scores": -0.1}
     outputs = [{"rationale": 2.0 * row["rationale"] - 1, **said} for row in rows]
-    return task.decode([task.gather(features, outputs)], task.config.decode)[0]
+    return task.composer.answers([task.composer.scores(features, outputs)], task.config.decode)[0]
 
 
 @pytest.mark.parametrize("family", ["t5", "bart"])
@@ -124,7 +127,7 @@ def test_the_packed_loss_is_the_mean_of_transformers_losses(toy, family):
     assert packing.extent(places) == (1, 1)
     batch = packing.collate(places, lambda at: rows[at.unit], packing.Shape(2, 1, 64, 16), rows[0])
     params = open_model(toy.checkpoint(family)).params
-    term = jax.jit(task.loss)(params, batch, jax.random.key(0))["generation"]
+    term = jax.jit(task.model.loss)(params, batch, jax.random.key(0))["generation"]
     assert tuple(term) == pytest.approx((expected, 2), rel=1e-4)
 
 

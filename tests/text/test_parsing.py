@@ -10,7 +10,7 @@ from msmrc_jax import Example
 from msmrc_jax.cli import process
 from msmrc_jax.cli.main import main
 from msmrc_jax.errors import InputError
-from msmrc_jax.tasks.base import Reading, Scores
+from msmrc_jax.tasks.scores import PassageScores, Scores
 from msmrc_jax.text.compose import compose_constituents, sentences_to_parse
 from msmrc_jax.text.labels import runs
 from msmrc_jax.text.parsing import Parser
@@ -134,9 +134,9 @@ def test_the_task_composes_from_what_prepare_parsed(model, toy, tmp_path, monkey
         (split_words(endless), [0.9] + [0.1] * 89),
     ]
     batch = [
-        Scores(Example("what", [words.text]), {0: Reading(words, np.array(scores), 0.0)})
+        Scores(Example("what", [words.text]), {0: PassageScores(words, np.array(scores), 0.0)})
         for words, scores in scored
     ]
-    parsed, fallen_back = task.decode(batch, task.config.decode)
+    parsed, fallen_back = task.composer.answers(batch, task.config.decode)
     assert (parsed.text, parsed.warnings) == ("tall oaks", ())
     assert fallen_back.text == "bin" and "fell back to n-grams" in fallen_back.warnings[0]

@@ -1,15 +1,13 @@
-"""The first paper's weakest baseline: a BERT encoder with an LSTM decoder."""
+"""REAG's model, on an encoder that has no decoder of its own."""
 
 from jaxtyping import Array
 
-from msmrc_jax.tasks.base import ENCODERS, Params
-from msmrc_jax.tasks.reag import Reag
+from msmrc_jax.tasks.model import Params
+from msmrc_jax.tasks.reag.model import ReagModel
 
 
-class Seq2Seq(Reag):
+class Seq2SeqModel(ReagModel):
     """Only the encoder is pretrained, so the decoder's parameters stand beside "backbone"."""
-
-    families = ENCODERS
 
     def init(self, key: Array) -> Params:
         params = super().init(key)

@@ -1,4 +1,4 @@
-"""Score every word, and compose the answer from several spans (Zhang et al.)."""
+"""Composes an answer from word scores: by expected overlap, n-grams or constituents."""
 
 import functools
 import itertools
@@ -8,10 +8,8 @@ from ml_collections import ConfigDict
 
 from msmrc_jax.cache import default_cache_dir
 from msmrc_jax.dataset.packing import Row
-from msmrc_jax.models.heads import TokenHead
-from msmrc_jax.tasks import base
-from msmrc_jax.tasks.base import Reading
-from msmrc_jax.tasks.extractive import Choice, ExtractiveTask
+from msmrc_jax.tasks.extractive.compose import Choice, ExtractiveComposer
+from msmrc_jax.tasks.scores import PassageScores, logit, sigmoid
 from msmrc_jax.text import compose, labels
 from msmrc_jax.text.compose_batch import compose_expected_overlap_batch, compose_ngrams_batch
 from msmrc_jax.text.parsing import Parser
@@ -20,14 +18,8 @@ from msmrc_jax.text.windows import Passage, Window, stitch
 _THRESHOLDS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
 
 
-class MultiSpan(ExtractiveTask):
-    def heads(self) -> dict[str, TokenHead]:
-        heads = {"words": TokenHead(1)}
-        if self.config.loss.boundary_weight:
-            heads["pointer"] = TokenHead(2)
-        return heads | super().heads()
-
-    def sweep(self) -> list[dict[str, Any]]:
+class MultiSpanComposer(ExtractiveComposer):
+    def tuning_grid(self) -> list[dict[str, Any]]:
         grid: list[dict[str, Any]] = [
             {"composer": "expected_overlap", "length_weight": weight, "run_charge": charge}
             for weight, charge in itertools.product((0.4, 0.7, 1.0, 1.4), (0.15, 0.5))
@@ -43,12 +35,14 @@ class MultiSpan(ExtractiveTask):
             ]
         return grid
 
-    def _read(self, passage: Passage, windows: list[Window], outputs: list[Row]) -> Reading:
+    def score_passage(
+        self, passage: Passage, windows: list[Window], outputs: list[Row]
+    ) -> PassageScores:
         logits = stitch(windows, [row["words"] for row in outputs])[:, 0]
-        word_scores = passage.word_means(base.sigmoid(logits))
-        return Reading(passage.words, word_scores, base.logit(word_scores.max()))
+        word_scores = passage.word_means(sigmoid(logits))
+        return PassageScores(passage.words, word_scores, logit(word_scores.max()))
 
-    def _choose(self, readings: list[Reading], settings: ConfigDict) -> list[Choice]:
+    def choose(self, readings: list[PassageScores], settings: ConfigDict) -> list[Choice]:
         if settings.composer == "syntactic":
             return _choose_constituents(readings, settings)
         scores = [reading.word_scores for reading in readings]
@@ -73,7 +67,7 @@ def parser(model: str) -> Parser:
     return found
 
 
-def _choose_constituents(readings: list[Reading], settings: ConfigDict) -> list[Choice]:
+def _choose_constituents(readings: list[PassageScores], settings: ConfigDict) -> list[Choice]:
     """Parses only the sentences whose trees can change an answer."""
     limits = settings.alpha, settings.threshold
     requests = [

@@ -6,7 +6,7 @@ import numpy as np
 
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.supervision import yes_or_no
-from msmrc_jax.tasks.base import Counts, Features, token_row
+from msmrc_jax.tasks.features import Counts, Features, token_row
 from msmrc_jax.text.rationale import best_rationale
 from msmrc_jax.text.tokenizer import Frame
 from msmrc_jax.text.windows import Window
@@ -34,7 +34,7 @@ def add_joined_row(features: Features, head: list[int], frame: Frame, max_length
         listed = ", ".join(map(str, unread[:20])) + (", ..." if len(unread) > 20 else "")
         features.warnings.append(f"passages not read, for lack of room: {listed}")
     if body:
-        features.rows.append(token_row(head, body, frame.after, frame.passage_type))
+        features.rows.append(token_row(head, body, frame))
 
 
 def target_arrays(prefix: Sequence[int], ids: Sequence[int]) -> Row:

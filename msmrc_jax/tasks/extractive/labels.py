@@ -6,7 +6,7 @@ from jaxtyping import Bool
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.supervision import gold_words
 from msmrc_jax.example import Example
-from msmrc_jax.tasks.base import Counts, Features
+from msmrc_jax.tasks.features import Counts, Features
 from msmrc_jax.text import labels
 from msmrc_jax.text.windows import Passage, Window
 

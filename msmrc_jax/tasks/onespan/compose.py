@@ -1,20 +1,18 @@
-"""Point at one span: the first paper's baseline, and what public SQuAD checkpoints do."""
+"""Finds the span with the best start and end logits."""
 
 import numpy as np
 
 from msmrc_jax.dataset.packing import Row
-from msmrc_jax.models.heads import TokenHead
-from msmrc_jax.tasks.base import Reading
-from msmrc_jax.tasks.extractive import ExtractiveTask
+from msmrc_jax.tasks.extractive.compose import ExtractiveComposer
+from msmrc_jax.tasks.scores import PassageScores
 from msmrc_jax.text.compose import best_pointer_span
 from msmrc_jax.text.windows import Passage, Window, stitch
 
 
-class OneSpan(ExtractiveTask):
-    def heads(self) -> dict[str, TokenHead]:
-        return {"pointer": TokenHead(2, self.architecture.width)} | super().heads()
-
-    def _read(self, passage: Passage, windows: list[Window], outputs: list[Row]) -> Reading:
+class OneSpanComposer(ExtractiveComposer):
+    def score_passage(
+        self, passage: Passage, windows: list[Window], outputs: list[Row]
+    ) -> PassageScores:
         logits = stitch(windows, [row["pointer"] for row in outputs]).astype(np.float64)
         first, stop, score = best_pointer_span(
             logits[:, 0], logits[:, 1], self.config.decode.max_span_length
@@ -23,7 +21,7 @@ class OneSpan(ExtractiveTask):
         inside = np.cumsum(starts) * np.cumsum(ends[::-1])[::-1]
         # Against the first token, which stands for "no answer here".
         null = min(outputs[window.row]["pointer"][0].sum() for window in windows)
-        return Reading(
+        return PassageScores(
             passage.words,
             passage.word_means(inside),
             confidence=float(score - null),

@@ -1,0 +1,56 @@
+"""Attention: one interface, `attend`, with a back end for each platform behind it.
+
+| Back end | Computes |
+|---|---|
+| `reference` | Anything, in plain JAX. The others are tested against it |
+| `cpu` | Anything, arranged for XLA's CPU kernels |
+| `gpu`, `tpu` | An encoder's attention without dropout, in one kernel that stores no weights |
+"""
+
+import flax.linen as nn
+import jax
+
+from msmrc_jax.models.attention import cpu, gpu, reference, tpu
+from msmrc_jax.models.attention.inputs import Bias, Dropout, Keys, Mask, Queries, SelfMask
+
+UNFUSED = {"reference": reference.attend, "cpu": cpu.attend}
+FUSED = {"gpu": gpu.attend, "tpu": tpu.attend, "gpu_placeholder": gpu.attend_without_kernel}
+
+
+def attend(
+    queries: Queries,
+    keys: Keys,
+    values: Keys,
+    mask: Mask,
+    bias: Bias | None = None,
+    dropout: Dropout | None = None,
+    *,
+    unfused: str = "reference",
+    fused: str | None = None,
+) -> Queries:
+    """Returns softmax(queries · keys + bias) · values, over the keys that `mask` allows.
+
+    The caller scales the queries. The `fused` kernel is used where it applies, and the `unfused`
+    back end everywhere else.
+    """
+    if fused and isinstance(mask, SelfMask) and dropout is None:
+        return _on_each_device(fused, queries, keys, values, mask, bias)
+    return UNFUSED[unfused](queries, keys, values, mask, bias, dropout)
+
+
+def _on_each_device(
+    name: str, queries: Queries, keys: Keys, values: Keys, mask: SelfMask, bias: Bias | None
+) -> Queries:
+    """Runs a kernel on each device's own rows and heads, since the compiler can't split one."""
+    kernel = FUSED[name]
+    if not jax.sharding.get_abstract_mesh().empty:
+        per_head = nn.logical_to_mesh_axes(("batch", None, "features"))
+        per_row = nn.logical_to_mesh_axes(("batch",))
+        bias_spec = nn.logical_to_mesh_axes(("features",))
+        kernel = jax.shard_map(
+            kernel,
+            in_specs=(per_head, per_head, per_head, per_row, bias_spec),
+            out_specs=per_head,
+            check_vma=False,
+        )
+    return kernel(queries, keys, values, mask, bias)

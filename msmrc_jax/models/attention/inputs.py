@@ -1,0 +1,74 @@
+"""What every attention back end takes: the arrays' layout, the masks, and dropout.
+
+Sequences are packed into rows. A token's segment id says which sequence of its row it belongs
+to, counting from 1, and padding has the id 0.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from msmrc_jax.models.dropout import keep_mask
+
+# Finite, so that a query with nothing to attend to gets an average and not NaN.
+MASKED = -1e9
+
+Queries = Float[Array, "rows q heads d"]
+Keys = Float[Array, "rows k heads d"]
+Bias = Float[Array, "heads #q k"]
+
+
+class SelfMask(NamedTuple):
+    """An encoder's mask: each token attends to its whole sequence."""
+
+    segments: Int[Array, "rows length"]
+
+    def allowed(self) -> Bool[Array, "rows q k"]:
+        return self.segments[:, :, None] == self.segments[:, None, :]
+
+
+class CausalMask(NamedTuple):
+    """A decoder's mask: each token attends to its sequence, up to itself."""
+
+    segments: Int[Array, "rows length"]
+
+    def allowed(self) -> Bool[Array, "rows q k"]:
+        return jnp.tril(SelfMask(self.segments).allowed())
+
+
+class CrossMask(NamedTuple):
+    """Each query attends to the keys that have its segment id."""
+
+    query_segments: Int[Array, "rows q"]
+    key_segments: Int[Array, "rows k"]
+
+    def allowed(self) -> Bool[Array, "rows q k"]:
+        return self.query_segments[:, :, None] == self.key_segments[:, None, :]
+
+
+class DenseMask(NamedTuple):
+    """Any other mask, such as that of a decoder's cache."""
+
+    visible: Bool[Array, "rows #q k"]
+
+    def allowed(self) -> Bool[Array, "rows #q k"]:
+        return self.visible
+
+
+Mask = SelfMask | CausalMask | CrossMask | DenseMask
+
+
+class Dropout(NamedTuple):
+    """Dropout on the attention weights. Every back end drops the same ones for a key."""
+
+    key: Array
+    rate: float
+
+    def keep(self, shape: tuple[int, ...]) -> Bool[Array, "rows heads q k"]:
+        return keep_mask(self.key, shape, self.rate)
+
+
+def mask_bias(allowed: Bool[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """What to add to logits so that softmax gives no weight to those that are not allowed."""
+    return jnp.where(allowed, jnp.float32(0), jnp.float32(MASKED))

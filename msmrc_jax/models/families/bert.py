@@ -1,0 +1,116 @@
+"""BERT, and the encoder that RoBERTa and DistilBERT share with it."""
+
+import functools
+from collections.abc import Iterator
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from msmrc_jax.models.architecture import Architecture, Numerics
+from msmrc_jax.models.attention.inputs import SelfMask
+from msmrc_jax.models.dropout import dropout
+from msmrc_jax.models.families.family import (
+    ConfigKey,
+    Family,
+    make_architecture,
+    read_fields,
+    write_fields,
+)
+from msmrc_jax.models.families.weights import AttentionNames, MlpNames, Weight, WeightLister
+from msmrc_jax.models.layers import Ids, LayerStyle, make_embedding, make_layers, make_norm
+
+STYLE = LayerStyle()
+CONFIG_KEYS = {
+    "vocab_size": ConfigKey("vocab_size", 30522),
+    "width": ConfigKey("hidden_size", 768),
+    "layers": ConfigKey("num_hidden_layers", 12),
+    "heads": ConfigKey("num_attention_heads", 12),
+    "mlp_width": ConfigKey("intermediate_size", 3072),
+    "activation": ConfigKey("hidden_act", "gelu"),
+    "max_length": ConfigKey("max_position_embeddings", 512),
+    "type_count": ConfigKey("type_vocab_size", 2),
+    "norm_epsilon": ConfigKey("layer_norm_eps", 1e-12),
+    "pad_id": ConfigKey("pad_token_id", 0),
+}
+_ATTENTION = AttentionNames(
+    query="attention.self.query",
+    key="attention.self.key",
+    value="attention.self.value",
+    out="attention.output.dense",
+    norm="attention.output.LayerNorm",
+)
+_MLP = MlpNames(up="intermediate.dense", down="output.dense", norm="output.LayerNorm")
+
+
+class Encoder(nn.Module):
+    """Encodes packed rows. `segments` tells a row's sequences apart, and is 0 for padding."""
+
+    architecture: Architecture
+    numerics: Numerics
+
+    def setup(self) -> None:
+        sizes = self.architecture
+        self.tokens = make_embedding(sizes.padded_vocab_size, sizes.width)
+        self.positions = make_embedding(sizes.max_length + sizes.position_offset, sizes.width)
+        if sizes.type_count:
+            self.types = make_embedding(sizes.type_count, sizes.width)
+        self.norm = make_norm(sizes, self.numerics, STYLE)
+        self.layer = make_layers(sizes, self.numerics, STYLE, sizes.layers)
+
+    def __call__(
+        self, tokens: Ids, types: Ids, positions: Ids, segments: Ids, train: bool = False
+    ) -> Float[Array, "rows length width"]:
+        sizes = self.architecture
+        x = self.tokens(tokens.ravel()) + self.positions(positions.ravel() + sizes.position_offset)
+        if sizes.type_count:
+            # RoBERTa has a single type.
+            x += self.types(jnp.minimum(types.ravel(), sizes.type_count - 1))
+        x = dropout(self, self.norm(x), self.numerics.dropout, train)
+        for layer in self.layer:
+            x = layer(x, SelfMask(segments), None, None, None, train)
+        return x.reshape(*tokens.shape, sizes.width)
+
+
+def encoder_weights(
+    sizes: Architecture,
+    layer_stem: str = "encoder.layer",
+    attention: AttentionNames = _ATTENTION,
+    mlp: MlpNames = _MLP,
+) -> Iterator[Weight]:
+    weights = WeightLister(sizes)
+    yield weights.vocabulary("tokens/embedding", "embeddings.word_embeddings.weight")
+    yield weights.positions("positions", "embeddings.position_embeddings.weight")
+    if sizes.type_count:
+        shape = (sizes.type_count, sizes.width)
+        yield Weight("types/embedding", "embeddings.token_type_embeddings.weight", shape)
+    yield from weights.norm("norm", "embeddings.LayerNorm")
+    for index in range(sizes.layers):
+        stem = f"{layer_stem}.{index}."
+        yield from weights.attention(f"layer_{index}/attention", stem, attention)
+        yield from weights.mlp(f"layer_{index}/mlp", stem, mlp)
+
+
+def head_weights(sizes: Architecture, pooler: str, classifier: str) -> dict[str, list[Weight]]:
+    """A question-answering checkpoint's pointer, and a cross-encoder's two relevance layers."""
+    weights = WeightLister(sizes)
+    return {
+        "pointer": [*weights.dense("out", "qa_outputs", sizes.width, 2)],
+        "relevance": [
+            *weights.dense("hidden", pooler, sizes.width, sizes.width),
+            *weights.dense("out", classifier, sizes.width, 1),
+        ],
+    }
+
+
+FAMILY = Family(
+    model_types=("bert",),
+    transformers_class="BertModel",
+    read_config=lambda config: make_architecture("bert", **read_fields(config, CONFIG_KEYS)),
+    write_config=functools.partial(write_fields, keys=CONFIG_KEYS),
+    module=Encoder,
+    style=STYLE,
+    backbone_weights=encoder_weights,
+    head_weights=functools.partial(head_weights, pooler="pooler.dense", classifier="classifier"),
+    base_prefix="bert.",
+)

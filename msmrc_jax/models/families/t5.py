@@ -1,0 +1,176 @@
+"""T5 1.0, 1.1 and Flan: relative positions, pre-norm layers, and a norm after the last one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from msmrc_jax.models.architecture import Architecture
+from msmrc_jax.models.attention.inputs import Bias
+from msmrc_jax.models.dropout import dropout
+from msmrc_jax.models.encoder_decoder import EncoderDecoder, Stack
+from msmrc_jax.models.families.family import (
+    ConfigKey,
+    Family,
+    HubConfig,
+    make_architecture,
+    read_fields,
+    read_value,
+    write_fields,
+)
+from msmrc_jax.models.families.weights import AttentionNames, MlpNames, Weight, WeightLister
+from msmrc_jax.models.layers import Hidden, LayerStyle, make_embedding
+
+# Positions are relative, so only memory limits the input.
+_MAX_LENGTH = 1 << 16
+_CONFIG_KEYS = {
+    "vocab_size": ConfigKey("vocab_size", 32128),
+    "width": ConfigKey("d_model", 512),
+    "layers": ConfigKey("num_layers", 6),
+    "decoder_layers": ConfigKey("num_decoder_layers", 0),
+    "heads": ConfigKey("num_heads", 8),
+    "head_width": ConfigKey("d_kv", 64),
+    "mlp_width": ConfigKey("d_ff", 2048),
+    "activation": ConfigKey("feed_forward_proj", "relu"),
+    "norm_epsilon": ConfigKey("layer_norm_epsilon", 1e-6),
+    "position_buckets": ConfigKey("relative_attention_num_buckets", 32),
+    "max_distance": ConfigKey("relative_attention_max_distance", 128),
+    "pad_id": ConfigKey("pad_token_id", 0),
+    "eos_id": ConfigKey("eos_token_id", 1),
+    "start_id": ConfigKey("decoder_start_token_id", 0),
+    "tied": ConfigKey("tie_word_embeddings", True),
+}
+
+
+def distance_buckets(
+    distances: Int[Array, "q k"], buckets: int, max_distance: int, causal: bool
+) -> Int[Array, "q k"]:
+    """Near keys have a bucket each, and far ones share buckets that widen geometrically."""
+    if causal:
+        first_bucket = jnp.zeros_like(distances)
+        distances = jnp.maximum(-distances, 0)
+    else:
+        # Keys after the query take the second half of the buckets.
+        buckets //= 2
+        first_bucket = (distances > 0) * buckets
+        distances = jnp.abs(distances)
+    exact = buckets // 2
+    # Edges are found on the host: a device's logarithm may round a distance on an edge either way.
+    wide_edges = np.ceil(np.geomspace(exact, max_distance, buckets - exact, endpoint=False) - 1e-6)
+    edges = np.concatenate([np.arange(1, exact), wide_edges]).astype(np.int32)
+    return first_bucket + (distances[..., None] >= edges).sum(-1)
+
+
+class T5Stack(Stack):
+    style = LayerStyle(
+        pre_norm=True, rms_norm=True, use_bias=False, scale_queries=False, mlp_dropout=True
+    )
+
+    def setup(self) -> None:
+        super().setup()
+        sizes = self.architecture
+        self.distances = make_embedding(sizes.position_buckets, sizes.heads, sizes.width**-0.5)
+
+    def before_layers(self, x: Hidden, positions: Int[Array, " tokens"], train: bool) -> Hidden:
+        return dropout(self, x.astype(self.numerics.dtype), self.numerics.dropout, train)
+
+    def after_layers(self, x: Hidden, train: bool) -> Hidden:
+        return dropout(self, self.norm(x), self.numerics.dropout, train)
+
+    def position_bias(self, distances: Int[Array, "q k"]) -> Bias:
+        sizes = self.architecture
+        count = sizes.position_buckets
+        buckets = distance_buckets(distances, count, sizes.max_distance, self.causal)
+        # A lookup's gradient would scatter q × k values into a few dozen rows, one at a time.
+        one_hot = jax.nn.one_hot(buckets, count)
+        return jnp.einsum("bh,qkb->hqk", self.distances.embedding, one_hot, precision="highest")
+
+
+class T5(EncoderDecoder):
+    stack = T5Stack
+
+    @property
+    def token_deviation(self) -> float:
+        """1, as in T5, unless the embeddings are also an output layer that nothing scales."""
+        sizes = self.architecture
+        return sizes.width**-0.5 if sizes.tied and not sizes.scale_output else 1.0
+
+
+def _read_config(config: HubConfig) -> Architecture:
+    fields = read_fields(config, _CONFIG_KEYS)
+    feed_forward = fields["activation"]  # Such as "relu" or "gated-gelu".
+    fields["gated"] = feed_forward.startswith("gated-")
+    # transformers reads "gated-gelu" as the tanh approximation.
+    implied = "gelu_new" if feed_forward == "gated-gelu" else feed_forward.split("-")[-1]
+    fields["activation"] = config.get("dense_act_fn") or implied
+    fields["decoder_layers"] = fields["decoder_layers"] or fields["layers"]
+    # Before transformers 5, the tying flag also switched the scaling.
+    fields["scale_output"] = read_value(config, ConfigKey("scale_decoder_outputs", fields["tied"]))
+    return make_architecture("t5", max_length=_MAX_LENGTH, **fields)
+
+
+def _write_config(architecture: Architecture) -> dict[str, Any]:
+    feed_forward = architecture.activation
+    if architecture.gated:
+        feed_forward = "gated-gelu" if feed_forward == "gelu_new" else f"gated-{feed_forward}"
+    return write_fields(architecture, _CONFIG_KEYS) | {
+        "feed_forward_proj": feed_forward,
+        "dense_act_fn": architecture.activation,
+        "scale_decoder_outputs": architecture.scale_output,
+        # transformers takes the scaling from this flag, and the tying from the tensors.
+        "tie_word_embeddings": architecture.scale_output,
+    }
+
+
+def _weights(sizes: Architecture) -> Iterator[Weight]:
+    weights = WeightLister(sizes, use_bias=False)
+    yield weights.vocabulary("tokens/embedding", "shared.weight")
+    for side, layers in (("encoder", sizes.layers), ("decoder", sizes.decoder_layers)):
+        yield Weight(
+            f"{side}/distances/embedding",
+            f"{side}.block.0.layer.0.SelfAttention.relative_attention_bias.weight",
+            (sizes.position_buckets, sizes.heads),
+        )
+        yield from weights.norm(f"{side}/norm", f"{side}.final_layer_norm")
+        for index in range(layers):
+            yield from _layer_weights(weights, side, index)
+    if not sizes.tied:
+        yield weights.vocabulary("lm_head/kernel", "lm_head.weight")
+
+
+def _layer_weights(weights: WeightLister, side: str, index: int) -> Iterator[Weight]:
+    sizes = weights.sizes
+    path = f"{side}/layer_{index}"
+    block = f"{side}.block.{index}.layer"
+    attentions = {"attention": "SelfAttention"}
+    if side == "decoder":
+        attentions["cross_attention"] = "EncDecAttention"
+    for number, (ours, theirs) in enumerate(attentions.items()):
+        names = AttentionNames(
+            f"{theirs}.q", f"{theirs}.k", f"{theirs}.v", f"{theirs}.o", "layer_norm"
+        )
+        yield from weights.attention(f"{path}/{ours}", f"{block}.{number}.", names)
+
+    stem = f"{block}.{len(attentions)}."
+    up = "DenseReluDense.wi_1" if sizes.gated else "DenseReluDense.wi"
+    yield from weights.mlp(f"{path}/mlp", stem, MlpNames(up, "DenseReluDense.wo", "layer_norm"))
+    if sizes.gated:
+        gate = f"{stem}DenseReluDense.wi_0"
+        yield from weights.dense(f"{path}/mlp/gate", gate, sizes.width, sizes.mlp_width)
+
+
+FAMILY = Family(
+    model_types=("t5", "mt5"),
+    transformers_class="T5ForConditionalGeneration",
+    read_config=_read_config,
+    write_config=_write_config,
+    module=T5,
+    style=T5Stack.style,
+    backbone_weights=_weights,
+    has_decoder=True,
+    prompt=("question:", "context:"),  # As it learnt SQuAD.
+    has_position_bias=True,
+)
