@@ -84,7 +84,7 @@ class T5Stack(Stack):
         sizes = self.architecture
         count = sizes.position_buckets
         buckets = distance_buckets(distances, count, sizes.max_distance, self.causal)
-        # A lookup's gradient would scatter q × k values into a few dozen rows, one at a time.
+        # A lookup's gradient would scatter q * k values into a few dozen rows, one at a time.
         one_hot = jax.nn.one_hot(buckets, count)
         return jnp.einsum("bh,qkb->hqk", self.distances.embedding, one_hot, precision="highest")
 
