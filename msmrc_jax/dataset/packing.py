@@ -1,92 +1,134 @@
-"""Packing sequences of many lengths into arrays of one shape.
+"""Packs sequences of many lengths into arrays of one shape.
 
-A `Row` is one sequence: `tokens` and arrays aligned with it, scalars, and, on a generator's first
-row, arrays named `target_*`. In a batch these become `[groups * depth, length]`,
-`[groups * depth, slots]` and `[groups, target_length]`. A group is what a decoder attends to: one
-packed row, or all the rows of a question whose passages are fused.
+A `Row` is one sequence. It holds `tokens`, other arrays with a value for each token, and scalars.
+A generator's first row also holds the target, in arrays named `target_*`.
+
+In a `Batch`, several sequences lie end to end in each packed row:
+
+    values for each token     [groups * depth, length]
+    scalars                   [groups * depth, slots], one slot for each sequence of the row
+    targets                   [groups, target_length]
+
+A group is the packed rows that one row of the decoder attends to. Its depth is 1, unless a
+question's passages are encoded apart and fused in the decoder.
 """
 
 import bisect
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 Row = dict[str, np.ndarray]
 Batch = dict[str, np.ndarray]
 
-# A packed row has one slot for each this many tokens, and a sequence takes one slot.
+# A packed row holds at most one sequence for this many tokens. `models.attention.gpu` needs that.
 TOKENS_PER_SLOT = 16
 
 
 class Unit(NamedTuple):
-    """The lengths of rows that must stay in one group, and of their target."""
+    """The lengths of sequences that must stay in one group, and the length of their target."""
 
     lengths: tuple[int, ...]
     target_length: int = 0
 
 
 class Shape(NamedTuple):
+    """The sizes of a batch's arrays. Each different shape is compiled separately."""
+
     groups: int
-    depth: int
+    depth: int  # Packed rows in each group.
     length: int
     target_length: int
 
 
 class Place(NamedTuple):
-    """Where row `index` of unit `unit` goes. Slots and owners count from 0."""
+    """Where one sequence lies in a batch. Everything counts from 0."""
 
     unit: int
     index_in_unit: int
     group: int
-    level: int
-    offset: int
-    slot: int
-    owner: int = 0
+    level: int  # Which packed row of the group.
+    offset: int  # Its first token within that row.
+    slot: int  # How many sequences come before it in that row.
+    owner: int = 0  # Which of the group's targets attends to it.
     target_offset: int = 0
 
 
+@dataclasses.dataclass(slots=True)
+class _Usage:
+    """How much of a group is taken."""
+
+    tokens: int = 0
+    target_tokens: int = 0
+    slots: int = 0
+
+
+class _Cells(NamedTuple):
+    """Where the values of several sequences go in a flattened array."""
+
+    indices: Int[np.ndarray, " values"]
+    positions: Int[np.ndarray, " values"]  # Of each value within its own sequence.
+    lengths: Int[np.ndarray, " sequences"]
+
+
 def pack(units: Sequence[Unit], length: int, target_length: int) -> list[Place]:
-    """Shares groups between units, longest first. Fused questions each get their own."""
+    """Packs by first-fit decreasing: each unit, largest first, joins the first group with room.
+
+    If any unit has several sequences, every unit gets a group to itself.
+    """
     if any(len(unit.lengths) > 1 for unit in units):
         return pack_apart(units, length)
-    slots, places = _slots(length), []
-    used: list[tuple[int, int, int]] = []
-    shares = [max(u.lengths[0] / length, u.target_length / max(target_length, 1)) for u in units]
+    max_slots = _slot_count(length)
     shortest = min((unit.lengths[0] for unit in units), default=0)
-    unfilled: list[int] = []
-    starts: dict[
-        Unit, int
-    ] = {}  # Groups only fill, so a like unit need not try earlier ones again.
-    for index in sorted(range(len(units)), key=shares.__getitem__, reverse=True):
-        (tokens,), targets = unit = units[index]
-        for group in unfilled[bisect.bisect_left(unfilled, starts.get(unit, 0)) :]:
-            offset, target_offset, slot = used[group]
-            if offset + tokens <= length and target_offset + targets <= target_length:
+    sizes = [max(u.lengths[0] / length, u.target_length / max(target_length, 1)) for u in units]
+
+    places = []
+    usage: list[_Usage] = []
+    open_groups: list[int] = []
+    # Groups only fill up, so the search for a unit starts where the last of its size went.
+    last_group: dict[Unit, int] = {}
+    for index in sorted(range(len(units)), key=sizes.__getitem__, reverse=True):
+        unit = units[index]
+        last_offset = length - unit.lengths[0]
+        last_target_offset = target_length - unit.target_length
+        for group in open_groups[bisect.bisect_left(open_groups, last_group.get(unit, 0)) :]:
+            used = usage[group]
+            if used.tokens <= last_offset and used.target_tokens <= last_target_offset:
                 break
         else:
-            group, offset, target_offset, slot = len(used), 0, 0, 0
-            used.append((0, 0, 0))
-            unfilled.append(group)
-        places.append(Place(index, 0, group, 0, offset, slot, slot, target_offset))
-        used[group], starts[unit] = (offset + tokens, target_offset + targets, slot + 1), group
-        if slot + 1 == slots or offset + tokens + shortest > length:
-            unfilled.remove(group)
+            group = len(usage)
+            used = _Usage()
+            usage.append(used)
+            open_groups.append(group)
+        slot = owner = used.slots
+        places.append(Place(index, 0, group, 0, used.tokens, slot, owner, used.target_tokens))
+        last_group[unit] = group
+        used.tokens += unit.lengths[0]
+        used.target_tokens += unit.target_length
+        used.slots += 1
+        if used.slots == max_slots or used.tokens + shortest > length:
+            open_groups.remove(group)
     return places
 
 
 def pack_apart(units: Sequence[Unit], length: int) -> list[Place]:
-    """Gives each unit a group, as deep as its rows need."""
-    return [
-        Place(group, inner.unit, group, inner.group, inner.offset, inner.slot)
-        for group, unit in enumerate(units)
-        for inner in pack([Unit((n,)) for n in unit.lengths], length, 0)
-    ]
+    """Gives each unit its own group, with as many packed rows as its sequences need."""
+    places = []
+    for index, unit in enumerate(units):
+        sequences = [Unit((sequence_length,)) for sequence_length in unit.lengths]
+        places += [
+            Place(index, inner.unit, index, inner.group, inner.offset, inner.slot)
+            for inner in pack(sequences, length, target_length=0)
+        ]
+    return places
 
 
 def extent(places: Sequence[Place]) -> tuple[int, int]:
-    """How many groups the places need, and how deep."""
+    """The number of groups and the depth that the places need."""
     return 1 + max(place.group for place in places), 1 + max(place.level for place in places)
 
 
@@ -95,64 +137,61 @@ def round_up(number: int, multiple: int) -> int:
 
 
 def coarse(number: int, bits: int = 4) -> int:
-    """Rounds up to a few significant bits, which bounds the number of shapes."""
+    """Rounds up to `bits` significant bits, which limits the number of different shapes."""
     return round_up(number, 1 << max(number.bit_length() - bits, 0))
 
 
 def collate(
     places: Sequence[Place], row_at: Callable[[Place], Row], shape: Shape, template: Row
 ) -> Batch:
-    """Builds the arrays; `template` is any first row. What no place fills is 0: padding."""
-    rows, slots = shape.groups * shape.depth, _slots(shape.length)
-    batch: Batch = {
-        name: np.zeros((rows, shape.length), np.int32)
-        for name in ("segments", "positions", "owners")
-    }
-    batch["first_tokens"] = np.zeros((rows, slots), np.int32)
-    if shape.target_length:
-        for name in ("target_owners", "target_positions"):
-            batch[name] = np.zeros((shape.groups, shape.target_length), np.int32)
-    for name, value in template.items():
-        size = (rows, shape.length if value.ndim else slots)
-        size = (shape.groups, shape.target_length) if name.startswith("target_") else size
-        batch[name] = np.zeros(size, np.float32 if value.dtype.kind == "f" else np.int32)
+    """Copies each place's row into a batch. Padding is 0 in every array.
 
+    `template` is any question's first row, and gives the arrays' names and types. These are added:
+
+        segments, owners, target_owners    the place's slot or owner, counted from 1
+        positions, target_positions        each token's index within its own sequence
+        first_tokens                       for each slot, the offset of its sequence
+    """
+    batch = _empty_batch(shape, template)
     if not places:
         return batch
-    # One write for each array, since a write for each sequence would be most of the host's work.
-    own = list(map(row_at, places))
-    _, _, groups, levels, offsets, in_slots, owners, target_offsets = np.array(places).T
-    lines = groups * shape.depth + levels
-    tokens, lengths, positions = _cells(own, "tokens", lines * shape.length + offsets)
-    targets, target_lengths, target_positions = _cells(
-        own, "target_tokens", groups * shape.target_length + target_offsets
-    )
-    batch["first_tokens"][lines, in_slots] = offsets
-    made = {"segments": (in_slots + 1).repeat(lengths), "positions": positions}
-    made["owners"] = (owners + 1).repeat(lengths)
-    if len(targets):
-        made["target_owners"] = (owners + 1).repeat(target_lengths)
-        made["target_positions"] = target_positions
-    for name, like in template.items():
-        values = [row[name] for row in own if name in row]
-        if not like.ndim:
-            batch[name][lines, in_slots] = values
+    rows = [row_at(place) for place in places]
+    fields = dict(zip(Place._fields, np.array(places).T, strict=True))
+    packed_rows = fields["group"] * shape.depth + fields["level"]
+    slots = fields["slot"]
+    owners = fields["owner"]
+    source = _cells(rows, "tokens", packed_rows * shape.length + fields["offset"])
+    target_starts = fields["group"] * shape.target_length + fields["target_offset"]
+    target = _cells(rows, "target_tokens", target_starts)
+
+    # Each array is written once: a write for each sequence would be most of the host's work.
+    token_values = {
+        "segments": (slots + 1).repeat(source.lengths),
+        "positions": source.positions,
+        "owners": (owners + 1).repeat(source.lengths),
+    }
+    if len(target.indices):
+        token_values["target_owners"] = (owners + 1).repeat(target.lengths)
+        token_values["target_positions"] = target.positions
+    batch["first_tokens"][packed_rows, slots] = fields["offset"]
+    for name, array in template.items():
+        values = [row[name] for row in rows if name in row]
+        if array.ndim == 0:
+            batch[name][packed_rows, slots] = values
         elif values:
-            made[name] = np.concatenate(values)
-    for name, array in made.items():
-        batch[name].ravel()[targets if name.startswith("target_") else tokens] = array
+            token_values[name] = np.concatenate(values)
+    for name, array in token_values.items():
+        cells = target if name.startswith("target_") else source
+        batch[name].ravel()[cells.indices] = array
     return batch
 
 
-def _cells(rows: list[Row], name: str, starts: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The flat index of each value of the rows' arrays `name`; their lengths; their positions."""
-    lengths = np.array([len(row.get(name, ())) for row in rows])
-    positions = np.arange(lengths.sum()) - (lengths.cumsum() - lengths).repeat(lengths)
-    return starts.repeat(lengths) + positions, lengths, positions
-
-
 def unpack(outputs: dict[str, Batch], place: Place, length: int) -> Row:
-    """One sequence's share of outputs that are keyed by what they follow: token or slot."""
+    """Takes one sequence of `length` tokens out of a model's outputs.
+
+    `outputs["token"]` holds the arrays with a value for each token, and `outputs["slot"]` those
+    with a value for each sequence.
+    """
     index: dict[str, tuple[int, int | slice]] = {
         "token": (place.group, slice(place.offset, place.offset + length)),
         "slot": (place.group, place.slot),
@@ -164,5 +203,37 @@ def unpack(outputs: dict[str, Batch], place: Place, length: int) -> Row:
     }
 
 
-def _slots(length: int) -> int:
+def _empty_batch(shape: Shape, template: Row) -> Batch:
+    rows = shape.groups * shape.depth
+    per_token = (rows, shape.length)
+    per_slot = (rows, _slot_count(shape.length))
+    per_target_token = (shape.groups, shape.target_length)
+
+    batch: Batch = {
+        "segments": np.zeros(per_token, np.int32),
+        "positions": np.zeros(per_token, np.int32),
+        "owners": np.zeros(per_token, np.int32),
+        "first_tokens": np.zeros(per_slot, np.int32),
+    }
+    if shape.target_length:
+        batch["target_owners"] = np.zeros(per_target_token, np.int32)
+        batch["target_positions"] = np.zeros(per_target_token, np.int32)
+    for name, array in template.items():
+        if name.startswith("target_"):
+            size = per_target_token
+        else:
+            size = per_token if array.ndim else per_slot
+        batch[name] = np.zeros(size, np.float32 if array.dtype.kind == "f" else np.int32)
+    return batch
+
+
+def _cells(rows: list[Row], name: str, starts: Int[np.ndarray, " sequences"]) -> _Cells:
+    """Where each row's array `name` goes, given the flat index at which each begins."""
+    lengths = np.array([len(row.get(name, ())) for row in rows])
+    values_before = lengths.cumsum() - lengths
+    positions = np.arange(lengths.sum()) - values_before.repeat(lengths)
+    return _Cells(starts.repeat(lengths) + positions, positions, lengths)
+
+
+def _slot_count(length: int) -> int:
     return math.ceil(length / TOKENS_PER_SLOT)

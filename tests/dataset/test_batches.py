@@ -5,6 +5,7 @@ import pytest
 
 from msmrc_jax import Example
 from msmrc_jax.dataset.batches import BatchPlan
+from msmrc_jax.dataset.packing import Unit, pack
 from msmrc_jax.dataset.store import Shard, Store, write_shard
 
 pytestmark = pytest.mark.smoke
@@ -80,6 +81,29 @@ def test_little_padding_in_few_shapes(tmp_path):
     batches = list(plan.batches(range(60)))
     assert np.mean([(batch["segments"] > 0).mean() for batch in batches]) > 0.88
     assert len({batch["tokens"].shape for batch in batches}) <= 3
+
+
+@pytest.mark.parametrize("multiple", [64, 128])
+@pytest.mark.parametrize(("rows", "targets"), [((1, 4), False), ((1, 2), True), ((1, 6), True)])
+def test_an_accelerator_gets_few_shapes_of_its_own_lengths(tmp_path, multiple, rows, targets):
+    made = questions(805, rows, targets)
+    # Rare long rows, which the trial batches don't hold, and many very short ones.
+    late = BatchPlan(store_of(tmp_path / "first", made), 8, seed=0).questions(90)[0]
+    made[late][0]["tokens"] = np.ones(700, int)
+    for question in made[::3]:
+        question[-1]["tokens"] = question[-1]["tokens"][: 700 if question is made[late] else 3]
+    plan = BatchPlan(store_of(tmp_path, made), 8, seed=0, shards=2, length_multiple=multiple)
+    layouts = [plan.layout(step) for step in range(plan.steps_per_epoch)]
+    shapes = {layout.shape for layout in layouts}
+    assert len(shapes) <= 3 and max(shape.length for shape in shapes) >= 700
+    for shape, places, _ in layouts:
+        assert shape.length % multiple == 0 and shape.groups % 2 == 0
+        assert all(place.group < shape.groups and place.level < shape.depth for place in places)
+
+
+def test_a_packed_row_holds_one_sequence_for_each_16_tokens_at_most():
+    places = pack([Unit((2,))] * 50, length=128, target_length=0)
+    assert max(collections.Counter(place.group for place in places).values()) == 8
 
 
 @pytest.mark.parametrize("name", ["00000.array_record", "00000.json", "manifest.json"])
