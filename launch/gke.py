@@ -1,87 +1,135 @@
-"""Submit msmrc to the TPUs of a GKE cluster, through XPK.
+"""Submit msmrc to a GKE cluster, through Cluster Toolkit (gcluster) or XPK.
 
-python launch/gke.py --cluster mine --name reag --tpu-type v5litepod-16 \\
+python launch/gke.py --cluster mine --location us-west4 --name reag --tpu-type v5litepod-16 \\
     --repository us-docker.pkg.dev/PROJECT/images/msmrc \\
     -- train --config=reag_t5_base --workdir=gs://BUCKET/reag
+
+Each run of a sweep becomes a job of its own.
 """
 
 import argparse
 import shlex
+import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
+import installation
+import msmrc_command
 from arguments import Parser, plain_word, resource_name
-from quoting import bash_line
+from gke_submission import gcluster_command, xpk_command
+from msmrc_command import CHECKOUT, UsageError
 
-CHECKOUT = Path(__file__).resolve().parents[1]
+_HOW_TO_INSTALL = {
+    "gcluster": "install Google Cloud's Cluster Toolkit",
+    "xpk": "install it with `pip install xpk`",
+    "docker": "install Docker, or name a pushed image with --image",
+}
 
 
-def parse() -> argparse.Namespace:
+def make_parser() -> Parser:
     parser = Parser(__doc__)
-    parser.add_argument("--cluster", type=plain_word, required=True, help="a cluster made by XPK")
-    parser.add_argument("--name", type=resource_name, required=True, help="of the new workload")
-    parser.add_argument("--tpu-type", type=plain_word, required=True, help="such as v5litepod-16")
-    parser.add_argument("--project", type=plain_word, help="default: gcloud's")
-    parser.add_argument("--zone", type=plain_word, help="default: gcloud's")
+    parser.add_argument("--cluster", type=plain_word, required=True)
+    parser.add_argument("--name", type=resource_name, required=True, help="of the new job")
+    parser.add_argument("--project", type=plain_word, help="default: the tool's own")
+
+    place = parser.add_mutually_exclusive_group()
+    place.add_argument("--location", type=plain_word, help="the cluster's region or zone")
+    place.add_argument("--zone", type=plain_word, help="a zone of a regional cluster")
+
+    devices = parser.add_mutually_exclusive_group(required=True)
+    devices.add_argument("--tpu-type", type=plain_word, help="one slice, such as v5litepod-16")
+    devices.add_argument("--gpu-type", type=plain_word, help="one node, such as h100-80gb-8")
+
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--repository", type=plain_word, help="build an image and push it here")
     source.add_argument("--image", type=plain_word, help="use an image that was pushed earlier")
-    parser.add_max_restarts()
+    parser.add_installation_flags()
+
     parser.add_grace(300, "the time from SIGTERM to SIGKILL when a pod is stopped")
-    parser.add_passed_flags("--xpk-flag", "xpk workload create", "--num-slices=2")
-    args = parser.parse()
-    parser.require_lasting_outputs(args.msmrc)
-    if args.repository and ":" in args.repository.rpartition("/")[2]:
-        parser.error("--repository takes no tag, since each build gets a new one; or use --image")
-    if not args.dry_run:
-        parser.require("xpk", "install it with `pip install xpk`")
-        if args.repository:
-            parser.require("docker", "install Docker, or name a pushed image with --image")
-    return args
+    parser.add_argument(
+        "--tool",
+        choices=("gcluster", "xpk"),
+        help="default: gcluster, unless --xpk-flag is given or only xpk is installed",
+    )
+    parser.add_passed_flags("--gcluster-flag", "gcluster job submit", "--priority=high")
+    parser.add_passed_flags("--xpk-flag", "xpk workload create", "--priority=high")
+    return parser
 
 
-def create_workload(args: argparse.Namespace, image: str) -> list[str]:
-    # XPK runs `(COMMAND) &` and passes SIGTERM to that subshell alone, so msmrc must replace it.
-    command = bash_line(["exec", "env", "MSMRC_DISTRIBUTED=auto", "msmrc", *args.msmrc])
-    flags = {
-        "cluster": args.cluster,
-        "workload": args.name,
-        "tpu-type": args.tpu_type,
-        "project": args.project,
-        "zone": args.zone,
-        "docker-image": image,
-        "max-restarts": args.max_restarts,
-        # XPK restarts after 42 and 127 to 255. A process whose peer was preempted exits 1, which
-        # would fail the whole workload. From `answer`, 1 also means unreadable records.
-        "restart-on-exit-codes": None if args.msmrc[0] == "answer" else 1,
-        "termination-grace-period-seconds": args.grace,
-        "command": command,
-    }
-    given = [f"--{name}={value}" for name, value in flags.items() if value is not None]
-    return ["xpk", "workload", "create", *given, *args.xpk_flag]
+def choose_tool(args: argparse.Namespace) -> str:
+    needs_gcluster = args.gcluster_flag or args.gpu_type or args.location
+    has_only_xpk = shutil.which("xpk") and not shutil.which("gcluster")
+    prefers_xpk = args.xpk_flag or (has_only_xpk and not needs_gcluster)
+    tool = args.tool or ("xpk" if prefers_xpk else "gcluster")
+    if tool == "xpk" and needs_gcluster:
+        raise UsageError("--gcluster-flag, --gpu-type and --location need gcluster, not xpk")
+    if tool == "gcluster" and args.xpk_flag:
+        raise UsageError("gcluster takes no --xpk-flag; use --gcluster-flag")
+    return tool
 
 
-def commands(args: argparse.Namespace) -> list[list[str]]:
-    if args.image:
-        return [create_workload(args, args.image)]
-    # A new tag each time: nodes would keep using their cached copy of an old one.
-    image = f"{args.repository}:{args.name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
-    build = ["--platform=linux/amd64", f"--file={CHECKOUT}/launch/Dockerfile", f"--tag={image}"]
-    return [
-        ["docker", "build", *build, str(CHECKOUT)],
-        ["docker", "push", image],
-        create_workload(args, image),
+def check(args: argparse.Namespace) -> None:
+    """Refuses a job that would fail, or lose its results, once it has been paid for."""
+    msmrc_command.require_lasting_outputs(args.msmrc_arguments)
+    for name, count, _ in msmrc_command.flags(args.gcluster_flag + args.xpk_flag):
+        if name in ("--num-slices", "--num-nodes") and count != "1":
+            raise UsageError(
+                f"leave out {name}: a job on GKE has one TPU slice or one GPU node;"
+                " choose a larger one"
+            )
+    if args.image and (args.extra or args.install):
+        raise UsageError("--extra and --install need a new image; use --repository")
+    if args.repository:
+        installation.require_installed_plugins(args.msmrc_arguments, args.install)
+        if ":" in args.repository.rpartition("/")[2]:
+            raise UsageError(
+                "--repository takes no tag, since each build gets a new one; or use --image"
+            )
+
+
+def image_commands(args: argparse.Namespace, image: str) -> list[list[str]]:
+    """The commands that build this checkout's image and push it."""
+    accelerator_extra = "cuda" if args.gpu_type else "tpu"
+    extras = installation.extras(accelerator_extra, args.extra, args.msmrc_arguments)
+    build_flags = [
+        "--platform=linux/amd64",
+        f"--file={CHECKOUT}/launch/Dockerfile",
+        f"--build-arg=EXTRAS={extras}",
+        f"--build-arg=PACKAGES={' '.join(args.install)}",
+        f"--tag={image}",
     ]
+    return [["docker", "build", *build_flags, str(CHECKOUT)], ["docker", "push", image]]
+
+
+def all_commands(args: argparse.Namespace) -> list[list[str]]:
+    """Everything that the launch runs, in order."""
+    submit_command = gcluster_command if choose_tool(args) == "gcluster" else xpk_command
+    # A new tag each time: nodes would keep using their cached copy of an old one.
+    tag = f"{args.name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
+    image = args.image or f"{args.repository}:{tag}"
+    commands = [] if args.image else image_commands(args, image)
+    for job in msmrc_command.jobs(args.name, args.msmrc_arguments):
+        user_files = installation.pack_user_files(job.msmrc_arguments)
+        job_on_worker = job._replace(msmrc_arguments=user_files.msmrc_arguments)
+        commands.append(submit_command(args, job_on_worker, image, user_files.archive))
+    return commands
 
 
 def main() -> int:
-    args = parse()
-    for command in commands(args):
-        if args.dry_run:
-            print(shlex.join(command))
-        elif status := subprocess.run(command).returncode:
+    parser = make_parser()
+    args = parser.parse()
+    with parser.reporting_usage_errors():
+        check(args)
+        commands = all_commands(args)
+    if args.dry_run:
+        print(*map(shlex.join, commands), sep="\n")
+        return 0
+
+    for program, *_ in reversed(commands):
+        parser.require_program(program, _HOW_TO_INSTALL[program])
+    for command in commands:
+        if status := subprocess.run(command).returncode:
             print(f"gke.py: {command[0]} {command[1]} failed with status {status}", file=sys.stderr)
             return 1
     return 0

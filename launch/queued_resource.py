@@ -8,21 +8,21 @@ import sys
 import time
 from dataclasses import dataclass
 
-ABSENT = "ABSENT"
+ABSENT = "ABSENT"  # Our own state, beside those of gcloud, for a resource that it does not list.
 ENDED = {ABSENT, "SUSPENDING", "SUSPENDED", "DELETING", "FAILED"}
-PATIENCE = 40  # polls, before giving up on gcloud
+_MAX_POLLS = 40  # Before giving up on gcloud.
 
 
 class LaunchError(Exception):
     """Something that starting again would not mend."""
 
 
-def say(message: str) -> None:
-    with contextlib.suppress(OSError):  # a closed terminal must not prevent the deletion
+def report(message: str) -> None:
+    with contextlib.suppress(OSError):  # A closed terminal must not prevent the deletion.
         print(f"tpu_vm.py: {message}", file=sys.stderr, flush=True)
 
 
-def call(command: list[str], capture: bool = False) -> subprocess.CompletedProcess[str]:
+def run_program(command: list[str], capture: bool = False) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=capture, text=True, errors="replace"
     )
@@ -30,13 +30,15 @@ def call(command: list[str], capture: bool = False) -> subprocess.CompletedProce
 
 @dataclass(frozen=True)
 class QueuedResource:
-    name: str  # of the request and of its one node
-    location: list[str]  # --zone and --project
+    """A `_command` method only builds a command, which --dry-run prints. The others run gcloud."""
+
+    name: str  # Of the request, and of its one node.
+    location_flags: list[str]  # --zone and --project.
     create_flags: list[str]
-    poll: float
+    poll_seconds: float
 
     def _gcloud(self, *words: str) -> list[str]:
-        return ["gcloud", "compute", "tpus", *words, *self.location, "--quiet"]
+        return ["gcloud", "compute", "tpus", *words, *self.location_flags, "--quiet"]
 
     def create_command(self) -> list[str]:
         flags = [f"--node-id={self.name}", *self.create_flags]
@@ -57,10 +59,11 @@ class QueuedResource:
         flags = ["--worker=all", "--ssh-flag=-oServerAliveInterval=30", f"--command={line}"]
         return self._gcloud("tpu-vm", "ssh", self.name, *flags)
 
-    def state(self, tries: int = PATIENCE) -> str:
-        for tried in range(tries):
-            time.sleep(self.poll if tried else 0)
-            listing = call(self.list_command(), capture=True)
+    def state(self, tries: int = _MAX_POLLS) -> str:
+        """Returns the state as gcloud names it, or ABSENT."""
+        for attempt in range(tries):
+            time.sleep(self.poll_seconds if attempt else 0)
+            listing = run_program(self.list_command(), capture=True)
             if listing.returncode == 0:
                 for resource in json.loads(listing.stdout):
                     if resource["name"].rpartition("/")[2] == self.name:
@@ -69,34 +72,34 @@ class QueuedResource:
         raise LaunchError(f"gcloud cannot list queued resources: {listing.stderr.strip()}")
 
     def create(self) -> None:
-        if call(self.create_command()).returncode:
+        if run_program(self.create_command()).returncode:
             raise LaunchError(f"gcloud could not create {self.name}")
 
     def wait(self) -> str:
-        """Waits for as long as the request is queued, and gives the state that it reaches."""
-        shown = None
+        """Waits for as long as the request is queued, and returns the state that it reaches."""
+        reported_state = None
         while True:
             state = self.state()
-            if state != shown:
-                say(f"{self.name} is {state}")
-                shown = state
+            if state != reported_state:
+                report(f"{self.name} is {state}")
+                reported_state = state
             if state == "ACTIVE" or state in ENDED:
                 return state
-            time.sleep(self.poll)
+            time.sleep(self.poll_seconds)
 
     def delete(self) -> None:
         """Keeps trying, since a resource that is between two states may refuse."""
         try:
-            for _ in range(PATIENCE):
+            for _ in range(_MAX_POLLS):
                 if self.state() == ABSENT:
                     return
-                say(f"deleting {self.name}")
-                deletion = call(self.delete_command(), capture=True)
+                report(f"deleting {self.name}")
+                deletion = run_program(self.delete_command(), capture=True)
                 if deletion.returncode == 0:
                     return
-                say(deletion.stderr.strip())
-                time.sleep(self.poll)
+                report(deletion.stderr.strip())
+                time.sleep(self.poll_seconds)
         except LaunchError as error:
-            say(str(error))
+            report(str(error))
         command = shlex.join(self.delete_command())
         raise LaunchError(f"{self.name} may still exist and be billed; delete it with: {command}")

@@ -4,7 +4,7 @@ import os
 import string
 from collections.abc import Iterable
 
-PLAIN = frozenset((string.ascii_letters + string.digits + "_-=.,:/@+").encode())
+_PLAIN_BYTES = frozenset((string.ascii_letters + string.digits + "_-=.,:/@+").encode())
 
 
 def bash_line(words: Iterable[str]) -> str:
@@ -17,7 +17,8 @@ def bash_line(words: Iterable[str]) -> str:
 
 
 def _quote(word: str) -> str:
-    raw = os.fsencode(word)
-    if raw and PLAIN.issuperset(raw):
+    encoded = os.fsencode(word)
+    if encoded and _PLAIN_BYTES.issuperset(encoded):
         return word
-    return "$'" + "".join(chr(byte) if byte in PLAIN else f"\\x{byte:02x}" for byte in raw) + "'"
+    escaped = "".join(chr(byte) if byte in _PLAIN_BYTES else f"\\x{byte:02x}" for byte in encoded)
+    return f"$'{escaped}'"

@@ -3,7 +3,8 @@
 python launch/slurm.py --nodes 2 --gpus-per-node 8 --time 12:00:00 \\
     -- train --config=reag_t5_base --workdir=runs/reag
 
-The nodes must see this Python, with msmrc_jax[cuda] installed, and the current folder.
+The nodes must see the current folder, and this Python with msmrc_jax[cuda] or [cuda12] installed.
+Each run of a sweep becomes a job of its own.
 """
 
 import argparse
@@ -12,40 +13,62 @@ import shlex
 import subprocess
 import sys
 
-from arguments import SAVED_AND_STOPPED, Parser, at_least, plain_word
+import msmrc_command
+import statuses
+from arguments import Parser, at_least, plain_word
+from msmrc_command import Job, UsageError
 from quoting import bash_line
 
 # JAX gives task I of a node the Ith GPU that it sees, and these hide all but one from each task.
-BINDING_FLAGS = ("--gpus-per-task", "--ntasks-per-gpu", "--gpu-bind")
-SIGNAL_LEAD = 60  # Slurm may send its signal this many seconds earlier than asked
+_GPU_BINDING_FLAGS = ("--gpus-per-task", "--ntasks-per-gpu", "--gpu-bind")
+_MAX_SIGNAL_SECONDS = 65535
+_SIGNAL_LEAD_SECONDS = 60  # Slurm may send its signal this much earlier than it was asked to.
 
-RUN = """
+_SCRIPT = """\
+#!/bin/bash
+{directives}
+
 export MSMRC_DISTRIBUTED=auto
+# If only some nodes find a program in their compilation cache, the job hangs. So they share one.
+export JAX_COMPILATION_CACHE_DIR=${{JAX_COMPILATION_CACHE_DIR:-$PWD/.msmrc_cache/compiled}}
+
+# One task. srun reports only the highest status, so a mistake (2) leaves here as 250, which
+# outranks the status of the peers that then lose this task.
+task='
+  "$@" <&0 &
+  pid=$!
+  trap "kill -TERM $pid" TERM
+  while kill -0 $pid 2>/dev/null; do wait $pid; done  # A signal ends `wait` early.
+  wait $pid
+  status=$?
+  exit $((status == 2 ? 250 : status))
+'
 # Outlive SIGTERM: the job would end with this shell, while its tasks are saving.
 trap : TERM
-{srun}
-status=$?
-"""
-REQUEUE = """\
-# Only while RUNNING: scancel also ends in this status, and a requeue would undo it.
-if ((status == {saved} && ${{SLURM_RESTART_COUNT:-0}} < {max_restarts})) &&
+{srun} bash -c "$task" task {msmrc}
+status=$(($? == 250 ? 2 : $?))
+
+# Only while RUNNING: scancel ends in such a status too, and a requeue would undo it.
+if [[ $status =~ ^({restart_statuses})$ ]] && ((${{SLURM_RESTART_COUNT:-0}} < {max_restarts})) &&
   [[ $(scontrol show job "$SLURM_JOB_ID") == *JobState=RUNNING* ]]; then
   scontrol requeue "$SLURM_JOB_ID"
 fi
+exit "$status"
 """
 
 
 def minutes(text: str) -> int:
+    """An argparse type for a time limit, which it rounds up to whole minutes."""
     if text.isdecimal():
         return int(text)
     match = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text)
     if not match:
         raise argparse.ArgumentTypeError(f"must be MINUTES or [DAYS-]HH:MM:SS, not {text!r}")
-    days, hours, whole, seconds = map(int, match.groups("0"))
-    return (days * 24 + hours) * 60 + whole + (seconds + 59) // 60
+    days, hours, whole_minutes, seconds = map(int, match.groups("0"))
+    return (days * 24 + hours) * 60 + whole_minutes + (seconds + 59) // 60
 
 
-def parse() -> argparse.Namespace:
+def make_parser() -> Parser:
     parser = Parser(__doc__)
     count = at_least(1)
     parser.add_argument("--nodes", type=count, default=1, metavar="N", help="default: 1")
@@ -54,53 +77,72 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--cpus-per-task", type=count, default=4, metavar="N", help="default: 4")
     parser.add_argument("--time", type=minutes, required=True, help="MINUTES or [DAYS-]HH:MM:SS")
     parser.add_argument("--name", type=plain_word, default="msmrc", help="of the job")
-    parser.add_max_restarts()
     parser.add_grace(300, "SIGTERM comes this long before the limit, and tasks get as long to exit")
     parser.add_passed_flags("--sbatch-flag", "sbatch", "--partition=gpu")
-    args = parser.parse()
-    if args.grace > 65535:
-        parser.error("Slurm takes no --grace above 65535")
-    if args.time * 60 <= args.grace + SIGNAL_LEAD:
-        parser.error(f"--time must be over {args.grace + SIGNAL_LEAD} seconds; or lower --grace")
+    return parser
+
+
+def check(args: argparse.Namespace) -> None:
+    """Refuses a job that would fail once it has waited its turn."""
+    if args.grace > _MAX_SIGNAL_SECONDS:
+        raise UsageError(f"Slurm takes no --grace above {_MAX_SIGNAL_SECONDS}")
+    shortest_seconds = args.grace + _SIGNAL_LEAD_SECONDS
+    if args.time * 60 <= shortest_seconds:
+        raise UsageError(f"--time must be over {shortest_seconds} seconds; or lower --grace")
     for flag in args.sbatch_flag:
-        if flag.startswith(BINDING_FLAGS):
-            parser.error(f"leave out {flag}: JAX needs each task to see all of its node's GPUs")
-    if not args.dry_run:
-        parser.require("sbatch", "run this on the cluster's login node")
-    return args
+        if flag.startswith(_GPU_BINDING_FLAGS):
+            raise UsageError(f"leave out {flag}: JAX needs each task to see all of its node's GPUs")
 
 
-def script(args: argparse.Namespace) -> str:
+def batch_script(args: argparse.Namespace, job: Job) -> str:
     gpu = f"gpu:{args.gpu_type}" if args.gpu_type else "gpu"
-    cpus = f"--cpus-per-task={args.cpus_per_task}"
+    cpus_flag = f"--cpus-per-task={args.cpus_per_task}"
     directives = [
-        f"--job-name={args.name}",
+        f"--job-name={job.name}",
         f"--nodes={args.nodes}",
         f"--ntasks-per-node={args.gpus_per_node}",
         f"--gres={gpu}:{args.gpus_per_node}",
-        cpus,
+        cpus_flag,
         f"--time={args.time}",
         "--requeue",
         "--open-mode=append",
     ]
+    restart_statuses = list(statuses.WORTH_A_RESTART)
+    if msmrc_command.saves_checkpoints(job.msmrc_arguments):
+        directives.append(f"--signal=TERM@{args.grace}")  # Without B:, it goes to the tasks.
+    else:
+        # Other commands would only start over, and run out of time again.
+        restart_statuses.remove(statuses.SAVED_AND_STOPPED)
+
     # Some Slurm releases don't hand the job's CPU count on to srun. With --kill-on-bad-exit, the
     # first task to have saved would kill those still saving; --wait ends those that hang.
-    srun = ["srun", cpus, "--kill-on-bad-exit=0", f"--wait={args.grace}"]
-    body = RUN.format(srun=bash_line([*srun, sys.executable, "-m", "msmrc_jax", *args.msmrc]))
-    if args.msmrc[0] == "train":  # other commands would only start over, and run out of time again
-        directives.append(f"--signal=TERM@{args.grace}")  # without B:, it goes to the tasks
-        body += REQUEUE.format(saved=SAVED_AND_STOPPED, max_restarts=args.max_restarts)
-    header = "".join(f"#SBATCH {directive}\n" for directive in directives)
-    return f'#!/bin/bash\n{header}{body}exit "$status"\n'
+    srun = ["srun", cpus_flag, "--kill-on-bad-exit=0", f"--wait={args.grace}"]
+    return _SCRIPT.format(
+        directives="\n".join(f"#SBATCH {directive}" for directive in directives),
+        srun=bash_line(srun),
+        msmrc=bash_line([sys.executable, "-m", "msmrc_jax", *job.msmrc_arguments]),
+        restart_statuses="|".join(map(str, restart_statuses)),
+        max_restarts=args.max_restarts,
+    )
 
 
 def main() -> int:
-    args = parse()
+    parser = make_parser()
+    args = parser.parse()
+    with parser.reporting_usage_errors():
+        check(args)
+        jobs = msmrc_command.jobs(args.name, args.msmrc_arguments)
+    if not args.dry_run:
+        parser.require_program("sbatch", "run this on the cluster's login node")
+
     sbatch = ["sbatch", *args.sbatch_flag]
-    if args.dry_run:
-        print(f"{shlex.join(sbatch)} <<'SCRIPT'\n{script(args)}SCRIPT")
-        return 0
-    return subprocess.run(sbatch, input=script(args), text=True).returncode
+    for job in jobs:
+        script = batch_script(args, job)
+        if args.dry_run:
+            print(f"{shlex.join(sbatch)} <<'SCRIPT'\n{script}SCRIPT")
+        elif status := subprocess.run(sbatch, input=script, text=True).returncode:
+            return status
+    return 0
 
 
 if __name__ == "__main__":

@@ -6,18 +6,24 @@ set -euo pipefail
 script=$(realpath "$0")
 base=$HOME/msmrc
 
-# install GRACE. A TPU image's own Python may be too old, so uv fetches one.
+# install GRACE USER_FILES EXTRAS [PACKAGE...]. USER_FILES is a .tar.gz in base64, or empty.
 install() {
-  stop "$1"
+  local grace=$1 user_files=$2
+  shift 2
+  stop "$grace"
   rm -rf "$base/source"
   mkdir -p "$base/source" "$base/attempts"
   tar -xzf "$HOME/msmrc.tar.gz" -C "$base/source"
   cd "$base/source"
+  if [[ -n $user_files ]]; then
+    base64 -d <<<"$user_files" | tar -xzm
+  fi
+  # A TPU image's own Python may be too old, so uv fetches one.
   if [[ ! -x $base/bin/uv ]]; then
     curl -LsSf https://astral.sh/uv/install.sh | UV_UNMANAGED_INSTALL=$base/bin sh >&2
   fi
   "$base/bin/uv" venv --quiet --allow-existing --python 3.12 "$base/venv"
-  "$base/bin/uv" pip install --quiet --python "$base/venv/bin/python" --editable ".[tpu,gcs]"
+  bash launch/install.sh "$base/bin/uv" "$base/venv/bin/python" "$@"
 }
 
 # run ATTEMPT MSMRC_ARGUMENT... Starts msmrc unless this attempt has begun, and follows it to its
@@ -39,6 +45,7 @@ run() {
   cat "$folder/out"
 }
 
+# supervise FOLDER MSMRC_ARGUMENT... Runs msmrc, and leaves its pid and its status in FOLDER.
 supervise() {
   local folder=$1 code=0
   shift

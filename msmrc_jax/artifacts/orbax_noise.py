@@ -8,6 +8,7 @@ import logging
 import re
 import sys
 import traceback
+import warnings
 
 _REPEATED_ERROR = re.compile(
     r"Failed to run|_SignalingThread.* raised|Failed to (write|update) metadata"
@@ -19,6 +20,7 @@ def silence() -> None:
     """Installs the filters, once for the process."""
     logging.getLogger("absl").addFilter(lambda record: not _REPEATED_ERROR.search(str(record.msg)))
     logging.getLogger("asyncio").addFilter(lambda record: not _is_about_orbax(record))
+    warnings.filterwarnings("ignore", "coroutine '.*serialize.*' was never awaited")
     earlier_hook = sys.unraisablehook
 
     def hook(unraisable: "sys.UnraisableHookArgs") -> None:

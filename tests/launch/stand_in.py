@@ -1,14 +1,13 @@
-"""Stand-ins for msmrc and the programs that launchers call: `stand_in.py PROGRAM ARGUMENT...`.
+"""Stand-ins for msmrc and the programs that launchers call.
 
-Each records its call, and acts out the test's plan.json. None opens a socket.
+Each records its call, and acts out the test's plan.json. None opens a socket. A test starts
+dozens of them, so slow imports wait until they are needed.
 """
 
 import json
 import os
 import re
-import shutil
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -41,13 +40,22 @@ def wait_for(name):
         time.sleep(0.01)
 
 
+def start(command, **options):
+    import subprocess
+
+    return subprocess.Popen(command, **options)
+
+
 def msmrc(words):
     """Process I exits with the next entry of the plan's `pI`, or does what that entry names."""
+    if "--list" in words:
+        print(json.dumps([{"index": index} for index in range(PLAN["sweep"])]))
+        return 0
     index = os.environ.get("MSMRC_PROCESS_INDEX") or os.environ.get("WORKER", "0")
     act = take(f"p{index}", 0)
 
     def save(number, _):
-        time.sleep(0.1)
+        time.sleep(0.05)
         record("saved", signal=number)
         sys.exit(143)
 
@@ -55,9 +63,11 @@ def msmrc(words):
         signal.signal(number, signal.SIG_IGN if act == "hang" else save)
     pids = [os.getpid()]
     if act == "leave a child":
-        pids.append(subprocess.Popen(["sleep", "20"]).pid)
+        pids.append(start(["sleep", "20"]).pid)
     env = {key: value for key, value in os.environ.items() if key.startswith(("MSMRC", "JAX"))}
-    record("started", words=words, env=env, pids=pids, index=index)
+    named = [Path(word.rpartition("=")[2]) for word in words if word.endswith(".py")]
+    files = [path.read_text() for path in named if path.is_file()]
+    record("started", words=words, env=env, pids=pids, index=index, files=files)
     (WORLD / f"started-{index}").touch()
     if index == "0":
         print("the result", flush=True)
@@ -82,9 +92,8 @@ def gcloud(words):
         print(f"ERROR: {verb} failed", file=sys.stderr)
         return status
     if verb == "create":
-        assert state is None and {"--node-id", "--accelerator-type", "--runtime-version"} <= {
-            *given
-        }
+        assert state is None
+        assert {"--node-id", "--accelerator-type", "--runtime-version"} <= set(given)
         for home in homes:
             home.mkdir(parents=True)
         (tpu / "state").write_text("WAITING_FOR_RESOURCES")
@@ -96,13 +105,14 @@ def gcloud(words):
         print(json.dumps(listed))
     elif verb == "delete":
         assert words[4] == "mine" and "--force" in given and "--quiet" in given
-        shutil.rmtree(tpu)
+        # Renamed, since removing an unpacked checkout takes longer.
+        tpu.rename(WORLD / f"deleted-{os.getpid()}")
     elif state != "ACTIVE":
         return 1
     elif verb == "scp":
         for home in homes:
             for file in words[4 : words.index("mine:")]:
-                shutil.copy(file, home)
+                (home / Path(file).name).write_bytes(Path(file).read_bytes())
     else:
         return ssh(given["--command"], homes if given["--worker"] == "all" else homes[:1])
     return 0
@@ -110,7 +120,7 @@ def gcloud(words):
 
 def ssh(line, homes):
     sessions = [
-        subprocess.Popen(
+        start(
             ["bash", "-c", line],
             cwd=home,
             env=os.environ | {"HOME": str(home), "WORKER": home.name},
@@ -131,17 +141,39 @@ def docker(words):
     return take(f"fail {words[0]}", 0)
 
 
+def gcluster(words):
+    """Follows `gcluster job submit` of Cluster Toolkit 1.95: its flags, and its JobSet's policy."""
+    given = flags(words)
+    required = {"--cluster", "--name", "--compute-type", "--image", "--command"}
+    optional = {"--location", "--project", "--topology", "--priority", "--grace-period"}
+    assert words[:2] == ["job", "submit"] and len(given["--name"]) <= 28
+    assert required <= set(given) <= required | optional | {"--restarts", "--restart-on-exit-codes"}
+    # With a list, any status outside it fails the JobSet. Without one, every failure restarts it.
+    restartable = exit_codes(given) or set(range(1, 256))
+    return run_pod(given["--command"], restartable, int(given.get("--restarts", 1)))
+
+
 def xpk(words):
-    """Runs the pod at once, with what XPK, YAML and Kubernetes do to the command on its way."""
+    """XPK pastes the command into YAML, and runs it in a subshell that it passes SIGTERM to."""
     given = flags(words)
     line = given["--command"]
     assert line.isprintable(), "a line break would end the YAML block"
-    line = re.sub(r"\$\$|\$\((\w+)\)", lambda m: os.environ.get(m[1], m[0]) if m[1] else "$", line)
-    pod = f"trap 'kill $!' TERM; ({line}) & while kill -0 $!; do sleep 0.02; done; wait $!"
-    extra = map(int, filter(None, given.get("--restart-on-exit-codes", "").split(",")))
-    restartable = {42, *range(127, 256), *extra}
-    for _ in range(int(given.get("--max-restarts", 0)) + 1):
-        container = subprocess.Popen(["bash", "-c", pod])
+    script = f"trap 'kill $!' TERM; ({line}) & while kill -0 $!; do sleep 0.02; done; wait $!"
+    restartable = {42, *range(127, 256), *exit_codes(given)}
+    return run_pod(script, restartable, int(given.get("--max-restarts", 0)))
+
+
+def exit_codes(given):
+    return set(map(int, filter(None, given.get("--restart-on-exit-codes", "").split(","))))
+
+
+def run_pod(script, restartable, restarts):
+    """Runs a pod at once, in an empty folder, with what Kubernetes does to its command."""
+    script = re.sub(r"\$\$|\$\((\w+)\)", lambda m: os.getenv(m[1], m[0]) if m[1] else "$", script)
+    (WORLD / "pod").mkdir(exist_ok=True)
+    for _ in range(restarts + 1):
+        (WORLD / "started-0").unlink(missing_ok=True)
+        container = start(["bash", "-c", script], cwd=WORLD / "pod")
         if take("evict"):
             wait_for("started-0")
             container.terminate()
@@ -161,7 +193,7 @@ def sbatch(words):
     record("job", directives=directives)
     env = os.environ | {"SLURM_JOB_ID": "7", "DIRECTIVES": json.dumps(directives)}
     for restart in range(1, 10):
-        status = subprocess.run(["bash", WORLD / "job.sh"], env=env).returncode
+        status = start(["bash", WORLD / "job.sh"], env=env).wait()
         if not (WORLD / "requeued").exists():
             break
         (WORLD / "requeued").unlink()
@@ -174,7 +206,7 @@ def srun(words):
     directives = json.loads(os.environ["DIRECTIVES"])
     count = int(directives["--nodes"]) * int(directives["--ntasks-per-node"])
     command = words[next(i for i, word in enumerate(words) if not word.startswith("-")) :]
-    tasks = [subprocess.Popen(command, env=os.environ | {"WORKER": str(i)}) for i in range(count)]
+    tasks = [start(command, env=os.environ | {"WORKER": str(i)}) for i in range(count)]
     event = take("event")
     if event == "scancel":
         (WORLD / "cancelled").touch()
@@ -201,7 +233,3 @@ def scontrol(words):
 def main(program, words):
     record(program, words=words)
     sys.exit(globals()[program](words))
-
-
-if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2:])

@@ -1,29 +1,11 @@
-import runpy
-import sys
-
 import pytest
 
-from tests.launch.world import AWKWARD, CHECKOUT, TRAIN
+from tests.launch.world import AWKWARD, TRAIN
 
 LOCAL = "local.py --processes=1"
 TPU = "tpu_vm.py --name=mine --zone=z --accelerator-type=v4-8 --runtime-version=r"
 GKE = "gke.py --cluster=c --name=mine --tpu-type=v4-8 --repository=registry/msmrc"
 SLURM = "slurm.py --gpus-per-node=1 --time=60"
-
-
-@pytest.fixture
-def exit_status(monkeypatch, tmp_path):
-    """Runs a launcher in this process, which is quicker, with no program on PATH."""
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.syspath_prepend(CHECKOUT / "launch")
-
-    def run(launcher, *words):
-        monkeypatch.setattr(sys, "argv", [launcher, *words])
-        with pytest.raises(SystemExit) as stopped:
-            runpy.run_path(str(CHECKOUT / "launch" / launcher))["parse"]()
-        return stopped.value.code
-
-    return run
 
 
 @pytest.mark.parametrize("launcher", [LOCAL, TPU, GKE, SLURM])
@@ -51,7 +33,17 @@ def test_help(exit_status, capsys, launcher):
         (f"{TPU} -- train", "gcloud is not on PATH"),
         (f"{TPU} --name=Mine -- train", "a-z"),
         (f"{TPU} -- train --workdir runs/x", "--workdir runs/x would be lost"),
-        (f"{GKE} -- train --workdir=/mnt/run", "xpk is not on PATH"),
+        (f"{TPU} -- train --plugin=absent.py", "no such file"),
+        (f"{TPU} -- train --plugin my_module", "would lack the module my_module"),
+        (f"{TPU} --extra=prase -- train", "no extra named prase"),
+        (f"{GKE} -- train --workdir=/mnt/run", "gcluster is not on PATH"),
+        (f"{GKE} --xpk-flag=--priority=high -- train", "xpk is not on PATH"),
+        (f"{GKE} --xpk-flag=--num-slices=2 -- train", "one TPU slice"),
+        (f"{GKE} --gcluster-flag=--num-slices --gcluster-flag=2 -- train", "one TPU slice"),
+        (f"{GKE} --tool=xpk --location=us-west4 -- train", "need gcluster"),
+        (f"{GKE} --name={'a' * 29} -- train", "up to 28 characters"),
+        (f"{GKE} --tpu-type=v5p-384 -- train", "name the topology"),
+        (f"{GKE} -- sweep --config=absent --workdir=gs://b/s", "could not list the sweep"),
         (f"{GKE} -- answer m --output=a.jsonl", "--output a.jsonl would be lost"),
         (f"{GKE} --cluster=a;b -- train", "one word"),
         (f"{GKE}:latest -- train", "takes no tag"),

@@ -43,6 +43,22 @@ def test_signals_are_passed_on_and_saves_are_awaited(world, number):
     assert [call["signal"] for call in world.calls("saved")] == [number, number]
 
 
+def test_a_fault_is_restarted_and_a_mistake_is_not(world):
+    world.plan({"p0": [75, 75], "p1": ["killed", 2]})
+    assert world.run(*TWO, "--", "train") == 2
+    assert len(world.calls("started")) == 4
+
+
+@pytest.mark.parametrize(
+    ("command", "peer", "runs"), [("train", 75, 2), ("train", 1, 1), ("answer", 75, 1)]
+)
+@pytest.mark.full
+def test_restarts_are_bounded_and_repeat_no_crash_or_printed_answer(world, command, peer, runs):
+    world.plan({"p0": [75] * 3, "p1": [peer] * 3})
+    assert world.run(*TWO, "--max-restarts=1", "--", command) in (75, peer)
+    assert len(world.calls("started")) == 2 * runs
+
+
 @pytest.mark.full
 def test_the_first_failure_is_reported_and_a_hung_peer_is_killed(world):
     world.plan({"p0": ["hang"], "p1": [2]})

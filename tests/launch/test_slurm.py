@@ -12,7 +12,27 @@ def test_each_gpu_gets_a_task_with_the_arguments_untouched(world):
     wanted = {"--gres": "gpu:h100:2", "--time": "1564", "--requeue": "", "--comment": "a b"}
     assert wanted.items() <= directives.items()
     started = [(call["words"], call["env"]) for call in world.calls("started")]
-    assert started == [(TRAIN + AWKWARD, {"MSMRC_DISTRIBUTED": "auto"})] * 2
+    # The current folder is shared by all nodes, and the home folder may not be.
+    cache = f"{world.folder}/.msmrc_cache/compiled"
+    environment = {"MSMRC_DISTRIBUTED": "auto", "JAX_COMPILATION_CACHE_DIR": cache}
+    assert started == [(TRAIN + AWKWARD, environment)] * 2
+
+
+def test_a_fault_is_requeued_and_a_mistake_is_not_hidden_by_its_peers(world):
+    world.plan({"p0": [75, 2], "p1": [75, 75]})
+    world.run(*SLURM, "--nodes=2", "--", *TRAIN)
+    assert len(world.calls("started")) == 4
+    assert world.calls("ended")[0]["status"] == 2
+
+
+def test_each_run_of_a_sweep_is_a_job(world):
+    world.plan({"sweep": 2})
+    assert world.run(*SLURM, "--", "sweep", "--config=x") == 0
+    directives = [call["directives"] for call in world.calls("job")]
+    assert [job["--job-name"] for job in directives] == ["msmrc-0", "msmrc-1"]
+    assert all("--signal" in job for job in directives)
+    started = [call["words"] for call in world.calls("started")]
+    assert started == [["sweep", "--config=x", f"--only={index}"] for index in (0, 1)]
 
 
 def test_a_job_near_its_limit_saves_and_is_requeued(world):
@@ -33,7 +53,13 @@ def test_a_cancelled_job_saves_and_stays_cancelled(world):
 
 @pytest.mark.parametrize(
     ("command", "status", "runs"),
-    [("train", 143, 2), ("train", 1, 1), ("train", 2, 1), ("evaluate", 143, 1)],
+    [
+        ("train", 143, 2),
+        ("train", 1, 1),
+        ("train", 2, 1),
+        ("evaluate", 143, 1),
+        ("evaluate", 75, 2),
+    ],
 )
 @pytest.mark.full
 def test_what_is_requeued(world, command, status, runs):

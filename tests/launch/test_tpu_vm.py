@@ -33,6 +33,7 @@ def test_a_run_from_creation_to_deletion(world):
     calls = [call["words"] for call in world.calls("gcloud")]
     assert all({"--zone=z", "--project=p"} <= set(words) for words in calls)
     assert {"--spot", "--network=n"} <= set(next(words for words in calls if "create" in words))
+    assert "stanza" not in (world.folder / "installed").read_text()
     assert not exists(world)
     eventually(lambda: not world.survivors())
 
@@ -44,7 +45,19 @@ def test_a_preempted_slice_is_made_again(world):
     assert [call["words"] for call in world.calls("started")] == [TRAIN + AWKWARD] * 4
 
 
-@pytest.mark.parametrize("interruption", [143, "reboot"])
+def test_a_fault_keeps_the_slice_with_its_plugins_and_its_parser(world):
+    world.plan({"workers": 1, "p0": [75]})
+    (world.folder / "mine.py").write_text("# my plugin")
+    arguments = ["--config=multispan_full", "--plugin=mine.py"]
+    assert world.run(*command("--install=rich>=13"), *arguments) == 0
+    assert verbs(world, "create", "delete") == ["create", "delete"]
+    assert [call["files"] for call in world.calls("started")] == [["# my plugin"]] * 2
+    install, download = (world.folder / "installed").read_text().splitlines()
+    assert install.endswith(" .[gcs,parse,tpu] rich>=13")
+    assert "stanza.download('en'" in download
+
+
+@pytest.mark.parametrize("interruption", [75, 143, "killed", "reboot"])
 @pytest.mark.full
 def test_a_live_slice_is_reused_after_an_interruption(world, interruption):
     world.plan({"p0": [1], "p1": [interruption]})
@@ -61,7 +74,9 @@ def test_restarts_are_bounded(world):
     assert "gave up after 1 restarts" in world.err
 
 
-@pytest.mark.parametrize(("statuses", "expected"), [((1, 2), 2), ((134, 1), 1), ((0, 1), 1)])
+@pytest.mark.parametrize(
+    ("statuses", "expected"), [((1, 2), 2), ((75, 2), 2), ((134, 1), 1), ((0, 1), 1)]
+)
 @pytest.mark.full
 def test_mistakes_and_crashes_on_any_worker_are_not_retried(world, statuses, expected):
     world.plan({"p0": [statuses[0]], "p1": [statuses[1]]})

@@ -28,8 +28,10 @@ TRAIN = ["train", "--config=tiny", "--workdir=gs://bucket/run"]
 # The installer that curl "downloads" makes a uv, which "installs" msmrc from an unpacked checkout.
 CURL = """echo 'mkdir -p "$UV_UNMANAGED_INSTALL"; cp "$WORLD/bin/uv" "$UV_UNMANAGED_INSTALL"'"""
 UV = """[ "$1" = pip ] || exit 0
+echo "$@" >>"$WORLD/installed"
 [ -f setup.py ] && [ -f configs/quickstart.py ] && [ ! -e "$WORLD/no-wheels" ] || exit 1
-mkdir -p ../venv/bin && cp "$WORLD/bin/msmrc" ../venv/bin"""
+mkdir -p ../venv/bin && cp "$WORLD/bin/msmrc" "$WORLD/bin/python" ../venv/bin"""
+PYTHON = 'echo "$@" >>"$WORLD/installed"'
 
 
 def alive(pid):
@@ -61,18 +63,18 @@ class World:
             "PATH": f"{folder}/bin:/usr/bin:/bin",
             "PYTHONUTF8": "1",
         }
-        stand_in = shlex.join([sys.executable, "-IS", "-Xutf8", str(HERE / "stand_in.py")])
-        programs = ["msmrc", "gcloud", "xpk", "docker", "sbatch", "srun", "scontrol"]
+        # Imported, and not run as a script, so that Python compiles it only once.
+        load = f"import sys; sys.path.insert(0, {str(HERE)!r}); import stand_in; "
+        code = load + "stand_in.main(sys.argv[1], sys.argv[2:])"
+        stand_in = shlex.join([sys.executable, "-IS", "-Xutf8", "-c", code])
+        programs = ["msmrc", "gcloud", "gcluster", "xpk", "docker", "sbatch", "srun", "scontrol"]
         scripts = {name: f'exec {stand_in} {name} "$@"' for name in programs}
         (folder / "bin").mkdir()
-        for name, body in (scripts | {"curl": CURL, "uv": UV}).items():
+        for name, body in (scripts | {"curl": CURL, "uv": UV, "python": PYTHON}).items():
             (folder / "bin" / name).write_text(f"#!/bin/sh\n{body}\n")
             (folder / "bin" / name).chmod(0o755)
         # `python -m` finds this, in the working directory, before the real package.
-        (folder / "msmrc_jax.py").write_text(
-            f"import sys\nsys.path.insert(0, {str(HERE)!r})\n"
-            "import stand_in\nstand_in.main('msmrc', sys.argv[1:])\n"
-        )
+        (folder / "msmrc_jax.py").write_text(load + "stand_in.main('msmrc', sys.argv[1:])")
         (folder / "calls.jsonl").touch()
         self.plan({})
 
@@ -84,7 +86,8 @@ class World:
         return [call for call in map(json.loads, lines) if kind in (None, call["kind"])]
 
     def start(self, launcher, *words):
-        command = [sys.executable, CHECKOUT / "launch" / launcher, *words]
+        # Without site-packages, which a launcher must not need.
+        command = [sys.executable, "-S", CHECKOUT / "launch" / launcher, *words]
         with (self.folder / "out").open("w") as out, (self.folder / "err").open("w") as err:
             process = subprocess.Popen(
                 command,
@@ -101,9 +104,13 @@ class World:
     def run(self, launcher, *words):
         return self.start(launcher, *words).wait(timeout=30)
 
+    def call(self, *command):
+        """Runs a stand-in directly."""
+        subprocess.run(command, cwd=self.folder, env=self.env, check=True, timeout=30)
+
     def replay(self):
         """Runs what --dry-run printed."""
-        subprocess.run(["bash", "-e", "out"], cwd=self.folder, env=self.env, check=True, timeout=30)
+        self.call("bash", "-e", "out")
 
     def wait_until_started(self, count):
         eventually(lambda: len(self.calls("started")) >= count)
