@@ -15,7 +15,7 @@ import sys
 
 import msmrc_command
 from arguments import Parser, at_least
-from statuses import CRASH, INFRASTRUCTURE_FAULT, MISTAKE
+from statuses import ABORTED, CRASH, INFRASTRUCTURE_FAULT, MISTAKE
 
 _FORWARDED_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 _PR_SET_PDEATHSIG = 1  # Linux's request for a signal when the parent dies.
@@ -114,7 +114,8 @@ def should_restart(failures: list[int], msmrc_arguments: list[str]) -> bool:
     ]
     would_repeat_answers = msmrc_arguments[0] == "answer" and outputs in ([], ["-"])
     has_other_cause = MISTAKE in failures or CRASH in failures
-    return INFRASTRUCTURE_FAULT in failures and not has_other_cause and not would_repeat_answers
+    has_fault = INFRASTRUCTURE_FAULT in failures or ABORTED in failures
+    return has_fault and not has_other_cause and not would_repeat_answers
 
 
 def _start(command: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import logging
+import time
 import types
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -146,11 +147,17 @@ class Checkpoints:
             if isinstance(error, jax.errors.JaxRuntimeError | MemoryError):
                 raise
             if hosts.is_first():
-                with contextlib.suppress(OSError):
-                    self._folder.remove_unfinished()
+                self._free_failed_save()
             raise InputError(
                 f"{failure}: free some space, and run the same command again"
             ) from error
+
+    def _free_failed_save(self) -> None:
+        # Several passes, since Orbax's other threads write on for a moment after one has failed.
+        for _ in range(3):
+            time.sleep(0.1)
+            with contextlib.suppress(OSError):
+                self._folder.remove_unfinished()
 
 
 def saved_steps(workdir: Path) -> list[int]:

@@ -1,13 +1,18 @@
-import resource
+import gc
 import shutil
+import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 
 from msmrc_jax import InputError
+from msmrc_jax.artifacts import checkpoint_items, orbax_noise
 from msmrc_jax.artifacts.checkpoints import Checkpoints, read_params, saved_steps
+from msmrc_jax.errors import InfrastructureError
 
 pytestmark = pytest.mark.smoke
 
@@ -53,7 +58,18 @@ def flip(path):
     path.write_bytes(content)
 
 
-@pytest.mark.parametrize("damage", [flip, lambda path: path.write_bytes(b""), lambda p: p.unlink()])
+def empty(path):
+    path.write_bytes(b"")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        flip,
+        pytest.param(empty, marks=pytest.mark.full),
+        pytest.param(Path.unlink, marks=pytest.mark.full),
+    ],
+)
 def test_damage_to_any_file_is_harmless_or_falls_back(tmp_path, damage, caplog):
     save(tmp_path / "run", {1: 1.0, 2: 2.0}, keep=2)
     files = [path for path in (tmp_path / "run/checkpoints/2").rglob("*") if path.is_file()]
@@ -77,15 +93,47 @@ def test_a_run_with_no_whole_checkpoint_does_not_start_again(tmp_path):
     assert saved_steps(tmp_path) == [1]
 
 
-def test_a_failed_save_is_reported_and_costs_no_earlier_checkpoint(tmp_path, caplog):
+@pytest.mark.parametrize("room", [0, 3000, 100_000])
+def test_a_failed_save_gets_one_message_and_costs_no_earlier_checkpoint(
+    tmp_path, caplog, monkeypatch, full_disk, room
+):
     save(tmp_path, {1: None}, keep=1)
-    checkpoints, limits = Checkpoints(tmp_path, keep=1), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # As a full disk would.
-    try:
-        with pytest.raises(InputError, match=r"step 2 could not be saved.*too large"):
-            checkpoints.save(2, state(2))
-            checkpoints.close()
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    # Each array that is on its way when the first fails would print a traceback of its own.
+    many_arrays = {name: [tree] * 20 for name, tree in state(2).items()}
+    checkpoint_items.save_arguments(many_arrays)  # Compiles while JAX's cache can be written.
+    unraisable = []
+    monkeypatch.setattr(sys, "unraisablehook", unraisable.append)
+    orbax_noise.silence.cache_clear()
+    checkpoints = Checkpoints(tmp_path, keep=1)
+    with pytest.raises(InputError, match=r"step 2 could not be saved.*too large"), full_disk(room):
+        checkpoints.save(2, many_arrays)
+        checkpoints.close()
+    gc.collect(1)
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["1"]
-    assert restore(tmp_path) == 1 and "Traceback" not in caplog.text
+    assert restore(tmp_path) == 1
+    assert not caplog.text and not unraisable
+
+
+def failing_with(error):
+    def fail(*_, **__):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize("method", ["save", "wait_until_finished"])
+def test_a_host_lost_during_a_save_is_no_mistake(tmp_path, monkeypatch, method):
+    monkeypatch.setattr(ocp.AsyncCheckpointer, method, failing_with(TimeoutError("barrier")))
+    with pytest.raises(InfrastructureError, match=r"step 1 could not be saved.*barrier"):
+        save(tmp_path, {1: None}, keep=1)
+
+
+def test_a_passing_fault_while_reading_is_not_taken_for_damage(tmp_path, monkeypatch):
+    save(tmp_path, {1: None, 2: None}, keep=2)
+    outage = ValueError("UNAVAILABLE: Error reading gs://bucket/run")
+    monkeypatch.setattr(ocp.JsonCheckpointHandler, "restore", failing_with(outage))
+    with pytest.raises(InfrastructureError, match="2 could not be read"):
+        restore(tmp_path)
+    with pytest.raises(InfrastructureError, match="2 could not be read"):
+        read_params(tmp_path, None)
+    assert saved_steps(tmp_path) == [1, 2]

@@ -1,0 +1,99 @@
+"""The real Hub client, offline, with a cache that each test lays out."""
+
+import dataclasses
+import json
+import shutil
+import types
+from pathlib import Path
+
+import pytest
+
+from msmrc_jax import InputError, load_config
+from msmrc_jax.artifacts.stored import backbone_revision, describe_model, open_model
+from msmrc_jax.errors import InfrastructureError
+
+pytestmark = pytest.mark.smoke
+
+RELEASED = Path(__file__).parents[1] / "releases/version_1"
+NAME = "someone/tiny"
+OLD = "a" * 40
+NEW = "b" * 40
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    """Puts a folder into the cache as a commit, and points a branch or tag at it."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    repository = tmp_path / "models--someone--tiny"
+    (repository / "refs").mkdir(parents=True)
+
+    def run(commit, reference="main", folder="backbone"):
+        (repository / "refs" / reference).write_text(commit)
+        return shutil.copytree(RELEASED / folder, repository / "snapshots" / commit)
+
+    return run
+
+
+def test_a_revision_chooses_the_commit_which_is_recorded(publish):
+    config = publish(OLD, "v1") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"layer_norm_eps": 0.5}))
+    publish(NEW)
+    assert open_model(NAME).metadata.backbone_commit == NEW
+    assert describe_model(NAME, "")[0].norm_epsilon != 0.5
+    for name, revision in [(NAME, "v1"), (NAME, OLD), (f"{NAME}@v1", None)]:
+        model = open_model(name, revision=revision)
+        assert model.commit == model.metadata.backbone_commit == OLD
+        assert model.metadata.architecture == describe_model(name, revision)[0]
+        assert model.metadata.architecture.norm_epsilon == 0.5
+
+
+def test_a_run_keeps_its_commit_when_the_branch_moves(publish, tmp_path):
+    config = load_config(None, {"model.backbone": NAME})
+    publish(OLD)
+    start = open_model(NAME, revision=backbone_revision(config, tmp_path / "run"))
+    dataclasses.replace(start.metadata, config=config).save(tmp_path / "run")
+    publish(NEW)
+    assert backbone_revision(config, tmp_path / "run") == OLD
+    config.model.revision = "v2"
+    assert backbone_revision(config, tmp_path / "run") == "v2"
+
+
+def test_an_export_on_the_hub_opens_with_its_heads_and_is_not_written_to(publish):
+    publish(OLD, folder="multispan_export")
+    model = open_model(NAME)
+    assert (model.metadata.config.task, model.folder, model.commit) == ("multispan", None, OLD)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json", "heads.safetensors"])
+def test_a_partly_cached_model_says_so_offline(publish, name):
+    (publish(OLD, folder="multispan_export") / name).unlink()
+    with pytest.raises(InputError, match=f"only partly downloaded: the cache lacks {name}"):
+        open_model(NAME)
+
+
+@pytest.mark.parametrize("read", [open_model, describe_model])
+@pytest.mark.parametrize(
+    ("name", "revision", "message"),
+    [
+        (NAME, "v9", "at revision v9 is not a folder, and can't be fetched"),
+        (NAME, "../..", "not the name of a branch"),
+        (str(RELEASED / "backbone"), "v1", "only a model on Hugging Face has revisions"),
+    ],
+)
+def test_a_revision_that_cannot_be_had_is_refused(publish, read, name, revision, message):
+    publish(OLD)
+    with pytest.raises(InputError, match=message):
+        read(name, revision=revision)
+
+
+@pytest.mark.parametrize(("status", "kind"), [(503, InfrastructureError), (404, InputError)])
+def test_a_busy_hub_is_no_mistake(publish, monkeypatch, status, kind):
+    def download(*_, **__):
+        error = OSError(f"HTTP {status}")
+        error.response = types.SimpleNamespace(status_code=status)
+        raise error
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    with pytest.raises(kind, match=f"HTTP {status}"):
+        open_model(NAME)

@@ -1,0 +1,47 @@
+import errno
+import stat
+
+import pytest
+
+from msmrc_jax import atomic
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+@pytest.mark.parametrize("permissions", [0o600, 0o640, 0o664, 0o444])
+def test_a_replaced_file_keeps_its_mode_and_is_private_meanwhile(tmp_path, permissions):
+    path = tmp_path / "answers.jsonl"
+    path.write_text("old")
+    path.chmod(permissions)
+    with atomic.staged(path) as temporary:
+        temporary.write_text("new")
+        assert mode(temporary) == 0o600
+    assert (path.read_text(), mode(path)) == ("new", permissions)
+
+
+def test_a_replaced_folder_keeps_its_mode(tmp_path):
+    (tmp_path / "export").mkdir(mode=0o700)
+    with atomic.staged(tmp_path / "export") as temporary:
+        temporary.mkdir()
+    assert mode(tmp_path / "export") == 0o700
+
+
+def test_a_new_file_gets_the_usual_mode_even_with_the_longest_name(tmp_path):
+    (tmp_path / "usual").touch()
+    atomic.write_text(tmp_path / ("a" * 255), "new")
+    assert mode(tmp_path / ("a" * 255)) == mode(tmp_path / "usual")
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [(SystemExit(143), "143"), (OSError(errno.ENOSPC, "No space"), "No space: .*answers.jsonl")],
+)
+def test_a_failure_leaves_only_the_old_file(tmp_path, error, message):
+    path = tmp_path / "answers.jsonl"
+    path.write_text("old")
+    with pytest.raises(type(error), match=message), atomic.staged(path) as temporary:
+        temporary.write_text("half")
+        raise error
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
