@@ -1,28 +1,29 @@
 """A question with its passages: what every file format is read into."""
 
 import dataclasses
-import math
 import numbers
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msmrc_jax.errors import InputError
+from msmrc_jax.formats.records import example_fields
+from msmrc_jax.formats.values import (
+    MAX_PASSAGE_CHARS,
+    as_list,
+    checked_text,
+    clean_answers,
+    clean_flag,
+    clean_id,
+)
+from msmrc_jax.formats.values import is_no_answer as is_no_answer
 
 NO_ANSWER = "No Answer Present."
 MAX_PASSAGES = 10_000
-MAX_PASSAGE_CHARS = 2_000_000
-MAX_TEXT_CHARS = 100_000  # a question, an answer or an id
-
-_FLAGS = {
-    **dict.fromkeys(["1", "1.0", "true", "yes", "y", "x"], True),
-    **dict.fromkeys(["0", "0.0", "false", "no", "n"], False),
-    **dict.fromkeys(["-1", "-1.0", "none", ""], None),
-}
 
 
 class GoldSpan(NamedTuple):
-    """Characters that a data file marks as (part of) the answer."""
+    """Characters that a data file marks as the answer, or as a part of it."""
 
     passage: int
     start: int
@@ -31,11 +32,18 @@ class GoldSpan(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Example:
-    """One question. `answers` is None when unlabelled and empty when unanswerable.
+    """One question. Lists become tuples, and input that can't be used raises `InputError`.
 
-    Lists become tuples, a bare string is one passage or one answer, and a passage may be
-    `{"text": ..., "id": ..., "selected": ...}`. Several `answers` are alternatives, while
-    `gold_spans` are the parts of the first one. Input that can't be used raises `InputError`.
+    Attributes:
+        question: The question's text, which must not be blank.
+        passages: The texts to read. A bare string is one passage, and a passage may be given as
+            `{"text": ..., "id": ..., "selected": ...}`.
+        answers: Alternative reference answers. Empty if unanswerable, and None if unlabelled.
+        id: The question's id, if it has one.
+        passage_ids: An id for each passage, if any has one.
+        selected: For each passage, whether it supports the answer. None if unknown.
+        well_formed_answers: The references of MS MARCO's NLG task, which are whole sentences.
+        gold_spans: Where the parts of the first answer stand in the passages.
     """
 
     question: str
@@ -47,7 +55,7 @@ class Example:
     well_formed_answers: tuple[str, ...] = ()
     gold_spans: tuple[GoldSpan, ...] = ()
 
-    if TYPE_CHECKING:  # the constructor accepts more than the fields hold
+    if TYPE_CHECKING:  # The constructor accepts more than the fields hold.
 
         def __init__(
             self,
@@ -62,20 +70,22 @@ class Example:
         ) -> None: ...
 
     def __post_init__(self) -> None:
-        if not _text(self.question, "the question").strip():
+        if not checked_text(self.question, "the question").strip():
             raise InputError("the question is blank; give its text")
-        passages, ids, flags = _unpack(self.passages)
-        ids = _per_passage(self.passage_ids, ids, "passage ids")
-        flags = [_flag(flag) for flag in _per_passage(self.selected, flags, "`selected` flags")]
-        ids = [clean_id(passage_id) for passage_id in ids]
+        passages = _checked_passages(self.passages)
+        texts = tuple(passage["text"] for passage in passages)
+        given_ids = _per_passage(self.passage_ids, passages, "id", "passage ids")
+        given_flags = _per_passage(self.selected, passages, "selected", "`selected` flags")
+        ids = [clean_id(passage_id) for passage_id in given_ids]
+        flags = [clean_flag(flag, "selected") for flag in given_flags]
         cleaned = {
-            "passages": passages,
+            "passages": texts,
             "answers": clean_answers(self.answers),
             "id": clean_id(self.id),
             "passage_ids": None if set(ids) <= {None} else tuple(ids),
             "selected": None if set(flags) <= {None} else tuple(map(bool, flags)),
             "well_formed_answers": clean_answers(self.well_formed_answers) or (),
-            "gold_spans": tuple(_span(span, passages) for span in as_list(self.gold_spans)),
+            "gold_spans": tuple(_checked_span(span, texts) for span in as_list(self.gold_spans)),
         }
         for name, value in cleaned.items():
             object.__setattr__(self, name, value)
@@ -83,13 +93,14 @@ class Example:
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Example":
         """Reads one record in any row layout: ours, MS MARCO's, or a Hugging Face export's."""
-        from msmrc_jax.formats.records import to_example
-
-        return to_example(record)
+        return Example(**example_fields(record))
 
 
 def references_of(example: Example, kind: str) -> tuple[str, ...] | None:
-    """The texts to learn or score against: empty if unanswerable, None to leave the row out."""
+    """Returns the texts to learn or score against: none if unanswerable, None if unlabelled.
+
+    `kind` is "answers", or "well_formed" for MS MARCO's NLG task.
+    """
     if not isinstance(example, Example):
         raise InputError(f"expected a path or Examples, not {reprlib.repr(example)}")
     if kind not in ("answers", "well_formed"):
@@ -98,104 +109,41 @@ def references_of(example: Example, kind: str) -> tuple[str, ...] | None:
 
 
 def with_references(example: Example, kind: str) -> Example | None:
-    """The example with `answers` of the wanted kind, or None if it has none."""
-    if (texts := references_of(example, kind)) is None:
+    """Returns the example with `answers` of the wanted kind, or None if it has none."""
+    texts = references_of(example, kind)
+    if texts is None:
         return None
-    return (
-        example if kind == "answers" else dataclasses.replace(example, answers=texts, gold_spans=())
-    )
+    if kind == "answers":
+        return example
+    return dataclasses.replace(example, answers=texts, gold_spans=())
 
 
-def as_list(value: Any) -> list[Any]:
-    """The items of a list. Anything else, a string above all, is a single item."""
-    if value is None:
-        return []
-    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-        return [value]
-    return list(value)
-
-
-def is_no_answer(text: str) -> bool:
-    return text.strip().rstrip(".").lower() == "no answer present"
-
-
-def clean_answers(value: Any) -> tuple[str, ...] | None:
-    """Reference texts: empty when unanswerable, None when absent or all blank."""
-    items = as_list(value)
-    if not items:
-        return None if value is None else ()
-    texts = [text for text in map(answer_text, items) if text.strip()]
-    return () if any(map(is_no_answer, texts)) else tuple(texts) or None
-
-
-def answer_text(value: Any) -> str:
-    """An answer as text, since files often hold a number or a boolean in its place."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, bool):
-        return "Yes" if value else "No"
-    if isinstance(value, numbers.Number):
-        return str(value).removesuffix(".0")
-    return _text(value, "an answer")
-
-
-def clean_id(value: Any) -> str | int | None:
-    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
-        return int(value)
-    if isinstance(value, float):  # pandas stores a column of whole numbers with gaps as floats
-        return int(value) if value.is_integer() else answer_text(value) or None
-    return None if value is None or not _text(value, "an id").strip() else value
-
-
-def _text(value: Any, name: str, limit: int = MAX_TEXT_CHARS) -> str:
-    if not isinstance(value, str):
-        found = "null" if value is None else reprlib.repr(value)
-        raise InputError(f"{name} is {found}; it must be text")
-    if len(value) > limit:
-        raise InputError(f"{name} has {len(value):,} characters; the limit is {limit:,}")
-    if not value.isascii():
-        try:
-            value.encode()
-        except UnicodeEncodeError as error:
-            raise InputError(
-                f"{name} has a lone surrogate or an undecodable byte at character {error.start} "
-                f"({value[error.start]!a}); remove it, or save the text as UTF-8"
-            ) from None
-    return value
-
-
-def _unpack(passages: Any) -> tuple[tuple[str, ...], list[Any], list[Any]]:
+def _checked_passages(passages: Any) -> list[Mapping[str, Any]]:
+    """Returns each passage as an object whose "text" is valid."""
     if passages is None:
         raise InputError("the passages are null; give a list of texts")
     items = as_list(passages)
     if len(items) > MAX_PASSAGES:
         raise InputError(f"there are {len(items):,} passages; the limit is {MAX_PASSAGES:,}")
-    texts, ids, flags = [], [], []
-    for index, item in enumerate(items):
-        fields = item if isinstance(item, Mapping) else {"text": item}
-        if "text" not in fields:
-            raise InputError(f'passage {index} has no "text", only {reprlib.repr(list(fields))}')
-        texts.append(_text(fields["text"], f"passage {index}", MAX_PASSAGE_CHARS))
-        ids.append(fields.get("id"))
-        flags.append(fields.get("selected"))
-    return tuple(texts), ids, flags
+    objects = [item if isinstance(item, Mapping) else {"text": item} for item in items]
+    for index, passage in enumerate(objects):
+        if "text" not in passage:
+            raise InputError(f'passage {index} has no "text", only {reprlib.repr(list(passage))}')
+        checked_text(passage["text"], f"passage {index}", MAX_PASSAGE_CHARS)
+    return objects
 
 
-def _per_passage(given: Any, unpacked: list[Any], name: str) -> list[Any]:
-    values = unpacked if given is None else as_list(given)
-    if len(values) != len(unpacked):
-        raise InputError(f"{len(values)} {name} for {len(unpacked)} passages; give one for each")
+def _per_passage(given: Any, passages: list[Mapping[str, Any]], key: str, name: str) -> list[Any]:
+    """Returns one value for each passage: those `given`, or else each passage's own under `key`."""
+    if given is None:
+        return [passage.get(key) for passage in passages]
+    values = as_list(given)
+    if len(values) != len(passages):
+        raise InputError(f"{len(values)} {name} for {len(passages)} passages; give one for each")
     return values
 
 
-def _flag(value: Any) -> bool | None:
-    try:
-        return _FLAGS[str(value).strip().lower()]
-    except KeyError:
-        raise InputError(f"`selected` is {reprlib.repr(value)}; use true or false") from None
-
-
-def _span(span: Any, passages: tuple[str, ...]) -> GoldSpan:
+def _checked_span(span: Any, passages: tuple[str, ...]) -> GoldSpan:
     values = as_list(span)
     if len(values) == 3 and all(isinstance(value, numbers.Integral) for value in values):
         passage, start, end = map(int, values)

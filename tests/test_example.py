@@ -2,9 +2,9 @@ import dataclasses
 
 import pytest
 
-from msmrc_jax import example as limits
 from msmrc_jax.errors import InputError
-from msmrc_jax.example import Example
+from msmrc_jax.example import MAX_PASSAGES, Example
+from msmrc_jax.formats.values import MAX_PASSAGE_CHARS, MAX_TEXT_CHARS
 
 
 @pytest.mark.smoke
@@ -50,9 +50,9 @@ def test_unlabelled_is_not_unanswerable(given, held):
         ({"selected": [1, 0]}, "one for each"),
         ({"selected": ["maybe"]}, "true or false"),
         ({"gold_spans": [(0, 0, 2)]}, "gold span"),
-        ({"passages": ["a"] * (limits.MAX_PASSAGES + 1)}, "limit is 10,000"),
-        ({"passages": "a" * (limits.MAX_PASSAGE_CHARS + 1)}, "limit is 2,000,000"),
-        ({"question": "a" * (limits.MAX_TEXT_CHARS + 1)}, "limit is 100,000"),
+        ({"passages": ["a"] * (MAX_PASSAGES + 1)}, "limit is 10,000"),
+        ({"passages": "a" * (MAX_PASSAGE_CHARS + 1)}, "limit is 2,000,000"),
+        ({"question": "a" * (MAX_TEXT_CHARS + 1)}, "limit is 100,000"),
     ],
 )
 def test_bad_fields_are_named(fields, cause):

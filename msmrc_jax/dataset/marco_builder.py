@@ -17,11 +17,13 @@ from msmrc_jax.cache import default_cache_dir
 from msmrc_jax.dataset.marco_splits import BUILDER_VERSION, PARTS, SUBSETS, TERMS, NamedSplit
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
-from msmrc_jax.formats.files import Row
+from msmrc_jax.formats import layouts
+from msmrc_jax.formats.files import DataFile, Row
+from msmrc_jax.formats.records import example_fields
 
 BASE_URL = "https://msmarco.z22.web.core.windows.net/"
 FILES = {
-    ("v1.1", "train"): "msmsarcov1/train_v1.1.json.gz",  # the folder is spelt that way
+    ("v1.1", "train"): "msmsarcov1/train_v1.1.json.gz",  # The folder is spelt that way.
     ("v1.1", "dev"): "msmsarcov1/dev_v1.1.json.gz",
     ("v1.1", "test"): "msmsarcov1/test_hidden_v1.1.json",
     ("v2.1", "train"): "msmarco/train_v2.1.json.gz",
@@ -29,7 +31,7 @@ FILES = {
     ("v2.1", "test"): "msmarco/eval_v2.1_public.json.gz",
 }
 FOLDER_VARIABLE = "MSMRC_MARCO_DIR"
-_READ_AT_ONCE = 512
+_ROWS_PER_READ = 512
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +55,7 @@ class MsMarcoQa(tfds.core.GeneratorBasedBuilder):
             "query_id": np.int64,
             "query": tfds.features.Text(),
             "passages": texts,
-            "is_selected": tfds.features.Sequence(np.int64),  # -1 where unlabelled
+            "is_selected": tfds.features.Sequence(np.int64),  # -1 where unlabelled.
             "labelled": np.bool_,
             "answers": texts,
             "well_formed_answers": texts,
@@ -77,7 +79,8 @@ class MsMarcoQa(tfds.core.GeneratorBasedBuilder):
 
     def _generate_examples(self, split: NamedSplit, path: Path) -> Iterator[tuple[int, Any]]:
         try:
-            yield from enumerate(_encoded(example, path) for example in split.rows(path))
+            for index, example in enumerate(_select_examples(split, path)):
+                yield index, _encoded(example, path)
         except InputError as error:
             if os.environ.get(FOLDER_VARIABLE):
                 raise
@@ -87,7 +90,32 @@ class MsMarcoQa(tfds.core.GeneratorBasedBuilder):
             raise InputError(f"{error}. The download was removed; run this again") from None
 
 
+def _select_examples(split: NamedSplit, path: Path) -> Iterator[Example]:
+    """Yields the split's rows of an official file. Users can't mend bad ones, so we count them."""
+    file = DataFile(path)
+    kept = 0
+    skipped = 0
+    first_fault = ""
+    for number, row in enumerate(layouts.read_rows(file, layouts.detect(file, {}), {}), 1):
+        try:
+            if row.fault:
+                raise InputError(row.fault)
+            example = split.select(Example(**example_fields(row.record, default_id=number)))
+        except InputError as error:
+            skipped += 1
+            first_fault = first_fault or f"{path}:{row.line}: {error} (record {number})"
+            continue
+        if example is not None:
+            kept += 1
+            yield example
+    if not kept:
+        raise InputError(first_fault or f"{path}: no rows belong to {split}")
+    if skipped:
+        logger.warning("%s: left out %d bad rows. The first: %s", split, skipped, first_fault)
+
+
 def _official_file(split: NamedSplit, dl_manager: Any) -> Path:
+    """Returns the path of the split's official file, in the user's folder or else downloaded."""
     remote = FILES[split.version, split.official_part]
     name = remote.rpartition("/")[2]
     if folder := os.environ.get(FOLDER_VARIABLE):
@@ -107,6 +135,7 @@ def _official_file(split: NamedSplit, dl_manager: Any) -> Path:
 
 
 def _encoded(example: Example, path: Path) -> dict[str, Any]:
+    """Returns the example as the TFDS features that `MsMarcoQa` declares."""
     if not isinstance(example.id, int):
         raise InputError(f"{path}: the id {example.id!r} is not a number; use the official file")
     return {
@@ -121,6 +150,8 @@ def _encoded(example: Example, path: Path) -> dict[str, Any]:
 
 
 def _decoded(row: dict[str, Any]) -> dict[str, Any]:
+    """Turns stored TFDS features back into a record."""
+
     def texts(name: str) -> list[str]:
         return [text.decode() for text in row[name]]
 
@@ -135,15 +166,16 @@ def _decoded(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def split_rows(split: NamedSplit) -> Iterator[Row]:
-    """The split's records in the official order, built first if need be."""
-    source = _built(split).as_data_source(split=split.part)
-    for start in range(0, len(source), _READ_AT_ONCE):
-        indices = list(range(start, min(start + _READ_AT_ONCE, len(source))))
+    """Yields the split's records in the official order, building it first if need be."""
+    source = _prepared_builder(split).as_data_source(split=split.part)
+    for start in range(0, len(source), _ROWS_PER_READ):
+        indices = list(range(start, min(start + _ROWS_PER_READ, len(source))))
         for index, row in zip(indices, source.__getitems__(indices), strict=True):
             yield Row(index + 1, _decoded(row))
 
 
-def _built(split: NamedSplit) -> MsMarcoQa:
+def _prepared_builder(split: NamedSplit) -> MsMarcoQa:
+    """Returns the split's builder, after downloading and building what the cache lacks."""
     root = default_cache_dir() / "msmarco"
     # Otherwise some TFDS versions ask Google's bucket whether it holds a data set of this name.
     gcs_utils._is_gcs_disabled = True

@@ -1,10 +1,8 @@
 """Named splits of MS MARCO, such as `msmarco/v2.1/answerable:test`, and the rows in each."""
 
 import hashlib
-import logging
 import os
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from msmrc_jax.errors import InputError
@@ -26,10 +24,10 @@ SUBSETS = {
 }
 PARTS = ("train", "dev", "test")
 
-logger = logging.getLogger(__name__)
-
 
 class NamedSplit(NamedTuple):
+    """The three parts of a name such as `msmarco/v2.1/answerable:test`."""
+
     version: str
     subset: str
     part: str
@@ -43,7 +41,7 @@ class NamedSplit(NamedTuple):
         return "dev" if (self.subset, self.part) == ("answerable", "test") else self.part
 
     def select(self, example: Example) -> Example | None:
-        """The row as this split holds it, or None if it belongs to another."""
+        """Returns an official file's row as this split holds it, or None if it is not in it."""
         if self.subset == "well_formed":
             return example if self.part == "test" or example.well_formed_answers else None
         if self.subset == "all":
@@ -61,29 +59,14 @@ class NamedSplit(NamedTuple):
             well_formed_answers=example.well_formed_answers,
         )
 
-    def rows(self, official_file: Source) -> Iterator[Example]:
-        """Selects from an official file. Users can't mend its bad rows, so those are counted."""
-        from msmrc_jax.dataset.reading import read_records
-
-        kept, skipped, first_fault = 0, 0, ""
-        for item in read_records(official_file):
-            if not isinstance(item, Example):
-                skipped, first_fault = skipped + 1, first_fault or item.message
-            elif selected := self.select(item):
-                kept += 1
-                yield selected
-        if not kept:
-            raise InputError(first_fault or f"{official_file}: no rows belong to {self}")
-        if skipped:
-            logger.warning("%s: left out %d bad rows. The first: %s", self, skipped, first_fault)
-
 
 def _half(example: Example) -> str:
+    """Assigns a row of the official dev set to "dev" or "test", by a hash of its id."""
     return "test" if hashlib.sha256(str(example.id).encode()).digest()[0] % 2 else "dev"
 
 
 def parse_split(source: Source) -> NamedSplit | None:
-    """The split that `source` names, or None if it is a path."""
+    """Returns the split that `source` names, or None if it is a path."""
     name = os.fspath(source)
     match = re.fullmatch(r"msmarco/(v[\d.]+)(?:/(\w+))?(?::(\w*))?|msmarco/.*:\w+", name)
     if not match or os.path.isfile(name):

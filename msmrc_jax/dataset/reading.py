@@ -3,17 +3,15 @@
 import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from msmrc_jax.dataset.marco_splits import BUILDER_VERSION, parse_split
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats import layouts
 from msmrc_jax.formats.files import DataFile, Row, Source
-from msmrc_jax.formats.names import Columns, check_columns, has_field
-from msmrc_jax.formats.records import id_of, to_example
-
-# These are often written on one line, so a fault also gives its record's number.
-_DOCUMENTS = ("json", "columns", "squad", "quoref", "multispanqa")
+from msmrc_jax.formats.names import Columns, absent_columns, check_columns
+from msmrc_jax.formats.records import example_fields, id_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +22,19 @@ class Fault:
     message: str
 
 
+class OpenSource(NamedTuple):
+    """A file's or a named split's records, as it holds them."""
+
+    name: str
+    rows: Iterator[Row]
+    is_document: bool = False  # Whether many records may share a line.
+
+    def describe(self, cause: object, row: Row, number: int) -> str:
+        """Returns the message for a fault in the record with this number, counted from 1."""
+        place = f" (record {number})" if self.is_document else ""
+        return f"{self.name}:{row.line}: {cause}{place}"
+
+
 def read_examples(
     source: Source,
     *,
@@ -31,14 +42,22 @@ def read_examples(
     columns: Columns | None = None,
     encoding: str | None = None,
 ) -> Iterator[Example]:
-    """Streams a file or named split, and raises InputError at the first bad or repeated record.
+    """Streams the Examples of a file or a named split.
 
-    `format` overrides the recognised layout. `columns` maps our fields to the file's own names,
-    as in `{"question": "Prompt"}`. A record without an id gets its number, counted from 1.
+    Args:
+        source: A path, "-" for standard input, or a name such as "msmarco/v2.1/all:dev".
+        format: The layout, to overrule the one that is recognised.
+        columns: The file's own names for our fields, as in `{"question": "Prompt"}`.
+        encoding: The text's encoding, such as "cp1250", to overrule the guess.
+
+    Yields:
+        An Example for each question. One without an id gets its number, counted from 1.
+
+    Raises:
+        InputError: At the first record that is bad or repeats an id.
     """
-    for item in read_records(
-        source, format=format, columns=columns, encoding=encoding, unique_ids=True
-    ):
+    items = read_records(source, format=format, columns=columns, encoding=encoding, unique_ids=True)
+    for item in items:
         if isinstance(item, Fault):
             raise InputError(item.message)
         yield item
@@ -52,69 +71,54 @@ def read_records(
     encoding: str | None = None,
     unique_ids: bool = False,
 ) -> Iterator[Example | Fault]:
-    """Like `read_examples`, but gives a Fault in the place of each bad record and goes on.
+    """Like `read_examples`, but yields a Fault in the place of each bad record and goes on.
 
     Memory does not grow with the file, unless `unique_ids` asks for repeated ids to be faults.
     """
-    name = DataFile(source).name
     columns = check_columns(columns)
-    format = format or detect_format(source, columns=columns, encoding=encoding)
-    first_lines: dict[str, int] = {}
-    for number, row in enumerate(read_rows(source, format, columns, encoding), 1):
+    opened = open_source(source, format, columns, encoding)
+    line_of_id: dict[str, int] = {}
+    for number, row in enumerate(opened.rows, 1):
         try:
             if row.fault:
                 raise InputError(row.fault)
-            example = to_example(row.record, columns, number, quoref=format == "quoref")
+            fields = example_fields(row.record, columns, default_id=number, format=format)
+            example = Example(**fields)
             if unique_ids:
-                if (key := str(example.id)) in first_lines:
-                    raise InputError(
-                        f"the id {example.id!r} was already used on line {first_lines[key]}; "
-                        "give each question its own"
-                    )
-                first_lines[key] = row.line
+                _claim_id(example, row.line, line_of_id)
         except InputError as error:
-            found = id_of(row.record, columns)
-            place = f" (record {number})" if format in _DOCUMENTS else ""
-            yield Fault(number if found is None else found, f"{name}:{row.line}: {error}{place}")
+            record_id = id_of(row.record, columns)
+            message = opened.describe(error, row, number)
+            yield Fault(number if record_id is None else record_id, message)
         else:
             yield example
 
 
-def read_rows(
-    source: Source, format: str | None, columns: Columns, encoding: str | None = None
-) -> Iterator[Row]:
-    """The records as the source holds them. A file with none is an error."""
+def open_source(
+    source: Source, format: str | None, columns: Columns, encoding: str | None
+) -> OpenSource:
+    """Opens a file or a named split, for a caller that converts the records itself."""
     if split := parse_split(source):
-        from msmrc_jax.dataset.marco_builder import split_rows
+        from msmrc_jax.dataset.marco_builder import split_rows  # TFDS is slow to import.
 
-        yield from split_rows(split)
-        return
+        return OpenSource(str(split), split_rows(split))
     file = DataFile(source, encoding)
-    row = None
-    unseen = list(columns)
-    for row in layouts.read_rows(file, format or layouts.detect(file, columns), columns):
-        if unseen and isinstance(row.record, Mapping):
-            unseen = [field for field in unseen if not has_field(row.record, field, columns)]
-        yield row
-    if row is None:
-        raise InputError(f"{file.name}: the file holds no records")
-    if unseen:  # a misspelt name must not pass for a file with no labels
-        raise InputError(
-            f"{file.name}: no record has {columns[unseen[0]]!r}; correct --column {unseen[0]}=NAME"
-        )
+    format = format or layouts.detect(file, columns)
+    rows = _checked(layouts.read_rows(file, format, columns), file.name, columns)
+    return OpenSource(file.name, rows, layouts.layout_named(format).is_document)
 
 
 def detect_format(
     source: Source, *, columns: Columns | None = None, encoding: str | None = None
 ) -> str:
-    """The name of the layout that the readers would use, or "msmarco" for a named split."""
+    """Returns the name of the layout that the readers would use, or "msmarco" for a named split."""
     if parse_split(source):
         return "msmarco"
-    return layouts.detect(DataFile(source, encoding), check_columns(columns))
+    return layouts.detect(DataFile(source, encoding, quiet=True), check_columns(columns))
 
 
 def fingerprint(source: Source) -> str:
-    """A hash of the content, which stays the same when the file is moved or touched."""
+    """Returns a hash of the content, which stays the same when the file is moved or touched."""
     if split := parse_split(source):
         return hashlib.sha256(f"{split} {BUILDER_VERSION}".encode()).hexdigest()
     file = DataFile(source)
@@ -125,3 +129,30 @@ def fingerprint(source: Source) -> str:
         while block := stream.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
+
+
+def _claim_id(example: Example, line: int, line_of_id: dict[str, int]) -> None:
+    key = str(example.id)
+    if key in line_of_id:
+        raise InputError(
+            f"the id {example.id!r} was already used on line {line_of_id[key]}; "
+            "give each question its own"
+        )
+    line_of_id[key] = line
+
+
+def _checked(rows: Iterator[Row], name: str, columns: Columns) -> Iterator[Row]:
+    """Passes the rows on, and then fails if there were none, or none with a chosen column."""
+    is_empty = True
+    unseen = None
+    for row in rows:
+        is_empty = False
+        if isinstance(row.record, Mapping) and (unseen is None or unseen):
+            absent = absent_columns(row.record, columns)
+            unseen = absent if unseen is None else unseen & absent
+        yield row
+    if is_empty:
+        raise InputError(f"{name}: the file holds no records")
+    if unseen:  # A misspelt name must not pass for a file with no labels.
+        field, column = min(unseen)
+        raise InputError(f"{name}: no record has {column!r}; correct --column {field}=NAME")

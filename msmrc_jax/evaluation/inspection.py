@@ -1,8 +1,9 @@
 """What a data file holds, and how much of its answers the span labels can express."""
 
 import collections
+import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,16 +19,23 @@ from msmrc_jax.text.words import split_words
 
 KINDS = ("one_span", "multi_span", "partial", "unsupported", "yes_no", "unanswerable")
 _PERCENTILES = (50, 90, 99, 100)
-_AT_ONCE = 1000
+_BATCH_SIZE = 1000
 
 
 class Labelled(NamedTuple):
-    """An answer's kind, and the texts of its multi-span label and of its best single span."""
+    """How training would label one answer.
+
+    Attributes:
+        kind: One of `KINDS`.
+        multi_span: The text of the multi-span label.
+        one_span: The text of the best single span.
+        places: Where the multi-span label's spans stand.
+    """
 
     kind: str
     multi_span: str = ""
     one_span: str = ""
-    places: tuple[GoldSpan, ...] = ()  # Of the multi-span label.
+    places: tuple[GoldSpan, ...] = ()
 
 
 def label(example: Example) -> Labelled:
@@ -36,77 +44,104 @@ def label(example: Example) -> Labelled:
         return Labelled("unanswerable")
     if word := supervision.yes_or_no(example.answers):
         return Labelled("yes_no", word, word)
-    positives, _ = supervision.support(example, collections.Counter())
-    passages = {index: split_words(example.passages[index]) for index in positives}
-    found = [(*supervision.gold_words(example, i, words), i) for i, words in passages.items()]
-    if not any(coverage for _, coverage, _ in found):
+
+    supporting, _ = supervision.support(example, collections.Counter())
+    words_of = {index: split_words(example.passages[index]) for index in supporting}
+    marks = {}
+    coverage = {}
+    for index, words in words_of.items():
+        marks[index], coverage[index] = supervision.gold_words(example, index, words)
+    if not any(coverage.values()):
         return Labelled("unsupported")
-    marked, _, index = max(found, key=lambda item: item[1])
-    words, runs = passages[index], labels.runs(marked)
-    single = labels.best_rouge_span(words, example.answers) or runs[0]
-    *texts, best = (words.text[slice(*words.char_range(*run))] for run in [*runs, single])
-    # A full stop that the passage lacks, or has elsewhere, does not make another kind of answer.
-    wanted = [supervision.terms(answer) for answer in example.answers]
-    parts = [part for text in texts if (part := supervision.terms(text))]
-    kind = "one_span" if len(parts) == 1 else "multi_span"
-    if not example.gold_spans and supervision.terms(best) in wanted:
-        kind = "one_span"
-    elif not example.gold_spans and list(itertools.chain(*parts)) not in wanted:
-        kind = "partial"
-    places = tuple(GoldSpan(index, *words.char_range(*run)) for run in runs)
-    return Labelled(kind, " ".join(texts), best, places)
+
+    best = max(coverage, key=coverage.__getitem__)
+    words = words_of[best]
+    runs = labels.runs(marks[best])
+    places = tuple(GoldSpan(best, *words.char_range(*run)) for run in runs)
+    span_texts = [words.text[place.start : place.end] for place in places]
+    start, end = words.char_range(*(labels.best_rouge_span(words, example.answers) or runs[0]))
+    one_span = words.text[start:end]
+    return Labelled(_kind(example, span_texts, one_span), " ".join(span_texts), one_span, places)
+
+
+def _kind(example: Example, span_texts: list[str], one_span: str) -> str:
+    """Compares words alone, so that a missing or distant full stop makes no other kind."""
+    parts = [terms for text in span_texts if (terms := supervision.terms(text))]
+    if not example.gold_spans:
+        references = [supervision.terms(answer) for answer in example.answers or ()]
+        if supervision.terms(one_span) in references:
+            return "one_span"
+        if list(itertools.chain(*parts)) not in references:
+            return "partial"
+    return "one_span" if len(parts) == 1 else "multi_span"
+
+
+@dataclasses.dataclass
+class _Totals:
+    """Running totals over a file's examples."""
+
+    examples: int = 0
+    with_selected: int = 0
+    kinds: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    rouge_l_multi_span: float = 0.0
+    rouge_l_one_span: float = 0.0
+    # For each measure of length, how often each length occurs.
+    lengths: dict[str, collections.Counter[int]] = dataclasses.field(default_factory=dict)
+
+    def add(self, batch: list[Example]) -> None:
+        self.examples += len(batch)
+        self.with_selected += sum(any(example.selected or ()) for example in batch)
+        for example in batch:
+            for name, lengths in _lengths(example).items():
+                self.lengths.setdefault(name, collections.Counter()).update(lengths)
+
+        self.kinds["unanswerable"] += sum(example.answers == () for example in batch)
+        references = [example.answers for example in batch if example.answers]
+        found = [label(example) for example in batch if example.answers]
+        self.kinds.update(labelled.kind for labelled in found)
+        self.rouge_l_multi_span += _rouge_l_sum([item.multi_span for item in found], references)
+        self.rouge_l_one_span += _rouge_l_sum([item.one_span for item in found], references)
+
+    def summary(self) -> dict[str, Any]:
+        labelled = self.kinds.total()
+        answerable = labelled - self.kinds["unanswerable"]
+        sums = {"multi_span": self.rouge_l_multi_span, "one_span": self.rouge_l_one_span}
+        return {
+            "examples": self.examples,
+            "labelled": labelled,
+            "with_selected": self.with_selected,
+            "shares": {kind: 100 * self.kinds[kind] / labelled for kind in KINDS if labelled},
+            "rouge_l_ceiling": {name: 100 * sums[name] / answerable for name in sums if answerable},
+            "lengths": {
+                name: _percentiles(counts) for name, counts in self.lengths.items() if counts
+            },
+        }
 
 
 def inspect(
     source: Source, format: str | None, columns: Columns | None, encoding: str | None = None
 ) -> dict[str, Any]:
-    """Reads every record. Shares are of the labelled rows, from 0 to 100; lengths are in words."""
+    """Reads every record, and returns the report that `msmrc check --json` prints.
+
+    Shares are of the labelled rows, from 0 to 100. Lengths are in space-separated words.
+    """
+    records = reading.read_records(
+        source, format=format, columns=columns, encoding=encoding, unique_ids=True
+    )
     faults: list[str] = []
-    counts, ceilings = collections.Counter[str](), collections.Counter[str]()
-    lengths: dict[str, collections.Counter[int]] = collections.defaultdict(collections.Counter)
-    examples = _readable(source, format, columns, encoding, faults)
-    while chunk := list(itertools.islice(examples, _AT_ONCE)):
-        for example in chunk:
-            lengths["passages_per_question"][len(example.passages)] += 1
-            lengths["question_words"].update(_word_counts([example.question]))
-            lengths["passage_words"].update(_word_counts(example.passages))
-            lengths["answer_words"].update(_word_counts(example.answers or ()))
-            counts["examples"] += 1
-            counts["with_selected"] += any(example.selected or ())
-        rows = [(label(e), e.answers) for e in chunk if e.answers is not None]
-        counts.update(found.kind for found, _ in rows)
-        for name in ("multi_span", "one_span"):
-            texts = [getattr(found, name) for found, answers in rows if answers]
-            ceilings[name] += measure(texts, [a for _, a in rows if a]).rouge_l.sum()
-    labelled = sum(counts[kind] for kind in KINDS)
-    answerable = labelled - counts["unanswerable"]
-    return {
-        "format": format or reading.detect_format(source, columns=columns, encoding=encoding),
-        "examples": counts["examples"],
-        "labelled": labelled,
-        "with_selected": counts["with_selected"],
-        "shares": {kind: 100 * counts[kind] / labelled for kind in KINDS if labelled},
-        "rouge_l_ceiling": {
-            k: 100 * total / answerable for k, total in ceilings.items() if answerable
-        },
-        "lengths": {name: _percentiles(found) for name, found in lengths.items() if found},
-        "faults": faults,
-    }
+    examples = _readable(records, faults)
+    totals = _Totals()
+    while batch := list(itertools.islice(examples, _BATCH_SIZE)):
+        totals.add(batch)
+    format = format or reading.detect_format(source, columns=columns, encoding=encoding)
+    return {"format": format, **totals.summary(), "faults": faults}
 
 
-def _readable(
-    source: Source,
-    format: str | None,
-    columns: Columns | None,
-    encoding: str | None,
-    faults: list[str],
-) -> Iterator[Example]:
-    """Adds to `faults` as it goes. Damage that ends the reading midway is one more fault."""
+def _readable(records: Iterator[Example | reading.Fault], faults: list[str]) -> Iterator[Example]:
+    """Yields the Examples, and adds the rest to `faults`. Damage midway is one more fault."""
     record = None
     try:
-        for record in reading.read_records(
-            source, format=format, columns=columns, encoding=encoding, unique_ids=True
-        ):
+        for record in records:
             if isinstance(record, Example):
                 yield record
             else:
@@ -117,8 +152,17 @@ def _readable(
         faults.append(str(error))
 
 
-def _word_counts(texts: Iterable[str]) -> list[int]:
-    return [len(text.split()) for text in texts]
+def _lengths(example: Example) -> dict[str, list[int]]:
+    return {
+        "passages_per_question": [len(example.passages)],
+        "question_words": [len(example.question.split())],
+        "passage_words": [len(passage.split()) for passage in example.passages],
+        "answer_words": [len(answer.split()) for answer in example.answers or ()],
+    }
+
+
+def _rouge_l_sum(texts: list[str], references: list[tuple[str, ...]]) -> float:
+    return float(measure(texts, references).rouge_l.sum())
 
 
 def _percentiles(counts: collections.Counter[int]) -> dict[str, int]:

@@ -4,25 +4,28 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from msmrc_jax.dataset.reading import detect_format, read_rows
+from msmrc_jax.dataset.reading import OpenSource, open_source
 from msmrc_jax.errors import InputError
-from msmrc_jax.example import (
-    Example,
-    answer_text,
-    as_list,
-    clean_id,
-    is_no_answer,
-    references_of,
+from msmrc_jax.example import Example, references_of
+from msmrc_jax.formats.answers import NO_ANSWER_WORDS
+from msmrc_jax.formats.files import Source
+from msmrc_jax.formats.names import (
+    PREDICTION_NAMES,
+    Columns,
+    check_columns,
+    find_key,
+    has_field,
+    plain,
 )
-from msmrc_jax.formats.files import DataFile, Row, Source
-from msmrc_jax.formats.names import Columns, check_columns
-from msmrc_jax.formats.records import fields_of, to_example
+from msmrc_jax.formats.records import example_fields, fields_of
+from msmrc_jax.formats.values import answer_text, as_list, clean_id, is_no_answer
 
 Id = str | int | None
-T = TypeVar("T")
 
 
 class Prediction(NamedTuple):
+    """A system's answer. `text` is None if it abstained, or if it `failed` on the record."""
+
     id: Id
     text: str | None
     spans: tuple[str, ...] | None = None
@@ -30,12 +33,21 @@ class Prediction(NamedTuple):
 
 
 class Reference(NamedTuple):
+    """A question's right answers, with the texts of the first one's gold spans.
+
+    `texts` is empty if the question is unanswerable, and None if it is to be left out.
+    """
+
     id: Id
-    texts: tuple[str, ...] | None  # None leaves the row out; empty is unanswerable
+    texts: tuple[str, ...] | None
     spans: tuple[str, ...] = ()
 
 
+Item = TypeVar("Item", Prediction, Reference)
+
+
 def to_reference(example: Example, kind: str) -> Reference:
+    """Returns the example's references of this kind, "answers" or "well_formed"."""
     texts = references_of(example, kind)
     spans = tuple(example.passages[index][start:end] for index, start, end in example.gold_spans)
     return Reference(example.id, texts, spans)
@@ -48,32 +60,29 @@ def load_references(
     columns: Columns | None,
     encoding: str | None = None,
 ) -> list[Reference]:
+    """Reads Examples, any data file, or a file that holds only ids and answers."""
     if not isinstance(source, str | os.PathLike):
         return _numbered(to_reference(example, kind) for example in source)
-    names = check_columns(columns)
-    format = format or detect_format(source, columns=names, encoding=encoding)
+    columns = check_columns(columns)
 
-    def convert(record: Any) -> Reference:
-        fields = fields_of(record, names)
-        if "question" in fields and "passages" in fields:
-            return to_reference(to_example(record, names, quoref=format == "quoref"), kind)
-        # The official references hold only ids and answers.
-        bare = to_example(fields | {"question": "?", "passages": []}, quoref=format == "quoref")
-        return to_reference(bare, kind)
+    def convert(record: Any) -> list[Reference]:
+        fields = example_fields(record, columns, format=format, answers_suffice=True)
+        return [to_reference(Example(**fields), kind)]
 
-    return _numbered(_converted(source, read_rows(source, format, names, encoding), convert))
+    return _numbered(_converted(open_source(source, format, columns, encoding), convert))
 
 
 def load_predictions(source: Source | Mapping[Any, str | None] | Iterable[Any]) -> list[Prediction]:
+    """Reads a file of predictions, a mapping from id to text, or Answers."""
     if isinstance(source, str | os.PathLike):
-        return _numbered(_converted(source, read_rows(source, None, {}), _from_record))
+        return _numbered(_converted(open_source(source, None, {}, None), _from_file_record))
     if isinstance(source, Mapping):
         return [Prediction(clean_id(key), _text(text)) for key, text in source.items()]
-    return _numbered(map(_from_object, source))
+    return _numbered(_from_object(answer) for answer in source)
 
 
 def span_texts(spans: Any) -> tuple[str, ...] | None:
-    """The texts of spans given as strings, as records, or as objects with `.text`."""
+    """Returns the texts of spans given as strings, as records, or as objects with `.text`."""
     if spans is None:
         return None
     return tuple(
@@ -93,38 +102,74 @@ def _from_object(answer: Any) -> Prediction:
     return Prediction(clean_id(answer.id), _text(answer.text), spans)
 
 
-def _from_record(record: Any) -> Prediction:
-    fields = fields_of(record, {})
-    record_id = clean_id(fields.get("id"))
+def _from_file_record(record: Any) -> list[Prediction]:
+    """Reads one prediction, or an object of them by id, as SQuAD's scorer takes."""
+    if not isinstance(record, Mapping):
+        raise InputError(f"the prediction is {record!r:.60}; give an object with its id and answer")
+    if record.keys() == {"answer", "sp"}:  # HotpotQA's, which adds the supporting facts by id.
+        record = record["answer"]
+    if not isinstance(record, Mapping) or not record:
+        raise InputError("the predictions are not an object with an answer for each id")
+    if has_field(record, "id", {}) or _text_key(record) is not None or record.get("error"):
+        return [_from_record(record)]
+    return [_from_entry(key, value) for key, value in record.items()]
+
+
+def _from_entry(key: str, value: Any) -> Prediction:
+    if isinstance(value, list) and value and isinstance(value[0], Mapping):
+        value = value[0]  # An n-best list starts with the best.
+    if isinstance(value, Mapping) and "text" not in value:
+        return _from_record(value)._replace(id=key)
+    text = value["text"] if isinstance(value, Mapping) else value
+    return _from_record({"id": key, "prediction_text": text})
+
+
+def _from_record(record: Mapping[Any, Any]) -> Prediction:
+    id_keys = {key: value for key, value in record.items() if has_field([key], "id", {})}
+    record_id = clean_id(fields_of(id_keys, {}).get("id"))
     if record.get("error"):
         return Prediction(record_id, None, failed=True)
-    if "answers" not in fields and "prediction" not in record:
+    key = _text_key(record)
+    if key is None and not has_field(record, "answers", {}):
         raise InputError('the prediction has no "answer"; give its text, or null to abstain')
-    texts = as_list(record.get("prediction", fields.get("answers")))
+    texts = as_list(fields_of(record, {})["answers"] if key is None else record[key])
     if len(texts) > 1:
         raise InputError(
             f"the prediction has {len(texts)} answers; give at most one "
             "(predictions come first, then references)"
         )
-    return Prediction(
-        record_id, _text(texts[0] if texts else None), span_texts(record.get("spans"))
-    )
+    text = _text(texts[0]) if texts else None
+    if text == "" and plain(key) == "predictiontext":  # How SQuAD's scorers abstain.
+        text = None
+    return Prediction(record_id, text, span_texts(record.get("spans")))
+
+
+def _text_key(record: Mapping[Any, Any]) -> Any:
+    return find_key(tuple(record), PREDICTION_NAMES)
 
 
 def _text(value: Any) -> str | None:
-    return None if value is None or is_no_answer(text := answer_text(value)) else text
+    """Returns a prediction's text, or None if it abstains."""
+    if value is None:
+        return None
+    text = answer_text(value)
+    return None if is_no_answer(text) or text in NO_ANSWER_WORDS else text
 
 
-def _converted(source: Source, rows: Iterable[Row], convert: Callable[[Any], T]) -> Iterator[T]:
-    for row in rows:
+def _converted(opened: OpenSource, convert: Callable[[Any], list[Item]]) -> Iterator[Item]:
+    """Converts each record, and stops with the file and line of the first that is bad."""
+    for number, row in enumerate(opened.rows, 1):
         try:
             if row.fault:
                 raise InputError(row.fault)
-            yield convert(row.record)
+            yield from convert(row.record)
         except InputError as error:
-            raise InputError(f"{DataFile(source).name}:{row.line}: {error}") from None
+            raise InputError(opened.describe(error, row, number)) from None
 
 
-def _numbered(items: Iterable[Any]) -> list[Any]:
-    """Items without an id get their number, as records in a file do."""
-    return [item._replace(id=n) if item.id is None else item for n, item in enumerate(items, 1)]
+def _numbered(items: Iterable[Item]) -> list[Item]:
+    """Gives each item that has no id its number, as records in a file get."""
+    return [
+        item._replace(id=number) if item.id is None else item
+        for number, item in enumerate(items, 1)
+    ]

@@ -1,12 +1,11 @@
-"""Opens a data file as bytes or text, whatever its compression and encoding."""
+"""Opens a data file as bytes or text, wherever it lies and whatever its compression."""
 
-import codecs
 import contextlib
 import functools
 import gzip
 import io
+import logging
 import os
-import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -14,28 +13,24 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from msmrc_jax.errors import InputError
+from msmrc_jax.formats.encoding import Encoding, check_encoding, guess_encoding, marked_encoding
 
 MAX_RECORD_CHARS = 32_000_000
 TOO_LARGE = f"the record is longer than the limit of {MAX_RECORD_CHARS:,} characters; split it"
 
 Source = str | os.PathLike[str]
 
-_BLOCK = 1 << 20
+_GZIP_SIGNATURE = b"\x1f\x8b"
 _SAMPLES = {
     f"sample:{part}": str(Path(__file__).parents[1] / "sample" / f"{part}.jsonl")
     for part in ("train", "dev", "test", "drift")
 }
-_MARKS = {  # UTF-32's little-endian mark starts with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+
+logger = logging.getLogger(__name__)
 
 
 class Row(NamedTuple):
-    """One record as the file holds it, or why it can't be parsed."""
+    """One record as the file holds it and the line where it starts, or why it can't be parsed."""
 
     line: int
     record: Any
@@ -43,26 +38,30 @@ class Row(NamedTuple):
 
 
 class DataFile:
-    """A local path, a URL that etils can open, a part of the sample, or "-" for standard input."""
+    """A local path, a URL that etils can open, a part of the sample, or "-" for standard input.
 
-    def __init__(self, source: Source, encoding: str | None = None) -> None:
-        self.encoding = encoding
-        self.path = os.fspath(source)
-        self.is_stdin = self.path == "-"
-        self.name = "<stdin>" if self.is_stdin else self.path
-        self.path = _SAMPLES.get(self.path, self.path)
-        # A pipe can be read only once, so its layout and encoding can't be looked up first.
-        self.is_pipe = self.is_stdin or (
-            os.path.exists(self.path)
-            and not (os.path.isfile(self.path) or os.path.isdir(self.path))
-        )
+    Attributes:
+        name: What messages call the file.
+        is_pipe: Whether it can be read only once, so that nothing can be looked up in it first.
+    """
+
+    def __init__(self, source: Source, encoding: str | None = None, *, quiet: bool = False) -> None:
+        """`encoding` overrules the guess. With `quiet`, a guess is not reported."""
+        given = os.fspath(source)
+        self._path = _SAMPLES.get(given, given)
+        self._is_stdin = given == "-"
+        self._named_encoding = check_encoding(encoding) if encoding else None
+        self._quiet = quiet
+        self.name = "<stdin>" if self._is_stdin else given
+        is_ordinary = os.path.isfile(self._path) or os.path.isdir(self._path)
+        self.is_pipe = self._is_stdin or (os.path.exists(self._path) and not is_ordinary)
 
     @contextlib.contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
-        """The content, decompressed. Failures while reading it become InputErrors."""
+        """Opens the content, decompressed. Failures while reading it become InputErrors."""
         try:
             with self._open() as stream:
-                if self._peek(stream).startswith(b"\x1f\x8b"):
+                if _first_bytes(stream).startswith(_GZIP_SIGNATURE):
                     with gzip.open(stream) as unzipped:
                         yield unzipped  # type: ignore[misc]
                 else:
@@ -79,70 +78,55 @@ class DataFile:
             raise InputError(f"{self.name}: can't be read ({error.strerror or error})") from None
 
     @contextlib.contextmanager
-    def text(self) -> Iterator[IO[str]]:
-        """The decoded content, with every kind of line ending read as a newline."""
+    def text(self, newline: str | None = None) -> Iterator[IO[str]]:
+        """Opens the decoded content. `newline` means what it does to `open`."""
         with self.binary() as stream:
-            if self.encoding:
-                encoding = self.encoding
-            elif self.is_pipe:
-                encoding = _marked_encoding(self._peek(stream)) or "utf-8"
-            else:
-                encoding = self._encoding
+            codec = self._choose_codec(stream) if self.is_pipe else self._codec
             # A bad byte becomes a lone surrogate, which fails its own record and no other.
-            errors = "surrogatepass" if encoding[4:6] in ("16", "32") else "surrogateescape"
-            wrapper = io.TextIOWrapper(stream, encoding, errors)
+            is_wide = codec.startswith(("utf-16", "utf-32"))
+            errors = "surrogatepass" if is_wide else "surrogateescape"
+            wrapper = io.TextIOWrapper(stream, codec, errors, newline)
             try:
                 yield wrapper
             finally:
                 if not stream.closed:
-                    wrapper.detach()  # or it would close standard input
+                    wrapper.detach()  # Or it would close standard input.
 
     def _open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
-        if self.is_stdin:
+        if self._is_stdin:
             return contextlib.nullcontext(sys.stdin.buffer)
-        if "://" not in self.path:
-            return open(os.path.expanduser(self.path), "rb")
-        if self.path.startswith(("http://", "https://")):
+        if "://" not in self._path:
+            return open(os.path.expanduser(self._path), "rb")
+        if self._path.startswith(("http://", "https://")):
             raise InputError(f"{self.name}: web addresses aren't read; download the file first")
         from etils import epath
 
         try:
-            return epath.Path(self.path).open("rb")
+            return epath.Path(self._path).open("rb")
         except ImportError as error:
             raise InputError(f"{self.name}: its file system is not installed ({error})") from None
 
-    @staticmethod
-    def _peek(stream: Any) -> bytes:
-        if hasattr(stream, "peek"):
-            return stream.peek(4)[:4]
-        start = stream.read(4)
-        stream.seek(0)
-        return start
-
     @functools.cached_property
-    def _encoding(self) -> str:
+    def _codec(self) -> str:
         with self.binary() as stream:
-            block = stream.read(_BLOCK)
-            if marked := _marked_encoding(block):
-                return marked
-            while block and block.isascii():
-                block = stream.read(_BLOCK)
-            block += stream.read(4096)  # the first odd byte may have been the block's last
-        decoded = block.decode("utf-8", "ignore")
-        undecodable = len(block) - len(decoded.encode())
-        if undecodable <= len(decoded) - len(decoded.encode("ascii", "ignore")):
-            return "utf-8"
-        # Western text has an accent here and there; whole words of high bytes are another script.
-        if 2 * sum(map(len, re.findall(rb"[\x80-\xff]{4,}", block))) > undecodable:
-            raise InputError(f"{self.name}: not UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
-        return "cp1252"
+            return self._choose_codec(stream)
+
+    def _choose_codec(self, stream: IO[bytes]) -> str:
+        encoding = marked_encoding(_first_bytes(stream))
+        if self._named_encoding:
+            # A byte-order mark is no guess, so there is nothing to overrule.
+            return encoding.codec if encoding else self._named_encoding
+        if encoding is None:
+            encoding = Encoding("utf-8") if self.is_pipe else guess_encoding(stream, self.name)
+        if encoding.notice and not self._quiet:
+            logger.warning("%s: %s", self.name, encoding.notice)
+        return encoding.codec
 
 
-def _marked_encoding(start: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    zeros = tuple(byte == 0 for byte in start[:4])
-    if zeros == (False, True, False, True):
-        return "utf-16-le"
-    return "utf-16-be" if zeros == (True, False, True, False) else None
+def _first_bytes(stream: Any) -> bytes:
+    """Returns the first four bytes of a new stream, and leaves them to be read."""
+    if hasattr(stream, "peek"):
+        return stream.peek(4)[:4]
+    start = stream.read(4)
+    stream.seek(0)
+    return start

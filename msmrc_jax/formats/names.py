@@ -3,67 +3,147 @@
 import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msmrc_jax.errors import InputError
 
-Columns = Mapping[str, str]
+Columns = Mapping[str, str]  # The user's choice, from our field to the file's name for it.
+FieldKeys = Mapping[str, tuple[Any, ...]]  # The keys or columns that hold each field.
 
-# Names are compared by their letters and digits alone. A field's first name outranks its others.
-_SYNONYMS = {
-    "id": "id queryid questionid qid exampleid uid",
-    "question": "question query questions questiontext querytext",
-    "passages": "passages passage context contexts passagetext paragraph paragraphs document "
-    "documents ctxs",
-    "answers": "answers answer answertext reference references goldanswer goldanswers "
-    "expectedanswer correctanswer referenceanswer groundtruth",
-    "well_formed_answers": "wellformedanswers wellformedanswer",
-    "selected": "selected isselected",
-    "passage_ids": "passageids passageid",
-    "gold_spans": "goldspans",
+
+class _Names(NamedTuple):
+    """What files call one field. Each string lists names as `plain` spells them.
+
+    Attributes:
+        own: Our names, which outrank the others.
+        synonyms: Names of equal rank. A file that has two of them is ambiguous.
+        fallbacks: Names that count only when there is no other, the best first.
+        numbered: Whether the field can be spread over columns such as `passage_1` and `passage_2`.
+    """
+
+    own: str
+    synonyms: str = ""
+    fallbacks: str = ""
+    numbered: bool = False
+
+
+# Tools that evaluate a system keep its output under "answer", and the gold answer under these.
+_GROUND_TRUTH = "groundtruth groundtruths groundtruthanswer groundtruthanswers"
+_FIELDS = {
+    "id": _Names("id", "queryid questionid qid exampleid uid", "qasid"),
+    "question": _Names("question", "query questions questiontext querytext", "userinput input"),
+    "passages": _Names(
+        "passages",
+        "passage context contexts passagetext paragraph paragraphs document documents ctxs",
+        "retrievedcontexts retrievedcontext retrievalcontext referencecontexts contexttext "
+        "sourcedocuments docs story article support",
+        numbered=True,
+    ),
+    "answers": _Names(
+        f"answers {_GROUND_TRUTH}",
+        "answer answertext reference references goldanswer goldanswers goldenanswer goldenanswers "
+        "expectedanswer expectedanswers expectedoutput expectedresponse correctanswer "
+        "referenceanswer referenceanswers",
+        "answertexts correctanswers",
+        numbered=True,
+    ),
+    "well_formed_answers": _Names("wellformedanswers", "wellformedanswer", numbered=True),
+    "selected": _Names("selected", "isselected"),
+    "passage_ids": _Names("passageids", "passageid"),
+    "gold_spans": _Names("goldspans"),
 }
-_NAMES = {field: names.split() for field, names in _SYNONYMS.items()}
-_NUMBERED = ("passages", "answers")
+# What a file of predictions may call the predicted text, the best first.
+PREDICTION_NAMES = (
+    *("prediction", "predictiontext", "predictedanswer", "predicted", "pred"),
+    *("answers", "answer", "response", "actualoutput", "generatedanswer"),
+)
 
 
 def plain(name: Any) -> str:
+    """Returns a name's letters and digits in lower case, which is how names are compared."""
     return re.sub(r"[\W_]+", "", str(name)).lower()
 
 
+def lookup(record: Mapping[Any, Any], *names: str) -> Any:
+    """Returns the record's value under the first of these plain names that it has, or None."""
+    key = find_key(tuple(record), names)
+    return None if key is None else record[key]
+
+
+@functools.lru_cache(maxsize=256)
+def find_key(keys: tuple[Any, ...], names: tuple[str, ...]) -> Any:
+    """Returns the key that spells the first of these plain names, or None."""
+    by_name = {plain(key): key for key in reversed(keys)}
+    return next((by_name[name] for name in names if name in by_name), None)
+
+
+def parse_columns(pairs: Sequence[str]) -> Columns:
+    """Turns `FIELD=NAME` strings into a column mapping.
+
+    A string with no `=` is one more name for the field before it, since `passages=Intro,Body`
+    arrives in two pieces from a setting that is split at its commas.
+    """
+    columns: dict[str, str] = {}
+    field = None
+    for pair in pairs:
+        if "=" in pair:
+            field, name = pair.split("=", 1)
+            columns[field] = name
+        elif field is not None:
+            columns[field] += f",{pair}"
+        else:
+            raise InputError(f"column mapping {pair!r} must be FIELD=NAME, as in question=Query")
+    return check_columns(columns)
+
+
 def check_columns(columns: Columns | None) -> dict[str, str]:
-    """The caller's mapping from field to name, with each field spelt our way."""
+    """Returns the caller's mapping from field to name, with each field spelt our way."""
     checked = {}
     for given, name in (columns or {}).items():
-        field = next((field for field in _NAMES if plain(given) in _NAMES[field]), None)
-        if field is None:
-            raise InputError(f"--column {given}: no such field; choose from {', '.join(_NAMES)}")
-        checked[field] = name
+        for field, names in _FIELDS.items():
+            if plain(given) in f"{names.own} {names.synonyms}".split():
+                checked[field] = name
+                break
+        else:
+            raise InputError(f"--column {given}: no such field; choose from {', '.join(_FIELDS)}")
     return checked
 
 
 def has_field(keys: Iterable[Any], field: str, columns: Columns) -> bool:
+    """Whether any key could hold the field, even if several could."""
     return bool(_candidates(tuple(keys), field, columns.get(field)))
 
 
-def find_fields(keys: Iterable[Any], columns: Columns) -> Mapping[str, tuple[Any, ...]]:
-    """The keys that hold each field: one, or several such as `passage_1` and `passage_2`."""
+def absent_columns(keys: Iterable[Any], columns: Columns) -> set[tuple[str, str]]:
+    """Returns each field and name of the user's choice that no key matches."""
+    keys = tuple(keys)
+    return {
+        (field, name)
+        for field, chosen in columns.items()
+        if chosen not in keys
+        for name in (chosen.split(",") if _FIELDS[field].numbered else [chosen])
+        if not _candidates(keys, field, name)
+    }
+
+
+def find_fields(keys: Iterable[Any], columns: Columns) -> FieldKeys:
+    """Returns the keys that hold each field: one, or several such as `passage_1` and `passage_2`.
+
+    Raises:
+        InputError: If different keys could each hold the same field.
+    """
     return _find_fields(tuple(keys), tuple(columns.items()))
 
 
 @functools.lru_cache(maxsize=64)
-def _find_fields(
-    keys: tuple[Any, ...], chosen: tuple[tuple[str, str], ...]
-) -> Mapping[str, tuple[Any, ...]]:
-    columns = dict(chosen)
-    taken = {key for field, name in chosen for key in _candidates(keys, field, name)}
-    free = tuple(key for key in keys if key not in taken)
+def _find_fields(keys: tuple[Any, ...], choices: tuple[tuple[str, str], ...]) -> FieldKeys:
+    columns = dict(choices)
+    taken = {key for field, name in choices for key in _candidates(keys, field, name)}
+    free_keys = tuple(key for key in keys if key not in taken)
     fields = {}
-    for field in _NAMES:
-        found = _candidates(keys if field in columns else free, field, columns.get(field))
-        names = [plain(key) for key in found]
-        stems = {name.rstrip("0123456789") for name in names}
-        listed = "," in columns.get(field, "")
-        if len(set(names)) < len(names) or (len(stems) > 1 and not listed):
+    for field in _FIELDS:
+        found = _candidates(keys if field in columns else free_keys, field, columns.get(field))
+        if _is_ambiguous(found, listed_by_user="," in columns.get(field, "")):
             raise InputError(
                 f"{' and '.join(map(repr, found))} could each be the {field}; "
                 f"rename one, or choose with --column {field}=NAME"
@@ -73,26 +153,59 @@ def _find_fields(
     return fields
 
 
+def _is_ambiguous(keys: tuple[Any, ...], listed_by_user: bool) -> bool:
+    """Several keys can hold one field only as a numbered series, or if the user listed them."""
+    if listed_by_user:
+        return len({plain(key) for key in keys}) < len(keys)
+    split_names = [_split_number(key) for key in keys]
+    series = {stem.removesuffix("s") for stem, _ in split_names}
+    numbers = {number for _, number in split_names}
+    return len(series) > 1 or len(numbers) < len(keys)
+
+
+@functools.lru_cache(maxsize=256)
 def _candidates(keys: tuple[Any, ...], field: str, chosen: str | None) -> tuple[Any, ...]:
-    if chosen is not None and chosen in keys:
+    """Returns the keys of the best rank that could hold the field, in the order to read them."""
+    names = _FIELDS[field]
+    if chosen is None:
+        return _recognised(keys, names)
+    if chosen in keys:
         return (chosen,) * keys.count(chosen)
-    if chosen is not None and "," in chosen and field in _NUMBERED:
+    if "," in chosen and names.numbered:
         return tuple(key for name in chosen.split(",") for key in _candidates(keys, field, name))
-    names = _NAMES[field] if chosen is None else [plain(chosen)]
-    if first := tuple(key for key in keys if plain(key) == names[0]):
-        return first
+    same_name = _matching(keys, [plain(chosen)], numbered=False)
+    return same_name or _matching(keys, [plain(chosen)], names.numbered)
+
+
+def _recognised(keys: tuple[Any, ...], names: _Names) -> tuple[Any, ...]:
+    own_names = names.own.split()
+    if _matching(keys, own_names[:1], numbered=False):
+        # Beside `passages`, `passage_2` continues the series, and a bare `passage` is ignored.
+        series = _matching(keys, [*own_names, own_names[0].removesuffix("s")], names.numbered)
+        return tuple(key for key in series if plain(key) in own_names or _split_number(key)[1])
+    ranks = [own_names + names.synonyms.split(), *([name] for name in names.fallbacks.split())]
+    for rank in ranks:
+        if found := _matching(keys, rank, names.numbered):
+            return found
+    return ()
+
+
+def _matching(keys: tuple[Any, ...], names: list[str], numbered: bool) -> tuple[Any, ...]:
+    """Returns the keys that spell one of the names, and if `numbered`, those that add a number."""
     found = []
-    for key in keys:
-        stem = plain(key).rstrip("0123456789") if field in _NUMBERED else plain(key)
-        if stem in names:
-            number = plain(key)[len(stem) :]
-            found.append(((len(number), number), key))
+    for key, (stem, number) in zip(keys, _split_numbers(keys), strict=True):
+        if (stem if numbered else stem + number) in names:
+            found.append((number.zfill(20), key))
     return tuple(key for _, key in sorted(found, key=lambda pair: pair[0]))
 
 
-def parse_columns(pairs: Sequence[str]) -> Columns:
-    """Turns `FIELD=NAME` strings into a column mapping."""
-    for pair in pairs:
-        if "=" not in pair:
-            raise InputError(f"column mapping {pair!r} must be FIELD=NAME, as in question=Query")
-    return check_columns(dict(pair.split("=", 1) for pair in pairs))
+@functools.lru_cache(maxsize=8)
+def _split_numbers(keys: tuple[Any, ...]) -> list[tuple[str, str]]:
+    return [_split_number(key) for key in keys]
+
+
+def _split_number(key: Any) -> tuple[str, str]:
+    """Splits "Passage 12" into "passage" and "12"."""
+    name = plain(key)
+    stem = name.rstrip("0123456789")
+    return stem, name[len(stem) :]

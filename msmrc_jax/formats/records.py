@@ -1,23 +1,60 @@
-"""Turns one record, in any row layout, into an Example."""
+"""Turns one record, with whatever names and forms it has, into the arguments of an `Example`."""
 
 import reprlib
 from collections.abc import Mapping
 from typing import Any
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.example import Example, as_list, clean_id
-from msmrc_jax.formats import marked
-from msmrc_jax.formats.names import Columns, find_fields, plain
+from msmrc_jax.formats import multispanqa
+from msmrc_jax.formats.answers import answer_fields
+from msmrc_jax.formats.names import Columns, find_fields
+from msmrc_jax.formats.passages import gather_passages, read_passages
+from msmrc_jax.formats.values import as_list, clean_id
 
-_PASSAGE_KEYS = {
-    **dict.fromkeys(["text", "passagetext", "passage", "content", "context"], "text"),
-    **dict.fromkeys(["id", "passageid"], "id"),
-    **dict.fromkeys(["selected", "isselected"], "selected"),
-}
+
+def example_fields(
+    record: Any,
+    columns: Columns | None = None,
+    *,
+    default_id: int | None = None,
+    format: str | None = None,
+    answers_suffice: bool = False,
+) -> dict[str, Any]:
+    """Returns the keyword arguments for `Example`, which goes on to check them.
+
+    Args:
+        record: One question, as the file holds it.
+        columns: The user's names for our fields.
+        default_id: The id to give a record that has none.
+        format: The layout that the user named, which settles what a record leaves in doubt.
+        answers_suffice: Whether to accept a record with no question or passages, as those of
+            MS MARCO's official references are.
+    """
+    columns = columns or {}
+    fields = fields_of(record, columns)
+    if "passages" not in fields and (gathered := gather_passages(record)) is not None:
+        fields["passages"] = gathered
+    if answers_suffice and not {"question", "passages"} <= fields.keys():
+        fields |= {"question": "?", "passages": []}
+    for field in ("question", "passages"):
+        if field not in fields:
+            raise InputError(
+                f"no {columns.get(field, field)!r} among the fields "
+                f"{', '.join(map(repr, record))[:300]}; name it with --column {field}=NAME"
+            )
+    if clean_id(fields.get("id")) is None:
+        fields["id"] = default_id
+    if fields.get("well_formed_answers") == "[]":  # How MS MARCO spells "none".
+        del fields["well_formed_answers"]
+
+    if multispanqa.is_split_into_words(record, fields, format):
+        return multispanqa.joined_fields(fields, record.get("label"))
+    fields["passages"] = read_passages(fields["passages"], record)
+    return fields | answer_fields(record, fields, format)
 
 
 def fields_of(record: Any, columns: Columns) -> dict[str, Any]:
-    """The record's values under our names, with numbered columns gathered into lists."""
+    """Returns the record's values under our names, with numbered columns gathered into lists."""
     if not isinstance(record, Mapping):
         raise InputError(f"the record is {reprlib.repr(record)}; it must be an object with fields")
     fields = {}
@@ -35,64 +72,8 @@ def fields_of(record: Any, columns: Columns) -> dict[str, Any]:
 
 
 def id_of(record: Any, columns: Columns) -> str | int | None:
-    """The id of a record that may be faulty, if it has a usable one."""
+    """Returns the id of a record that may be faulty, if it has a usable one."""
     try:
         return clean_id(fields_of(record, columns).get("id"))
     except InputError:
         return None
-
-
-def to_example(
-    record: Any, columns: Columns | None = None, number: int | None = None, quoref: bool = False
-) -> Example:
-    """`number` stands in for a missing id. With `quoref`, listed answers are parts of one."""
-    fields = fields_of(record, columns or {})
-    for field in ("question", "passages"):
-        if field not in fields:
-            raise InputError(
-                f"no {(columns or {}).get(field, field)!r} among the fields "
-                f"{', '.join(map(repr, record))[:300]}; name it with --column {field}=NAME"
-            )
-    if clean_id(fields.get("id")) is None:
-        fields["id"] = number
-    if fields.get("well_formed_answers") == "[]":  # how MS MARCO spells "none"
-        del fields["well_formed_answers"]
-
-    if marked.is_tagged(fields):
-        return Example(**fields | marked.from_tags(fields, record.get("label")))
-    fields["passages"] = passages = _passages(fields["passages"])
-    if record.get("answer_start") is not None and isinstance(fields.get("answers"), str):
-        fields["answers"] = {"text": fields["answers"], "answer_start": record["answer_start"]}
-    if marked.has_offsets(fields.get("answers")):
-        quoref = quoref or record.keys() == marked.QUOREF_EXPORT_KEYS
-        return marked.with_offsets(fields, quoref)
-    if record.get("is_impossible") is True:
-        fields["answers"] = []
-    elif fields.get("answers") == [] and _is_hidden(passages):
-        fields["answers"] = None
-    return Example(**fields)
-
-
-def _passages(value: Any) -> list[Any] | None:
-    if value is None:
-        return None
-    if isinstance(value, Mapping) and isinstance(_renamed(value).get("text"), list):
-        columns = {name: as_list(column) for name, column in _renamed(value).items() if column}
-        if len({len(column) for column in columns.values()}) > 1:
-            raise InputError("the lists in `passages` differ in length; give one item a passage")
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    return [_renamed(item) if isinstance(item, Mapping) else item for item in as_list(value)]
-
-
-def _renamed(passage: Mapping[str, Any]) -> Mapping[str, Any]:
-    renamed: dict[str, Any] = {}
-    for key, value in passage.items():
-        name = _PASSAGE_KEYS.get(key.replace("_", "")) or _PASSAGE_KEYS.get(plain(key))
-        if name and (key == name or name not in renamed):
-            renamed[name] = value
-    return renamed if "text" in renamed else passage
-
-
-def _is_hidden(passages: list[Any] | None) -> bool:
-    """Hugging Face's test split has empty answers, and only flags of -1 say they are withheld."""
-    return any(isinstance(item, Mapping) and item.get("selected") == -1 for item in passages or [])

@@ -11,6 +11,7 @@ from msmrc_jax.dataset.reading import Fault, detect_format, fingerprint, read_ex
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats import json_text
+from msmrc_jax.formats.layouts import json_lines
 
 ROWS = [
     {
@@ -159,6 +160,7 @@ def test_missing_file(tmp_path):
 
 def test_a_record_past_the_limit_fails_alone(save, monkeypatch):
     monkeypatch.setattr(json_text, "MAX_RECORD_CHARS", 200)
+    monkeypatch.setattr(json_lines, "MAX_RECORD_CHARS", 200)
     large = json.dumps({"question": "q", "passages": "a" * 1000})
     fault, *rest = read_records(save(f"{large}\n{LINES}"))
     assert "longer than the limit" in fault.message
@@ -293,6 +295,6 @@ def test_a_damaged_file_gives_records_or_an_error_naming_it(save, text, start, c
 def test_the_cursor_equals_json_wherever_the_buffer_ends(values, chunk):
     text = json.dumps(values, indent=1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_text, "_CHUNK", chunk)
+        patch.setattr(json_text, "_CHUNK_CHARS", chunk)
         rows = list(json_text.JsonCursor(io.StringIO(text), "data").rows())
     assert json.dumps([row.record for row in rows], indent=1) == text

@@ -32,7 +32,7 @@ def read(path, text, encoding="utf-8", **options):
     ("text", "encoding"),
     [
         (CLEAN, "utf-8"),
-        (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
+        (CLEAN.replace("\n", "\r\n").replace("by\r", "by"), "utf-8-sig"),
         ("sep=;\n" + CLEAN.replace(",", ";").replace("; ", ", "), "cp1252"),
         (CLEAN.replace(",", "\t").replace("\t ", ", "), "utf-16"),
         ("[Draft] Our questions,,\n\n" + CLEAN.replace("\nb,", "\n,,,,\nb,"), "utf-8"),
@@ -111,11 +111,16 @@ def test_workbook(tmp_path):
 
 
 @given(
-    st.lists(st.text(st.sampled_from("a,;\t|\"' \né語")).filter(str.strip), min_size=1),
+    st.lists(st.text(st.sampled_from("a,;\t|\"' \r\né語")).filter(str.strip), min_size=1),
     st.sampled_from(",;\t"),
 )
 def test_passages_come_back_untouched(path, passages, delimiter):
     with path.open("w", encoding="utf-8", newline="") as file:
         rows = [["question", "passage"], *(["q", passage] for passage in passages)]
         csv.writer(file, delimiter=delimiter).writerows(rows)
-    assert [example.passages[0] for example in read_examples(path)] == passages
+    try:
+        examples = list(read_examples(path))
+    except InputError as error:  # A TSV cell's own tabs and lines can look like further rows.
+        assert delimiter == "\t" and "add --format csv" in str(error)
+        examples = list(read_examples(path, format="csv"))
+    assert [example.passages[0] for example in examples] == passages

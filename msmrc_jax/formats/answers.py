@@ -1,0 +1,129 @@
+"""Reads a record's answers, in the forms that data sets give them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msmrc_jax.errors import InputError
+from msmrc_jax.formats import quoref
+from msmrc_jax.formats.cells import parse_structure
+from msmrc_jax.formats.names import lookup
+from msmrc_jax.formats.offsets import MarkedAnswer, locate, parse_offset
+from msmrc_jax.formats.values import (
+    MAX_PASSAGE_CHARS,
+    answer_text,
+    as_list,
+    checked_text,
+    clean_answers,
+    clean_flag,
+)
+
+# QuAC and SubjQA add one of these words to each passage, and mark it when there is no answer.
+NO_ANSWER_WORDS = ("CANNOTANSWER", "ANSWERNOTFOUND")
+
+
+def answer_fields(
+    record: Mapping[str, Any], fields: dict[str, Any], format: str | None
+) -> dict[str, Any]:
+    """Returns `answers` for an Example, and `gold_spans` too if the file gives offsets.
+
+    Args:
+        record: The record as the file holds it.
+        fields: Its values under our names, with the passages already read.
+        format: The layout that the user named, if any.
+    """
+    value = _with_start_column(record, fields)
+    answers = [answer for item in as_list(value) for answer in _read_item(item)]
+    has_text = any(answer.text.strip() for answer in answers)
+    if _is_flagged_unanswerable(record, has_text):
+        return {"answers": [], "gold_spans": ()}
+    if value is None or (value == [] and _is_withheld(fields["passages"])):
+        return {"answers": None}
+
+    # As in QuAC's own scorer, a question is unanswerable if at least half its annotators say so.
+    real_answers = [answer for answer in answers if answer.text.strip() not in NO_ANSWER_WORDS]
+    if 2 * len(real_answers) <= len(answers):
+        return {"answers": []}
+    texts = [answer.text for answer in real_answers]
+    aliases = _listed(lookup(record, "answeraliases"))
+    if not aliases and not any(isinstance(item, Mapping) for item in as_list(value)):
+        return {"answers": texts}
+
+    if quoref.lists_parts(record, real_answers, format):
+        return _with_gold_spans([" ".join(texts)], real_answers, fields["passages"])
+    alternatives = list(dict.fromkeys([*texts, *map(answer_text, aliases)]))
+    return _with_gold_spans(alternatives, real_answers[:1], fields["passages"])
+
+
+def _with_start_column(record: Mapping[str, Any], fields: dict[str, Any]) -> Any:
+    """Returns the answers. Flattened SQuAD has `answer_start` beside them, and may say `text`."""
+    value = fields.get("answers")
+    starts = _listed(lookup(record, "answerstart", "answerstarts"))
+    if not starts:
+        return value
+    if "answers" not in fields and [lookup(record, "text")] != fields["passages"]:
+        value = lookup(record, "text")
+    texts = as_list(value)
+    if len(texts) != len(starts) or not all(isinstance(text, str) for text in texts):
+        return value
+    return {"text": texts, "answer_start": starts}
+
+
+def _listed(value: Any) -> list[Any]:
+    """Like `as_list`, but also reads a list that a table's cell spells."""
+    parsed = parse_structure(value.strip()) if isinstance(value, str) else None
+    return as_list(value if parsed is None else parsed)
+
+
+def _read_item(item: Any) -> list[MarkedAnswer]:
+    """Reads one item of the answers. An object may hold several."""
+    if not isinstance(item, Mapping):
+        return [MarkedAnswer(answer_text(item), None)]
+    if "text" in item:  # SQuAD's, or Hugging Face's with a list under each key.
+        texts = [answer_text(text) for text in as_list(item["text"])]
+        starts = as_list(item.get("answer_start")) or [None] * len(texts)
+        if len(starts) != len(texts):
+            raise InputError("the answers' `text` and `answer_start` lists differ in length")
+        return [
+            MarkedAnswer(text, parse_offset(start) if text.strip() else None)
+            for text, start in zip(texts, starts, strict=True)
+        ]
+    if lookup(item, "value", "aliases") is not None:  # TriviaQA's.
+        texts = [lookup(item, "value"), *as_list(lookup(item, "aliases"))]
+        # Its test split hides each answer behind this word.
+        return [MarkedAnswer("" if text == "<unk>" else answer_text(text), None) for text in texts]
+    if item.keys() >= {"number", "spans", "date"} and isinstance(item["date"], Mapping):  # DROP's.
+        parts = map(answer_text, [item["number"], *as_list(item["spans"]), *item["date"].values()])
+        return [MarkedAnswer(" ".join(part for part in parts if part), None)]
+    raise InputError(f'an answer is an object with no "text", only {list(item)!r:.120}')
+
+
+def _is_flagged_unanswerable(record: Mapping[str, Any], has_answer: bool) -> bool:
+    try:
+        impossible = lookup(record, "isimpossible", "unanswerable", "isunanswerable")
+        answerable = lookup(record, "answerable", "isanswerable")
+        return (
+            clean_flag(impossible, "is_impossible") is True
+            or clean_flag(answerable, "answerable") is False
+        )
+    except InputError:
+        if has_answer:  # Then the answer speaks for itself.
+            return False
+        raise
+
+
+def _is_withheld(passages: list[Any] | None) -> bool:
+    """Hugging Face's MS MARCO test split has empty answers. Flags of -1 say that they exist."""
+    return any(isinstance(item, Mapping) and item.get("selected") == -1 for item in passages or [])
+
+
+def _with_gold_spans(
+    texts: list[str], parts: list[MarkedAnswer], passages: list[Any] | None
+) -> dict[str, Any]:
+    """Adds the places of the first answer's parts. Offsets mean something only with one passage."""
+    marked = [(text, start) for text, start in parts if start is not None]
+    if not marked or not clean_answers(texts) or passages is None or len(passages) != 1:
+        return {"answers": texts}
+    passage = passages[0].get("text") if isinstance(passages[0], Mapping) else passages[0]
+    checked_text(passage, "passage 0", MAX_PASSAGE_CHARS)
+    spans = [(0, *locate(text, start, passage)) for text, start in marked]
+    return {"answers": texts, "gold_spans": spans}

@@ -1,0 +1,106 @@
+"""Reads a record's passages, in the forms that data sets give them."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from msmrc_jax.errors import InputError
+from msmrc_jax.formats.cells import parse_structure
+from msmrc_jax.formats.names import lookup, plain
+from msmrc_jax.formats.values import as_list
+
+# What a passage's object may call each of our three keys, in ranks from the best down.
+_PASSAGE_KEYS = {
+    "text": (
+        "text",
+        "passagetext passage content context",
+        "paragraphtext pagecontent contexts sentences wikicontext searchcontext",
+    ),
+    "id": ("id", "passageid"),
+    "selected": ("selected", "isselected", "issupporting"),
+}
+
+
+def read_passages(value: Any, record: Mapping[str, Any]) -> list[Any] | None:
+    """Returns the passages, each as a string or as `{"text": ..., "id": ..., "selected": ...}`."""
+    if value is None:
+        return None
+    items = _unzipped(value) if isinstance(value, Mapping) else as_list(value)
+    items = [_as_pair(item) for item in items]
+    if items and all(_is_titled_sentences(item) for item in items):
+        return _from_sentences(items, lookup(record, "supportingfacts"))
+    return [_with_our_keys(item) if isinstance(item, Mapping) else item for item in items]
+
+
+def gather_passages(record: Mapping[str, Any]) -> list[Any] | None:
+    """Returns the passages of a record that keeps them under several keys, or None."""
+    if isinstance(record.get("positive_ctxs"), list):  # DPR's.
+        keys = ("positive_ctxs", "hard_negative_ctxs", "negative_ctxs")
+        return [
+            {**item, "selected": key == keys[0]} if isinstance(item, Mapping) else item
+            for key in keys
+            for item in as_list(record.get(key))
+        ]
+    sources = [record.get("entity_pages"), record.get("search_results")]  # TriviaQA's.
+    if all(isinstance(source, Mapping) for source in sources):
+        return [item for source in sources for item in read_passages(source, record) or []]
+    return None
+
+
+def _unzipped(passages: Mapping[str, Any]) -> list[Any]:
+    """Hugging Face's exports hold a list under each key, in the place of a list of objects."""
+    columns = dict(_with_our_keys(passages))
+    texts = columns.get("text")
+    if not isinstance(texts, list):
+        return [passages]
+    if texts and all(isinstance(text, list) for text in texts):
+        columns = {"title": passages.get("title"), "sentences": texts}
+    lists = {name: as_list(column) for name, column in columns.items() if column}
+    if len({len(column) for column in lists.values()}) > 1:
+        raise InputError("the lists in `passages` differ in length; give one item a passage")
+    return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+
+
+def _with_our_keys(passage: Mapping[str, Any]) -> Mapping[str, Any]:
+    keys = _find_passage_keys(tuple(passage))
+    return {ours: passage[theirs] for ours, theirs in keys.items()} if "text" in keys else passage
+
+
+@functools.lru_cache(maxsize=64)
+def _find_passage_keys(keys: tuple[str, ...]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for ours, ranks in _PASSAGE_KEYS.items():
+        matches = [key for rank in ranks for key in keys if plain(key) in rank.split()]
+        if matches:
+            found[ours] = ours if ours in keys else matches[0]
+    return found
+
+
+def _as_pair(item: Any) -> Any:
+    if isinstance(item, Mapping) and item.keys() == {"title", "sentences"}:
+        return [item["title"], item["sentences"]]
+    return item
+
+
+def _is_titled_sentences(item: Any) -> bool:
+    """HotpotQA gives each passage as `[title, [sentence, ...]]`."""
+    match item:
+        case [str(), list(sentences)]:
+            return all(isinstance(sentence, str) for sentence in sentences)
+    return False
+
+
+def _from_sentences(items: list[Any], supporting_facts: Any) -> list[dict[str, Any]]:
+    """Makes one passage of each title's sentences. The title becomes its id."""
+    if isinstance(supporting_facts, str):
+        supporting_facts = parse_structure(supporting_facts)
+    if isinstance(supporting_facts, Mapping):
+        supporting_titles = as_list(supporting_facts.get("title"))
+    else:
+        supporting_titles = [title for fact in as_list(supporting_facts) for title in as_list(fact)]
+    passages = []
+    for title, sentences in items:
+        text = " ".join(sentence.strip() for sentence in sentences)
+        selected = title in supporting_titles if supporting_titles else None
+        passages.append({"text": text, "id": title, "selected": selected})
+    return passages
