@@ -7,13 +7,18 @@ from typing import cast
 
 from msmrc_jax.errors import InputError
 
+_COPY_BLOCK_BYTES = 1 << 24
+
 
 def is_remote(path: str | os.PathLike[str]) -> bool:
     return "://" in os.fspath(path)
 
 
 def as_path(name: str | os.PathLike[str]) -> Path:
-    """A remote path is an `epath.Path`, which has the methods of `Path` that we use."""
+    """Turns a name that a user gave into a path.
+
+    A remote one is an `epath.Path`, which has the methods of `Path` that we use.
+    """
     if not is_remote(name):
         return Path(name).expanduser()
     if not os.fspath(name).startswith("gs://"):
@@ -27,22 +32,25 @@ def as_path(name: str | os.PathLike[str]) -> Path:
 
 
 def resolved(path: Path) -> Path:
+    """The absolute path, with links followed. A remote path is that already."""
     return path if is_remote(path) else path.resolve()
 
 
 def children(folder: Path) -> list[Path]:
-    """Empty if there is no such folder."""
+    """What the folder holds, sorted by name. Empty if there is no such folder."""
     found = folder.iterdir() if folder.is_dir() else ()
     # An object store may list a folder's placeholder as its own child.
     return sorted(path for path in found if path != folder)
 
 
 def copy_file(source: Path, target: Path) -> None:
+    """Either path may be remote."""
     with source.open("rb") as reader, target.open("wb") as writer:
-        shutil.copyfileobj(reader, writer, 1 << 24)
+        shutil.copyfileobj(reader, writer, _COPY_BLOCK_BYTES)
 
 
 def remove_folder(folder: Path) -> None:
+    """Removes the folder and all that it holds."""
     if not is_remote(folder):
         shutil.rmtree(folder)
         return

@@ -16,6 +16,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def serve(self):
+        """Answers any request. The methods below return its status, content and headers."""
         url = urllib.parse.urlsplit(self.path)
         self.query = dict(urllib.parse.parse_qsl(url.query))
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -47,12 +48,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         fields = {"size": str(len(content)), "generation": str(generation), "metageneration": "1"}
         return {"kind": "storage#object", "bucket": "bucket", "name": name, **fields, **times}
 
-    def unmet(self, name):
+    def precondition_fails(self, name):
         generation = str(self.server.objects.get(name, (b"", 0))[1])
         return self.query.get("ifGenerationMatch", generation) != generation
 
     def put(self, name, content):
-        if self.unmet(name):
+        if self.precondition_fails(name):
             return 412, b"", {}
         self.server.objects[name] = content, next(self.server.numbers)
         return 200, self.describe(name), {}
@@ -71,16 +72,18 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.server.uploads[upload] = json.loads(body)["name"], bytearray()
             return 200, b"", {"Location": f"{self.server.url}{self.path}&upload_id={upload}"}
         boundary = re.search('boundary="?([^";]+)', self.headers["Content-Type"])[1].encode()
-        fields, content = (p.partition(b"\n\n")[2][:-1] for p in body.split(b"--" + boundary)[1:3])
+        parts = body.split(b"--" + boundary)[1:3]
+        fields, content = (part.partition(b"\n\n")[2][:-1] for part in parts)
         return self.put(json.loads(fields)["name"], content)
 
-    def one_object(self, name, copy):
+    def one_object(self, name, copy_name):
+        """Copies, deletes, describes or reads an object, whole or in part."""
         if name not in self.server.objects:
             return 404, {"error": {"code": 404, "message": "No such object"}}, {}
         content, generation = self.server.objects[name]
-        if copy:
-            return 200, {"done": True, "resource": self.put(copy, content)[1]}, {}
-        if self.unmet(name):
+        if copy_name:
+            return 200, {"done": True, "resource": self.put(copy_name, content)[1]}, {}
+        if self.precondition_fails(name):
             return 412, b"", {}
         if self.query.get("ifGenerationNotMatch") == str(generation):
             return 304, b"", {}
@@ -98,8 +101,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         return 206 if part else 416, part, headers
 
     def listing(self):
-        prefix, items, folders = self.query.get("prefix", ""), [], set()
-        first, stop = self.query.get("startOffset", ""), self.query.get("endOffset", "\U0010ffff")
+        prefix = self.query.get("prefix", "")
+        first = self.query.get("startOffset", "")
+        stop = self.query.get("endOffset", "\U0010ffff")
+        items = []
+        folders = set()
         for name in sorted(self.server.objects):
             if name.startswith(prefix) and first <= name < stop:
                 folder, slash, _ = name[len(prefix) :].partition("/")
@@ -114,8 +120,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 def object_store():
     """Yields the objects by name, and the environment that sends every client here alone."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.objects, server.uploads, server.numbers = {}, {}, itertools.count(1)
-        server.lock, server.url = threading.Lock(), f"http://127.0.0.1:{server.server_port}"
+        server.objects = {}  # Each name's content and generation.
+        server.uploads = {}
+        server.numbers = itertools.count(1)
+        server.lock = threading.Lock()
+        server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         environment = {
             "STORAGE_EMULATOR_HOST": server.url,
