@@ -6,7 +6,7 @@ from typing import Any
 from msmrc_jax.errors import InputError
 from msmrc_jax.formats import quoref
 from msmrc_jax.formats.cells import parse_structure
-from msmrc_jax.formats.names import lookup
+from msmrc_jax.formats.names import START_NAMES, lookup
 from msmrc_jax.formats.offsets import MarkedAnswer, locate, parse_offset
 from msmrc_jax.formats.values import (
     MAX_PASSAGE_CHARS,
@@ -57,12 +57,12 @@ def answer_fields(
 def _with_start_column(record: Mapping[str, Any], fields: dict[str, Any]) -> Any:
     """Returns the answers. Flattened SQuAD has `answer_start` beside them, and may say `text`."""
     value = fields.get("answers")
-    starts = _listed(lookup(record, "answerstart", "answerstarts"))
+    starts = _listed(lookup(record, *START_NAMES))
     if not starts:
         return value
-    if "answers" not in fields and [lookup(record, "text")] != fields["passages"]:
-        value = lookup(record, "text")
     texts = as_list(value)
+    if "answers" not in fields and [lookup(record, "text")] != fields["passages"]:
+        texts = as_list(lookup(record, "text"))
     if len(texts) != len(starts) or not all(isinstance(text, str) for text in texts):
         return value
     return {"text": texts, "answer_start": starts}
@@ -123,7 +123,7 @@ def _with_gold_spans(
     marked = [(text, start) for text, start in parts if start is not None]
     if not marked or not clean_answers(texts) or passages is None or len(passages) != 1:
         return {"answers": texts}
-    passage = passages[0].get("text") if isinstance(passages[0], Mapping) else passages[0]
-    checked_text(passage, "passage 0", MAX_PASSAGE_CHARS)
+    given = passages[0].get("text") if isinstance(passages[0], Mapping) else passages[0]
+    passage = checked_text(given, "passage 0", MAX_PASSAGE_CHARS)
     spans = [(0, *locate(text, start, passage)) for text, start in marked]
     return {"answers": texts, "gold_spans": spans}

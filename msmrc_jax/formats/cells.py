@@ -1,6 +1,5 @@
 """Reads the lists and objects that tables hold as text, as JSON, Python or NumPy prints them."""
 
-import ast
 import json
 import re
 import warnings
@@ -60,7 +59,7 @@ def parse_structure(text: str) -> list[Any] | dict[str, Any] | None:
             value = _parse_printed(text)
         if value is not None or not _PRINTED_OBJECT.match(text):
             return value
-    except (ValueError, SyntaxError):
+    except ValueError:
         pass
     raise InputError(f"the cell {text!r:.60} can't be read as a list; write it as JSON")
 
@@ -86,7 +85,7 @@ def _parse_printed(text: str) -> Any:
         token = match.group()
         match match.lastgroup:
             case "string":
-                levels[-1].append(ast.literal_eval(token) if "\\" in token else token[1:-1])
+                levels[-1].append(_unescaped(token[1:-1]))
             case "number":
                 levels[-1].append(float(token) if "." in token else int(token))
             case "constant":
@@ -102,6 +101,10 @@ def _parse_printed(text: str) -> Any:
             case _:
                 return None
     return levels[0][0] if not openers and len(levels[0]) == 1 else None
+
+
+def _unescaped(text: str) -> str:
+    return text.encode("latin-1", "backslashreplace").decode("unicode_escape")
 
 
 def _container(opener: str, items: list[Any]) -> Any:

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 
 from msmrc_jax.formats.files import Row
-from msmrc_jax.formats.names import Columns, FieldKeys
+from msmrc_jax.formats.names import START_NAMES, Columns, FieldKeys, plain
 from msmrc_jax.formats.records import fields_of
 from msmrc_jax.formats.values import as_list, is_no_answer
 
@@ -76,10 +76,9 @@ def _joined(group: list[Row], fields: FieldKeys, columns: Columns) -> Row:
         if len({is_no_answer(str(answer)) for answer in answers if answer}) > 1:
             return first._replace(fault="rows with this id give an answer and no answer; keep one")
         joined[field] = answers if given else None
-    # These index the first row's passages, which may no longer be all.
-    joined["gold_spans"] = rows[0].get("gold_spans") if passage_rows == rows[:1] else None
-
-    record = dict(first.record)
+    # One row's offsets say nothing about the joined passages and answers.
+    joined["gold_spans"] = None
+    record = {key: cell for key, cell in first.record.items() if plain(key) not in START_NAMES}
     for field, (first_key, *other_keys) in fields.items():
         record[first_key] = joined[field]
         record.update(dict.fromkeys(other_keys))

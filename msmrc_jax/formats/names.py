@@ -52,6 +52,8 @@ _FIELDS = {
     "passage_ids": _Names("passageids", "passageid"),
     "gold_spans": _Names("goldspans"),
 }
+# What a flat record may call the offset of its answer.
+START_NAMES = ("answerstart", "answerstarts")
 # What a file of predictions may call the predicted text, the best first.
 PREDICTION_NAMES = (
     *("prediction", "predictiontext", "predictedanswer", "predicted", "pred"),

@@ -37,9 +37,11 @@ def locate(text: str, start: int, passage: str) -> tuple[int, int]:
     """
     if passage.startswith(text, start):
         return start, start + len(text)
-    exact_start = _nearest(text, start, passage)
     loose = _locate_loosely(text, start, passage)
-    if exact_start is not None and (loose is None or loose[0] != start):
+    if loose is not None and loose[0] == start:
+        return loose
+    exact_start = _nearest(text, start, passage)
+    if exact_start is not None:
         return exact_start, exact_start + len(text)
     if loose is None:
         raise InputError(
@@ -59,12 +61,17 @@ def _locate_loosely(text: str, start: int, passage: str) -> tuple[int, int] | No
 
 def _nearest(text: str, start: int, passage: str) -> int | None:
     """Returns where the occurrence of `text` that is nearest to `start` begins."""
-    before = passage[: start + len(text)]
-    # Searching a reversed copy takes linear time, which `rfind` does not promise.
-    from_end = before[::-1].find(text[::-1])
-    earlier = len(before) - from_end - len(text) if from_end >= 0 else -1
-    found = [position for position in (earlier, passage.find(text, start)) if position >= 0]
-    return min(found, key=lambda position: abs(position - start), default=None)
+    radius = 256
+    while True:  # A widening window keeps the cost of a small drift small.
+        before = passage[max(start - radius, 0) : start + len(text)]
+        # Searching a reversed copy takes linear time, which `rfind` does not promise.
+        from_end = before[::-1].find(text[::-1])
+        earlier = min(start, len(passage) - len(text)) - from_end if from_end >= 0 else -1
+        later = passage.find(text, start, start + radius + len(text))
+        found = [position for position in (earlier, later) if position >= 0]
+        if found or radius > max(start, len(passage)):
+            return min(found, key=lambda position: abs(position - start), default=None)
+        radius *= 8
 
 
 @functools.lru_cache(maxsize=1)  # A passage's questions come one after another.

@@ -93,11 +93,12 @@ def _is_titled_sentences(item: Any) -> bool:
 def _from_sentences(items: list[Any], supporting_facts: Any) -> list[dict[str, Any]]:
     """Makes one passage of each title's sentences. The title becomes its id."""
     if isinstance(supporting_facts, str):
-        supporting_facts = parse_structure(supporting_facts)
+        supporting_facts = parse_structure(supporting_facts.strip())
     if isinstance(supporting_facts, Mapping):
-        supporting_titles = as_list(supporting_facts.get("title"))
-    else:
-        supporting_titles = [title for fact in as_list(supporting_facts) for title in as_list(fact)]
+        titles = as_list(supporting_facts.get("title"))
+    else:  # Pairs of a title and a sentence's index.
+        titles = [title for fact in as_list(supporting_facts) for title in as_list(fact)[:1]]
+    supporting_titles = set(map(str, titles))
     passages = []
     for title, sentences in items:
         text = " ".join(sentence.strip() for sentence in sentences)

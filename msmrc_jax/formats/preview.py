@@ -111,7 +111,7 @@ def _outline_wrapped(cursor: JsonCursor) -> JsonOutline:
     record: dict[str, Any] = {}
     for key in cursor.members():
         if key == "paragraphs" and cursor.peek() == "[":  # One article may hold the whole file.
-            paragraph = next((row.record for row in cursor.rows()), {"qas": []})
+            paragraph: Any = next((row.record for row in cursor.rows()), {"qas": []})
             has_questions = isinstance(paragraph, dict) and "qas" in paragraph
             return JsonOutline("document", record, paragraph if has_questions else None)
         record[key] = cursor.value()

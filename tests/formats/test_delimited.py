@@ -103,7 +103,7 @@ def test_several_columns_may_be_listed_for_one_field(read_file):
 
 
 def test_cells_as_numpy_prints_them(read_file):
-    texts = np.array(["it's here", 'a "b"\nc'], dtype=object)
+    texts = np.array(["it's here", 'a "é語"\nc\\\xa0'], dtype=object)
     flags = np.array([0, 1], dtype=np.int32)
     marked = {"text": np.array(["here"]), "answer_start": np.array([5], dtype=np.int32)}
     none = {"text": np.array([], dtype=object), "answer_start": np.array([], dtype=np.int32)}

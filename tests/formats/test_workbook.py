@@ -73,9 +73,9 @@ def test_a_carriage_return_in_a_cell_is_kept(read_file):
 
 
 def test_far_rows_and_vast_merges_cost_nothing(read_file):
-    rows = [HEADER, ["q", "p"], ["r"]]
-    edits = [('<row r="3"', '<row r="2000000000"'), ('ref="B2:B3"', 'ref="B2:B1048576"')]
-    content = workbook(rows, ["B2:B3"], edits)
+    rows = [HEADER, ["q", "p"], ["r", "s"]]
+    edits = [('<row r="3"', '<row r="2000000000"'), ('ref="C2:C3"', 'ref="C2:XFD1048576"')]
+    content = workbook(rows, ["C2:C3"], edits)
     started = time.process_time()
-    assert read_file(content) == [Example("q", "p", id=1), Example("r", "p", id=2)]
+    assert read_file(content) == [Example("q", "p", id=1), Example("r", "s", id=2)]
     assert time.process_time() - started < 2

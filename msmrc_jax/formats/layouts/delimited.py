@@ -66,7 +66,7 @@ def cells_under_header(
         yield Row(header.first_line, header.cells)
 
         body = itertools.chain(head[header.last_line :], lines)
-        rows = _parse(body, header, csv.QUOTE_NONE if quoting == "never" else csv.QUOTE_MINIMAL)
+        rows = _parse(body, header, quoting)
         if quoting == "either" and header.delimiter == "\t":
             rows = _with_quotes_as_text(rows, len(header.cells), file.name)
         yield from _checked_for_cut(rows, len(header.cells), file.name)
@@ -113,12 +113,13 @@ class _Parsed(NamedTuple):
     lines: list[str]
 
 
-def _parse(lines: Iterable[str], header: _Header, quoting: Literal[0, 3]) -> Iterator[_Parsed]:
+def _parse(lines: Iterable[str], header: _Header, quoting: Quoting) -> Iterator[_Parsed]:
+    """Parses the lines below the header. A row with broken quoting does not stop the rest."""
     to_parse, to_keep = itertools.tee(lines)
     reader = csv.reader(
         to_parse,
         delimiter=header.delimiter,
-        quoting=quoting,
+        quoting=csv.QUOTE_NONE if quoting == "never" else csv.QUOTE_MINIMAL,
         strict=True,
         # Spaces after a delimiter belong to the cell, unless the header is typed that way too.
         skipinitialspace=all(name.startswith(" ") for name in header.cells[1:]),
@@ -182,8 +183,9 @@ def _checked_for_cut(rows: Iterable[_Parsed], width: int, name: str) -> Iterator
     short_rows = 0
     for row, lines in rows:
         if row.fault or not "".join(row.record).strip():
-            pass
-        elif len(row.record) >= width:
+            yield row
+            continue
+        if len(row.record) >= width:
             full_rows += 1
         elif short_rows or lines[-1].endswith(("\n", "\r")):
             short_rows += 1
