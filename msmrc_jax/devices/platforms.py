@@ -10,6 +10,16 @@ import jax
 
 
 @dataclasses.dataclass(frozen=True)
+class Chunking:
+    """How many questions are batched together, for one device. Either limit ends a chunk."""
+
+    questions: int
+    characters: int
+    # Whether the next chunk is tokenised, and the last one composed, while the model reads one.
+    overlapped: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
 class Platform:
     """Batch sizes are for one device, and a program is compiled for each that is used."""
 
@@ -25,6 +35,11 @@ class Platform:
     prediction_batch_rows: tuple[int, ...]
     # A batch is padded to the next size if it fills this share of it, and is split otherwise.
     prediction_min_fill: float
+    prediction_chunking: Chunking
+    # Worker processes start by themselves after this much text. None: only when asked for.
+    prediction_characters_before_workers: int | None
+    # A generator's chunks. The encoder's output for one stays on the device during its search.
+    search_chunking: Chunking
     search_pool_sizes: tuple[int, ...]  # Questions that a generator searches at once.
     search_refill_share: float  # How much of the pool must be idle before more are admitted.
 
@@ -41,6 +56,9 @@ CPU = Platform(
     prediction_packed_length=192,
     prediction_batch_rows=(1, 2, 4, 8),
     prediction_min_fill=1.0,
+    prediction_chunking=Chunking(questions=64, characters=100_000),
+    prediction_characters_before_workers=None,  # The model needs the cores.
+    search_chunking=Chunking(questions=256, characters=2_000_000, overlapped=False),
     search_pool_sizes=(1, 4, 16),
     search_refill_share=0.0,
 )
@@ -57,6 +75,11 @@ GPU = Platform(
     prediction_packed_length=256,
     prediction_batch_rows=(1, 8, 32, 128),
     prediction_min_fill=0.25,
+    # About half a million tokens, or 16 of the largest batches.
+    prediction_chunking=Chunking(questions=2048, characters=2_000_000),
+    # One core tokenises this in about the time that workers take to start.
+    prediction_characters_before_workers=4_000_000,
+    search_chunking=Chunking(questions=2048, characters=2_000_000),
     search_pool_sizes=(1, 16, 64),
     search_refill_share=0.25,
 )

@@ -1,1 +1,16 @@
-"""`Reader`: batching, ranking, generation and abstention."""
+"""Answering with a trained model. One question passes through these files in this order:
+
+| File | What happens to it |
+|---|---|
+| `reader` | `Reader.answer_stream` takes it from the caller |
+| `pipeline` | It joins a chunk of questions |
+| `ranking` | A cross-encoder scores its passages, if that is the ranker |
+| `predict` | `Predictor.stream` takes the chunk through the next four steps |
+| `text_work` | `tokenize` chooses its passages, and packs their tokens into rows |
+| `encoding` | The rows go through the model, in batches |
+| `generation` | A generator searches for the answer's tokens, reading `memory` |
+| `text_work` | `compose` turns the model's outputs into its `Scores` |
+| `abstention` | The scores become an `Answer`, or a refusal |
+
+`text_workers` runs the text work in other processes, and `shards` divides a chunk between devices.
+"""

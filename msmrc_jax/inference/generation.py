@@ -1,105 +1,202 @@
-"""Searching many questions in a pool, where one that ends makes room for the next.
+"""Searches for many questions' answers at once, in a pool where one that ends makes room.
 
 Answers differ tenfold in length, so a fixed batch would spend most steps on those that have ended.
+A place in the pool is a group: one question with all its beams. In the state of a search, the first
+axis of every array is the group, and a scalar belongs to the whole pool.
 """
 
 import collections
-from collections.abc import Callable, Sequence
-from itertools import islice
-from typing import Any
+import dataclasses
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
 from msmrc_jax.dataset.packing import Row, coarse, round_up
-from msmrc_jax.devices import sharding
+from msmrc_jax.devices.platforms import Platform, platform_of
+from msmrc_jax.inference.memory import Memory, MemoryStore, TokenIndices
+from msmrc_jax.inference.shards import Shards
 from msmrc_jax.models.generator import Decoder
-from msmrc_jax.models.search import Search
+from msmrc_jax.models.search import Generated, Search
 from msmrc_jax.tasks.model import Params
 
-Memory = Float[np.ndarray, "tokens width"]
-
+# A question's memory is padded to 1, 2, 3, 4, 6, 8, 12, ... times this many tokens.
 _LENGTH_STEP = 128
-# Longer memories than this make a pool smaller.
+# Where memories are longer than this, the pool is smaller.
 _TOKENS_PER_GROUP = 1024
+_IDLE = -1
 
 
-class Pool:
-    """Holds only compiled functions, so threads may share it. All processes call it together."""
+class PoolShape(NamedTuple):
+    groups: int  # In one shard.
+    memory_length: int
 
-    def __init__(self, decoder: Decoder, mesh: Mesh | None = None) -> None:
-        self._decoder, self._mesh = decoder, mesh
-        self._on_cpu = jax.default_backend() == "cpu"
-        shards = sharding.batch_shards(mesh) if mesh else 1
-        self._sizes = [size * shards for size in ((1, 4, 16) if self._on_cpu else (1, 4, 16, 64))]
-        self._begin = self._compiled(decoder.begin)
-        self._admit = self._compiled(self._admitted, donate_argnums=1)
-        self._resize = self._compiled(self._resized, static_argnums=3)
-        self._advance = self._compiled(self._advanced, donate_argnums=1)
 
-    def search(self, params: Params, memories: Sequence[Memory]) -> list[Row]:
-        """The fields of `Generated` for each question's encoded tokens."""
+@dataclasses.dataclass
+class _Running:
+    """A search that is under way."""
+
+    state: Search
+    shape: PoolShape
+    questions: dict[int, int]  # The number of the question in each busy group.
+
+
+class SearchPool:
+    """Holds only compiled functions, so threads may share it. All hosts call it together."""
+
+    def __init__(self, decoder: Decoder, platform: Platform, shards: Shards) -> None:
+        self.memory_store = MemoryStore(shards)
+        self._decoder = decoder
+        self._platform = platform
+        self._shards = shards
+        self._begin = jax.jit(decoder.begin)
+        self._advance = jax.jit(decoder.advance, donate_argnums=1)
+        self._admit = jax.jit(self._with_new_questions, donate_argnums=1)
+        self._resize = jax.jit(self._with_new_shape, static_argnums=3)
+        self._search_to_end = shards.jit(self._whole_search)
+
+    def search(self, params: Params, memory: Memory) -> dict[int, list[Row]]:
+        """For each question of this host's shards, the fields of `Generated`.
+
+        A question with no tokens gets no fields.
+        """
+        if self._shards.mesh:
+            found = self._search_in_rounds(params, memory)
+        else:
+            found = {0: self._search_with_refills(params, memory)}
+        return {
+            shard: [found[shard].get(number, {}) for number in range(len(questions))]
+            for shard, questions in memory.questions.items()
+        }
+
+    def _search_with_refills(self, params: Params, memory: Memory) -> dict[int, Row]:
+        """On one device: whenever enough groups are idle, waiting questions take their places."""
+        questions = memory.questions[0]
         # Longest first, so that the pool's memory only ever shrinks.
-        waiting = collections.deque(sorted(range(len(memories)), key=lambda i: -len(memories[i])))
-        held: dict[int, int] = {}  # The question in each group.
+        waiting = collections.deque(_longest_first(questions))
         found: dict[int, Row] = {}
-        state, size, length = None, 0, 0
-        while waiting or held:
-            longest = max(len(memories[i]) for i in [*held.values(), *islice(waiting, 1)])
-            shape = self._shape(len(held) + len(waiting), longest, resumed=bool(held))
-            if not held:
-                (size, length), held = shape, dict(enumerate(_take(waiting, shape[0])))
-                inputs = self._stacked([memories[i] for i in held.values()], size, length)
-                state = self._begin(params, *inputs)
-            elif shape != (size, length):
-                size, length = shape
-                kept = np.array([*held, *[-1] * (size - len(held))], np.int32)
-                state, held = (
-                    self._resize(params, state, kept, length),
-                    dict(enumerate(held.values())),
-                )
-            # A mesh is refilled whole, since its groups lie on different devices.
-            refill = size if self._mesh else 1 if self._on_cpu else max(size // 4, 1)
-            while waiting and size - len(held) >= refill:
-                free = [group for group in range(size) if group not in held][:refill]
-                new = _take(waiting, refill)
-                held |= zip(free, new, strict=False)
-                inputs = self._stacked([memories[i] for i in new], refill, length)
-                state = self._admit(params, state, np.array(free, np.int32), *inputs)
-            smaller = max((n for n in self._sizes[1:] if n < size and not self._mesh), default=0)
-            left = size - refill if waiting else smaller
-            state, outcome = self._advance(params, state, np.int32(left))
-            active, best = jax.device_get(outcome)
-            for group in [group for group in held if not active[group]]:
-                found[held.pop(group)] = {name: a[group] for name, a in best._asdict().items()}
-        return [found[index] for index in range(len(memories))]
 
-    def _shape(self, questions: int, longest: int, resumed: bool) -> tuple[int, int]:
-        """The groups and the memory's length. The last few questions share the second size."""
+        def read(numbers: list[int], shape: PoolShape) -> tuple[Array, Array]:
+            return self.memory_store.read(memory, {0: numbers}, *shape)
+
+        while waiting:
+            shape = self._shape_for(len(waiting), len(questions[waiting[0]]))
+            first = _take(waiting, shape.groups)
+            state = self._begin(params, *read(first, shape))
+            running = _Running(state, shape, dict(enumerate(first)))
+            found |= self._advance_until_room(params, running, more_are_waiting=bool(waiting))
+            while running.questions:
+                self._shrink_to_fit(params, running, waiting, questions)
+                self._refill(params, running, waiting, read)
+                found |= self._advance_until_room(params, running, more_are_waiting=bool(waiting))
+        return found
+
+    def _advance_until_room(
+        self, params: Params, running: _Running, more_are_waiting: bool
+    ) -> dict[int, Row]:
+        """Searches until the pool can be refilled, or else shrunk. Returns the ended questions."""
+        groups = running.shape.groups
+        if more_are_waiting:
+            max_active = groups - self._refill_size(groups)
+        else:
+            max_active = max((size for size in self._shrunk_sizes if size < groups), default=0)
+        running.state = self._advance(params, running.state, np.int32(max_active))
+        active, best = jax.device_get((running.state.active, running.state.best))
+        ended = [group for group in running.questions if not active[group]]
+        return {running.questions.pop(group): _fields(best, group) for group in ended}
+
+    def _shrink_to_fit(
+        self,
+        params: Params,
+        running: _Running,
+        waiting: collections.deque[int],
+        questions: list[TokenIndices],
+    ) -> None:
+        """Changes to the shape that suits the remaining questions, with the busy groups first."""
+        busy = list(running.questions.values())
+        longest = max(len(questions[number]) for number in [*busy, *itertools.islice(waiting, 1)])
+        shape = self._shape_for(len(busy) + len(waiting), longest, is_under_way=True)
+        if shape != running.shape:
+            kept = np.full(shape.groups, _IDLE, np.int32)
+            kept[: len(busy)] = list(running.questions)
+            running.state = self._resize(params, running.state, kept, shape.memory_length)
+            running.shape = shape
+            running.questions = dict(enumerate(busy))
+
+    def _refill(
+        self,
+        params: Params,
+        running: _Running,
+        waiting: collections.deque[int],
+        read: Callable[[list[int], PoolShape], tuple[Array, Array]],
+    ) -> None:
+        """Gives idle groups to waiting questions, always the same number at a time."""
+        count = self._refill_size(running.shape.groups)
+        while waiting and running.shape.groups - len(running.questions) >= count:
+            idle = [g for g in range(running.shape.groups) if g not in running.questions][:count]
+            admitted = _take(waiting, count)
+            vectors, mask = read(admitted, running.shape._replace(groups=count))
+            groups = np.array(idle, np.int32)
+            running.state = self._admit(params, running.state, groups, vectors, mask)
+            running.questions |= zip(idle, admitted, strict=False)
+
+    def _search_in_rounds(self, params: Params, memory: Memory) -> dict[int, dict[int, Row]]:
+        """On a mesh, whose devices move in step: each round fills the pool, and runs to its end."""
+        orders = {shard: _longest_first(own) for shard, own in memory.questions.items()}
+        own_lengths = {
+            shard: [len(memory.questions[shard][number]) for number in order]
+            for shard, order in orders.items()
+        }
+        # The longest of all shards' first questions, of their second questions, and so on.
+        by_rank = itertools.zip_longest(*self._shards.gather(own_lengths), fillvalue=0)
+        longest = [max(lengths) for lengths in by_rank]
+
+        found: dict[int, dict[int, Row]] = {shard: {} for shard in orders}
+        done = 0
+        while done < len(longest):
+            shape = self._shape_for(len(longest) - done, longest[done])
+            numbers = {shard: order[done : done + shape.groups] for shard, order in orders.items()}
+            best = self._search_to_end(params, *self.memory_store.read(memory, numbers, *shape))
+            for shard, own_best in self._shards.fetch(best).items():
+                for group, number in enumerate(numbers[shard]):
+                    found[shard][number] = _fields(own_best, group)
+            done += shape.groups
+        return found
+
+    def _shape_for(self, questions: int, longest: int, is_under_way: bool = False) -> PoolShape:
+        """The smallest pool that holds the questions, or else the largest that fits the device."""
         length = _LENGTH_STEP * coarse(round_up(longest, _LENGTH_STEP) // _LENGTH_STEP, bits=2)
-        budget = self._sizes[-1] * _TOKENS_PER_GROUP
-        allowed = [size for size in self._sizes if size * length <= budget] or self._sizes[:1]
-        enough = [size for size in allowed[resumed:] if size >= questions]
-        return min(enough, default=allowed[-1]), length
+        sizes = self._platform.search_pool_sizes
+        max_tokens = sizes[-1] * _TOKENS_PER_GROUP
+        fitting = [size for size in sizes if size * length <= max_tokens] or [sizes[0]]
+        candidates = self._shrunk_sizes if is_under_way else sizes
+        large_enough = [size for size in fitting if size in candidates and size >= questions]
+        return PoolShape(min(large_enough, default=fitting[-1]), length)
 
-    def _stacked(self, memories: list[Memory], size: int, length: int) -> tuple[Any, ...]:
-        stacked = np.zeros((size, length, memories[0].shape[1]), memories[0].dtype)
-        mask = np.zeros((size, length), bool)
-        for group, memory in enumerate(memories):
-            stacked[group, : len(memory)], mask[group, : len(memory)] = memory, True
-        arrays = {"memory": stacked, "mask": mask}
-        return tuple((sharding.shard_batch(arrays, self._mesh) if self._mesh else arrays).values())
+    @property
+    def _shrunk_sizes(self) -> tuple[int, ...]:
+        """A pool never shrinks to the size for single questions, which would be compiled anew."""
+        return self._platform.search_pool_sizes[1:]
 
-    def _compiled(self, function: Callable[..., Any], **options: Any) -> Any:
-        scoped = sharding.logical_axes(self._mesh)(function) if self._mesh else function
-        return jax.jit(scoped, **options)
+    def _refill_size(self, groups: int) -> int:
+        return max(int(groups * self._platform.search_refill_share), 1)
 
-    # In a search, an array's first axis is its group; a scalar belongs to the pool.
+    # The rest is compiled.
 
-    def _admitted(
+    def _whole_search(
+        self,
+        params: Params,
+        memory: Float[Array, "groups length width"],
+        mask: Bool[Array, "groups length"],
+    ) -> Generated:
+        state = self._decoder.begin(params, memory, mask)
+        return self._decoder.advance(params, state, jnp.int32(0)).best
+
+    def _with_new_questions(
         self,
         params: Params,
         state: Search,
@@ -107,29 +204,50 @@ class Pool:
         memory: Float[Array, "new length width"],
         mask: Bool[Array, "new length"],
     ) -> Search:
-        new = self._decoder.begin(params, memory, mask)
-        return jax.tree.map(lambda a, b: a.at[groups].set(b) if a.ndim else a, state, new)
+        """Starts new searches in `groups`."""
 
-    def _resized(
+        def replace_groups(old: Array, new: Array) -> Array:
+            return old.at[groups].set(new) if old.ndim else old
+
+        return jax.tree.map(replace_groups, state, self._decoder.begin(params, memory, mask))
+
+    def _with_new_shape(
         self, params: Params, state: Search, kept: Int[Array, " groups"], length: int
     ) -> Search:
-        """Keeps those groups, of which -1 is an idle one, and the start of their memory."""
+        """Keeps the groups that `kept` names, and the first `length` tokens of their memory."""
         memory = jnp.zeros((len(kept), length, self._decoder.model.architecture.width))
-        target = jax.eval_shape(self._decoder.begin, params, memory, memory[..., 0] > 0)
+        mask = jnp.zeros((len(kept), length), bool)
+        new_shapes = jax.eval_shape(self._decoder.begin, params, memory, mask)
 
-        def fitted(array: Array, like: Any) -> Array:
-            return array[(kept, *map(slice, like.shape[1:]))] if array.ndim else array
+        def cut_to_shape(array: Array, wanted: Any) -> Array:
+            return array[(kept, *map(slice, wanted.shape[1:]))] if array.ndim else array
 
-        state = jax.tree.map(fitted, state, target)
-        return state._replace(active=state.active & (kept >= 0))
+        state = jax.tree.map(cut_to_shape, state, new_shapes)
+        return state._replace(active=state.active & (kept != _IDLE))
 
-    def _advanced(self, params: Params, state: Search, left: Int[Array, ""]) -> tuple[Search, Any]:
-        state = self._decoder.advance(params, state, left)
-        outcome = state.active, state.best
-        if self._mesh:
-            outcome = jax.lax.with_sharding_constraint(outcome, sharding.replicated(self._mesh))
-        return state, outcome
+
+def _longest_first(questions: list[TokenIndices]) -> list[int]:
+    """The numbers of the questions that have any tokens."""
+    numbers = [number for number, tokens in enumerate(questions) if len(tokens)]
+    return sorted(numbers, key=lambda number: -len(questions[number]))
 
 
 def _take(waiting: collections.deque[int], count: int) -> list[int]:
     return [waiting.popleft() for _ in range(min(count, len(waiting)))]
+
+
+def _fields(generated: Generated, group: int) -> Row:
+    return {name: array[group] for name, array in generated._asdict().items()}
+
+
+class Pool:
+    """`SearchPool` for memories that are on the host. Only tests/models/generating.py uses it."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self._pool = SearchPool(decoder, platform_of(), Shards())
+
+    def search(self, params: Params, memories: list[np.ndarray]) -> list[Row]:
+        bounds = itertools.pairwise([0, *itertools.accumulate(map(len, memories))])
+        indices = [np.arange(start, stop) for start, stop in bounds]
+        memory = Memory(jnp.concatenate(memories)[None], {0: indices})
+        return self._pool.search(params, memory)[0]

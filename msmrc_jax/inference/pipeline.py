@@ -1,131 +1,150 @@
-"""Ranking and abstention, written once around any task."""
+"""Joins the ranker, the model and abstention. `Reader`, training and tuning all answer with it."""
 
-import dataclasses
-from collections.abc import Sequence
-from typing import Any
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from msmrc_jax.answer import Answer, in_context
+from msmrc_jax.answer import Answer
 from msmrc_jax.artifacts.metadata import Calibration
-from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.devices import sharding
-from msmrc_jax.errors import InputError
+from msmrc_jax.devices.numerics import describe_numerics
+from msmrc_jax.devices.platforms import platform_of
 from msmrc_jax.example import Example
+from msmrc_jax.inference import text_work
+from msmrc_jax.inference.abstention import Answering, signals
 from msmrc_jax.inference.predict import Predictor
+from msmrc_jax.inference.questions import Question, in_chunks
+from msmrc_jax.inference.ranking import CrossEncoder
+from msmrc_jax.inference.shards import Shards
+from msmrc_jax.inference.text_work import Finish
+from msmrc_jax.inference.text_workers import TextWorkers
 from msmrc_jax.tasks.model import Params
-from msmrc_jax.tasks.registry import CROSS_ENCODER
-from msmrc_jax.tasks.scores import Scores, sigmoid
+from msmrc_jax.tasks.scores import Scores
 from msmrc_jax.tasks.task import Task
 
-# Questions that are sorted into batches together.
+__all__ = ["CHUNK", "Pipeline", "signals"]
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# For a caller that asks in steps of its own. A stream is faster: it is sized for the device.
 CHUNK = 256
 
 
-class CrossEncoder:
-    """A model with a relevance head, used only to score passages. `spread` uses every device."""
-
-    def __init__(self, name: str, spread: bool = False) -> None:
-        model = open_model(name)
-        if "relevance" not in model.params:
-            raise InputError(
-                f"{name} can't rank passages: it has no one-label relevance head. Use a"
-                " cross-encoder such as cross-encoder/ms-marco-MiniLM-L6-v2, 'model' or 'order'"
-            )
-        task = Task(
-            CROSS_ENCODER, model.metadata.config, model.metadata.architecture, model.tokenizer
-        )
-        # The reader's own mesh need not divide this model's weights.
-        self.predictor = Predictor(task, sharding.data_parallel_mesh() if spread else None)
-        self.params = self.predictor.place({k: model.params[k] for k in ("backbone", "relevance")})
-
-    def relevance(self, examples: Sequence[Example]) -> list[dict[int, float]]:
-        orders = [range(len(example.passages)) for example in examples]
-        return [scores.relevance for scores in self.predictor.scores(self.params, examples, orders)]
-
-
 class Pipeline:
-    """Examples to scores, which need the model; and scores to answers, which don't."""
+    """Turns examples into scores, which need the model, and scores into answers, which don't.
+
+    With a `mesh` it uses all of its devices, and all hosts must make the same calls.
+    """
 
     def __init__(
         self, task: Task, calibration: Calibration | None = None, mesh: Mesh | None = None
     ) -> None:
-        self.task, self.settings = task, task.config.decode
+        self.task = task
+        self.settings = task.config.decode
         ranker = self.settings.ranker
-        self._cross_encoder = (
-            None if ranker in ("model", "order") else CrossEncoder(ranker, bool(mesh))
-        )
         # Another ranker's logits are on another scale.
         self.calibration = calibration if calibration and calibration.ranker == ranker else None
-        self._predictor = Predictor(task, mesh)
-        self.place = self._predictor.place
-        # Whatever decoding needs, such as a parser, is missed now and not after hours of training.
+
+        platform = platform_of()
+        self._chunking = (
+            platform.search_chunking if task.generative else platform.prediction_chunking
+        )
+        self._shards = Shards(mesh)
+        self._workers = TextWorkers(
+            task.config.data.workers, platform.prediction_characters_before_workers
+        )
+        # A span reader that is given a ranking reads only the passages that it will answer from.
+        reads_all = ranker == "model" or task.generative
+        max_passages = None if reads_all else self.settings.answer_passages
+        self._predictor = Predictor(task, self._shards, self._workers, max_passages)
+        logger.info("%s", _describe(task))
+
+        self._cross_encoder = None
+        if ranker not in ("model", "order"):
+            # The reader's own mesh need not divide the ranker's weights.
+            shards = Shards(sharding.data_parallel_mesh() if mesh else None)
+            dtype = task.config.model.dtype
+            self._cross_encoder = CrossEncoder(ranker, dtype, shards, self._workers)
+            logger.info("Ranking with %s. %s", ranker, _describe(self._cross_encoder.task))
+        # Whatever composing needs, such as a parser, is missed now and not after hours of training.
         task.composer.answers([], self.settings)
 
-    def warm_up(self, params: Params) -> None:
-        self._predictor.warm_up(params)
-        if self._cross_encoder:
-            self._cross_encoder.predictor.warm_up(self._cross_encoder.params)
+    def place(self, params: Params) -> Params:
+        """Moves parameters from the host to where the other methods need them."""
+        return self._shards.place(params)
 
-    def scores(self, params: Params, examples: Sequence[Example]) -> list[Scores]:
-        orders = [[i for i, text in enumerate(e.passages) if text.strip()] for e in examples]
-        relevance = self._cross_encoder.relevance(examples) if self._cross_encoder else None
-        if relevance is not None:
-            orders = [sorted(logits, key=logits.__getitem__, reverse=True) for logits in relevance]
-        if self.settings.ranker != "model" and not self.task.generative:
-            orders = [order[: self.settings.answer_passages] for order in orders]
-        batch = self._predictor.scores(params, examples, orders)
-        for scores, logits in zip(batch, relevance or (), strict=False):
-            scores.relevance = logits
-        return batch
+    def answer_stream(
+        self, params: Params, examples: Iterable[Example], abstain: bool
+    ) -> Iterator[Answer]:
+        """Each example's answer, in order. Only a few chunks are in memory at once."""
+        return self._stream(params, examples, self._answering(abstain).answers)
 
-    def all_scores(self, params: Params, examples: Sequence[Example]) -> list[Scores]:
-        """`scores` for any number of examples, with a bounded amount on the device at once."""
-        chunks = (examples[i : i + CHUNK] for i in range(0, len(examples), CHUNK))
-        return [scores for chunk in chunks for scores in self.scores(params, chunk)]
+    def score_stream(self, params: Params, examples: Iterable[Example]) -> Iterator[Scores]:
+        """Like `answer_stream`, for a caller that composes with `answers` in several ways."""
+        return self._stream(params, examples, text_work.whole_scores)
+
+    def scores(self, params: Params, examples: Iterable[Example]) -> list[Scores]:
+        return list(self.score_stream(params, examples))
+
+    all_scores = scores
+
+    def scores_and_answers(
+        self, params: Params, examples: Iterable[Example], abstain: bool
+    ) -> tuple[list[Scores], list[Answer]]:
+        """Both from one pass, in which workers and hosts share the composing too."""
+        pairs = list(self._stream(params, examples, self._answering(abstain).scores_and_answers))
+        return [scores for scores, _ in pairs], [answer for _, answer in pairs]
 
     def answers(self, batch: Sequence[Scores], abstain: bool, **overrides: Any) -> list[Answer]:
-        """`overrides` are `decode` settings that need no new scores."""
+        """Composes in this process. `overrides` are `decode` settings that need no new scores."""
         settings = ConfigDict(self.settings.to_dict() | overrides) if overrides else self.settings
-        estimates = [self._answerability(scores) for scores in batch]
-        threshold = settings.abstain_threshold if abstain else 0
-        refusals = [self._refusal(s, e, threshold) for s, e in zip(batch, estimates, strict=True)]
-        wanted = [scores for scores, reason in zip(batch, refusals, strict=True) if not reason]
-        decoded, answers = iter(self.task.composer.answers(wanted, settings)), []
-        for scores, estimate, reason in zip(batch, estimates, refusals, strict=True):
-            answer = Answer(None, reason=reason) if reason else next(decoded)
-            warnings = (*scores.warnings, *answer.warnings)
-            answer = dataclasses.replace(
-                answer, id=scores.example.id, score=estimate, warnings=warnings
-            )
-            answers.append(in_context(answer, scores.context()))
-        return answers
+        return Answering(settings, self.calibration, abstain).answers(self.task.composer, batch)
 
-    def _answerability(self, scores: Scores) -> float:
-        """The estimated probability that the passages hold an answer."""
-        if not scores.passages:
-            return 0.0
-        relevance, confidence = signals(scores)
-        if fitted := self.calibration:
-            logit = fitted.relevance * relevance + fitted.confidence * confidence + fitted.bias
-        else:
-            logit = relevance if scores.relevance else confidence
-        return round(float(sigmoid(logit)), 6)
+    def warm_up(self, params: Params) -> None:
+        """Compiles the shapes that single questions take."""
+        self._predictor.warm_up(params)
+        if self._cross_encoder:
+            self._cross_encoder.warm_up()
 
-    def _refusal(self, scores: Scores, estimate: float, threshold: float) -> str | None:
-        if not scores.passages:
-            return "no passage has any text"
-        # A reader's raw confidence, with no ranker and no calibration, is no ground to refuse.
-        grounded = self.calibration or scores.relevance
-        if grounded and estimate < threshold:
-            return f"the score is below the threshold of {threshold:g}"
-        return None
+    def close(self) -> None:
+        """Ends any worker processes. They also end once nothing refers to the pipeline."""
+        self._workers.close()
+
+    def _stream(
+        self, params: Params, examples: Iterable[Example], finish: Finish[T]
+    ) -> Iterator[T]:
+        """Cuts the examples into chunks, ranks their passages, and has the model read them."""
+        source_errors: list[Exception] = []
+        chunks = self._chunks(examples, source_errors)
+        overlap = self._chunking.overlapped or self._workers.count > 1
+        if self._cross_encoder:
+            chunks = self._cross_encoder.rank(chunks, overlap)
+        for _, results in self._predictor.stream(params, chunks, finish, overlap):
+            yield from results
+        if source_errors:
+            raise source_errors.pop()
+
+    def _chunks(
+        self, examples: Iterable[Example], errors: list[Exception]
+    ) -> Iterator[list[Question]]:
+        """An error from `examples` goes into `errors`, so that chunks under way are not lost."""
+        max_characters = self._chunking.characters * self._shards.count
+        max_questions = self._chunking.questions * self._shards.count
+        try:
+            yield from in_chunks(map(Question, examples), max_characters, max_questions)
+        except Exception as error:
+            errors.append(error)
+
+    def _answering(self, abstain: bool) -> Answering:
+        # The context is most of an answer's bytes, and no notebook runs on several hosts.
+        keep_context = not self._shards.spans_hosts
+        return Answering(self.settings, self.calibration, abstain, keep_context)
 
 
-def signals(scores: Scores) -> tuple[float, float]:
-    """The logits that answerability is estimated from: the ranker's, and the reader's."""
-    relevance = max(scores.relevance.values(), default=0.0)
-    if scores.confidence is not None:
-        return relevance, scores.confidence
-    return relevance, scores.passages[scores.ranking()[0]].confidence
+def _describe(task: Task) -> str:
+    return describe_numerics(task.config, task.architecture, task.model.numerics, training=False)

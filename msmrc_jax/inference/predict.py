@@ -1,132 +1,191 @@
-"""Batched prediction: the one path from examples to scores, in a bounded number of shapes."""
+"""Takes chunks of questions through tokenising, the model and composing, which overlap in time."""
 
 import collections
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypeVar
 
-import jax
 import numpy as np
-from jax.sharding import Mesh
 
-from msmrc_jax.dataset import packing
-from msmrc_jax.dataset.packing import Place, Row, Shape, Unit
-from msmrc_jax.devices import sharding
-from msmrc_jax.example import Example
-from msmrc_jax.inference.generation import Pool
+from msmrc_jax.dataset.packing import Row
+from msmrc_jax.devices.platforms import platform_of
+from msmrc_jax.inference.encoding import Encoded, Encoder, Slices
+from msmrc_jax.inference.generation import SearchPool
+from msmrc_jax.inference.questions import Question, in_chunks
+from msmrc_jax.inference.shards import Shards
+from msmrc_jax.inference.text_work import Finish, PackedSlice, Sealed, SliceOutputs, TextWork
+from msmrc_jax.inference.text_workers import TextWorkers
 from msmrc_jax.tasks.model import Params
-from msmrc_jax.tasks.scores import Scores
 from msmrc_jax.tasks.task import Task
 
-_LENGTHS = (64, 128, 192, 256, 384, 512)
-_PACKED_LENGTH = 192
-# Enough tokens to pack tightly.
-_PACKED_TOGETHER = 24_000
+T = TypeVar("T")
+
+# Enough text to pack tightly, and to be worth sending to a worker.
+_SLICE_CHARACTERS = 100_000
+
+
+class _Chunk(NamedTuple):
+    questions: list[Question]
+    slices: dict[int, list[list[Question]]]  # Those of each of this host's shards.
+    in_workers: bool
+
+
+class _Tokenizing(NamedTuple):
+    chunk: _Chunk
+    packed: dict[int, list[Future[PackedSlice]]]
+
+
+class _Predicting(NamedTuple):
+    chunk: _Chunk
+    packed: Slices
+    encoded: Encoded
+    generated: dict[int, list[Row]]  # For each question of a shard. Empty for a span reader.
+
+
+class _Composing(NamedTuple):
+    chunk: _Chunk
+    results: dict[int, list[Future[list[Any]]]]
 
 
 class Predictor:
-    """On one device, safe to call from several threads: it holds only compiled functions.
+    """Runs one task's model. On one device, threads may share it.
 
-    On a mesh, every process is given the same examples, its devices take their part of each batch,
-    and all get every result. Filler rows even out the parts, so no process can run out early.
+    On several hosts, all are given the same questions and all get every result, but each tokenises
+    and composes only those of its own shards. `max_passages` is how many of a question's passages
+    are read, best first; None reads them all.
     """
 
-    def __init__(self, task: Task, mesh: Mesh | None = None) -> None:
-        self.task, self._mesh = task, mesh if mesh and mesh.size > 1 else None
-        longest = task.config.model.max_length
-        self._lengths = [length for length in _LENGTHS if length < longest] + [longest]
-        self._packed_length = min(_PACKED_LENGTH, longest)
-        # A CPU is fastest on batches that stay near its caches; an accelerator on large ones.
-        on_cpu = jax.default_backend() == "cpu"
-        shards = sharding.batch_shards(self._mesh) if self._mesh else 1
-        self._sizes = [size * shards for size in ((1, 2, 4, 8) if on_cpu else (1, 4, 16, 64))]
-        # Filler costs a CPU its full price, and an accelerator less than another call.
-        self._least_full = 1 if on_cpu else 0.5
-        if self._mesh:
-            predict = sharding.logical_axes(self._mesh)(task.model.predict)
-            self._predict = jax.jit(predict, out_shardings=sharding.replicated(self._mesh))
-        else:
-            self._predict = jax.jit(task.model.predict)
+    def __init__(
+        self, task: Task, shards: Shards, workers: TextWorkers, max_passages: int | None = None
+    ) -> None:
+        self._task = task
+        self._shards = shards
+        self._workers = workers
+        platform = platform_of()
+        max_length = task.config.model.max_length
+        shorter_lengths = [length for length in platform.prediction_lengths if length < max_length]
+        self._text_work = TextWork(
+            task.featurizer,
+            task.composer,
+            row_lengths=(*shorter_lengths, max_length),
+            packed_length=min(platform.prediction_packed_length, max_length),
+            max_passages=max_passages,
+        )
+        workers.add(self._text_work)
+        self._encoder = Encoder(task, platform, shards)
         decoder = task.model.decoder()
-        self._pool = decoder and Pool(decoder, self._mesh)
+        self._search_pool = decoder and SearchPool(decoder, platform, shards)
 
-    def place(self, params: Params) -> Params:
-        """Moves parameters from the host to where this predictor needs them."""
-        return sharding.shard_params(params, self._mesh) if self._mesh else jax.device_put(params)
+    def stream(
+        self, params: Params, chunks: Iterable[list[Question]], finish: Finish[T], overlap: bool
+    ) -> Iterator[tuple[list[Question], list[T]]]:
+        """Yields each chunk with its results: what `finish` makes of each question's `Scores`.
 
-    def scores(
-        self, params: Params, examples: Sequence[Example], orders: Sequence[Sequence[int]]
-    ) -> list[Scores]:
-        """Reads, for each example, the passages that its entry in `orders` names."""
-        features, running, waiting, tokens = [], [], [], 0
-        # The device works on what has been sent while the host tokenises more, and later gathers.
-        for example, order in zip(examples, orders, strict=True):
-            features.append(self.task.featurizer.features(example, order))
-            waiting += features[-1].rows
-            tokens += sum(len(row["tokens"]) for row in features[-1].rows)
-            if tokens > max(_PACKED_TOGETHER, 2 * self._sizes[-1] * self._packed_length):
-                running.append(self._encode(params, waiting))
-                waiting, tokens = [], 0
-        flat = itertools.chain(*running, self._encode(params, waiting))
-        outputs: Iterable[list[Row]] = ([next(flat) for _ in own.rows] for own in features)
-        if self._pool:
-            outputs = list(outputs)
-            self._generate(params, [rows for rows in outputs if rows])
-        return [
-            self.task.composer.scores(own, rows)
-            if rows
-            else Scores(own.example, warnings=own.warnings)
-            for own, rows in zip(features, outputs, strict=True)
-        ]
+        Each of the three steps only starts its work, and the next step waits for it. With
+        `overlap`, each step runs one chunk ahead of the next, so workers and devices are busy at
+        once.
+        """
+        lead = 1 if overlap else 0
+        tokenizing = _run_ahead(map(self._start_tokenizing, chunks), lead)
+        predicting = _run_ahead((self._start_model(params, step) for step in tokenizing), lead)
+        composing = _run_ahead((self._start_composing(step, finish) for step in predicting), lead)
+        for step in composing:
+            yield step.chunk.questions, self._collect(step)
 
     def warm_up(self, params: Params) -> None:
         """Compiles the shapes that single questions take."""
-        template = self.task.featurizer.features(Example("a", ("a",)), [0]).rows[0]
-        one_row = self.task.generative and not self.task.config.model.fusion
-        for length in self._lengths:
-            row = {name: np.resize(array, length) for name, array in template.items()}
-            self._generate(params, [list(self._encode(params, [row]))])
-            for groups in () if one_row or length < self._packed_length else self._sizes[1:]:
-                list(self._encode(params, [row] * groups))
+        has_one_row = self._task.generative and not self._task.config.model.fusion
+        for length in self._text_work.row_lengths:
+            slices = self._made_up_question(rows=1, length=length)
+            self._generate(params, self._encoder.start(params, slices), slices)
+            if not has_one_row and length >= self._text_work.packed_length:
+                for rows in self._encoder.batch_options(length)[1:]:
+                    self._encoder.start(params, self._made_up_question(rows, length))
 
-    def _generate(self, params: Params, questions: list[list[Row]]) -> None:
-        if self._pool:
-            memories = [np.concatenate([row.pop("memory") for row in rows]) for rows in questions]
-            found = self._pool.search(self.task.model.generator_params(params), memories)
-            for rows, generated in zip(questions, found, strict=True):
-                rows[0] |= generated
+    def _start_tokenizing(self, questions: list[Question]) -> _Tokenizing:
+        """Deals the questions to the shards in turn, and cuts this host's into slices."""
+        dealt = {shard: questions[shard :: self._shards.count] for shard in self._shards.own}
+        chunk = _Chunk(
+            questions,
+            slices={shard: list(in_chunks(own, _SLICE_CHARACTERS)) for shard, own in dealt.items()},
+            in_workers=self._workers.are_worthwhile(list(itertools.chain(*dealt.values()))),
+        )
+        packed = {
+            shard: [self._submit(chunk, TextWork.tokenize, questions) for questions in slices]
+            for shard, slices in chunk.slices.items()
+        }
+        return _Tokenizing(chunk, packed)
 
-    def _encode(self, params: Params, rows: list[Row]) -> Iterator[Row]:
-        """Sends every batch now. The outputs are fetched when the first is asked for."""
-        lengths, running = [len(row["tokens"]) for row in rows], []
-        for shape, places in self._batches(lengths):
-            batch: Any = packing.collate(places, lambda place: rows[place.unit], shape, rows[0])
-            batch = sharding.shard_batch(batch, self._mesh) if self._mesh else batch
-            running.append((places, self._predict(params, batch)))
+    def _start_model(self, params: Params, step: _Tokenizing) -> _Predicting:
+        packed = self._wait_for(step.packed)
+        encoded = self._encoder.start(params, packed)
+        generated = self._generate(params, encoded, packed)
+        return _Predicting(step.chunk, packed, encoded, generated)
 
-        def fetched() -> Iterator[Row]:
-            outputs: dict[int, Row] = {}
-            while running:
-                places, result = running.pop(0)
-                arrays = jax.device_get(result)
-                outputs |= {p.unit: packing.unpack(arrays, p, lengths[p.unit]) for p in places}
-            yield from map(outputs.pop, range(len(rows)))
+    def _generate(self, params: Params, encoded: Encoded, packed: Slices) -> dict[int, list[Row]]:
+        """Runs a generator's search. It takes the "memory" out of `encoded`: no host needs that."""
+        if not self._search_pool or not encoded:
+            return {}
+        memory = self._search_pool.memory_store.store(
+            {
+                length: [outputs["token"].pop("memory") for outputs in batches]
+                for length, batches in encoded.items()
+            },
+            packed,
+        )
+        return self._search_pool.search(self._task.model.generator_params(params), memory)
 
-        return fetched()
+    def _start_composing(self, step: _Predicting, finish: Finish[T]) -> _Composing:
+        fetched = self._encoder.fetch(step.encoded, step.packed)
+        results: dict[int, list[Future[list[T]]]] = {}
+        for shard, slices in step.chunk.slices.items():
+            results[shard] = []
+            generated = iter(step.generated.get(shard, []))
+            for number, questions in enumerate(slices):
+                packed = step.packed[shard][number]._replace(rows={})  # These have served.
+                outputs = SliceOutputs(
+                    rows=fetched[shard][number],
+                    generated=list(itertools.islice(generated, len(questions))),
+                )
+                relevance = [question.relevance for question in questions]
+                results[shard].append(
+                    self._submit(step.chunk, TextWork.compose, packed, outputs, relevance, finish)
+                )
+        return _Composing(step.chunk, results)
 
-    def _batches(self, lengths: list[int]) -> Iterator[tuple[Shape, list[Place]]]:
-        """Sequences share rows, which are as short as packs well: attention is quadratic."""
-        shortest, buckets = min(sum(lengths), self._packed_length), collections.defaultdict(list)
-        for index, needed in enumerate(lengths):
-            buckets[next(n for n in self._lengths if n >= max(needed, shortest))].append(index)
-        for length, members in buckets.items():
-            groups = collections.defaultdict(list)
-            for place in packing.pack([Unit((lengths[index],)) for index in members], length, 0):
-                groups[place.group].append(place._replace(unit=members[place.unit]))
-            waiting = list(groups.values())
-            while waiting:
-                filled = (n for n in self._sizes if n * self._least_full <= len(waiting))
-                size = max(filled, default=self._sizes[0])
-                own, waiting = enumerate(waiting[:size]), waiting[size:]
-                places = [place._replace(group=number) for number, group in own for place in group]
-                yield Shape(size, 1, length, 0), places
+    def _collect(self, step: _Composing) -> list[Any]:
+        """The results from every host, in the order of the chunk's questions."""
+        own_results = {
+            shard: list(itertools.chain(*slices))
+            for shard, slices in self._wait_for(step.results).items()
+        }
+        results = [None] * len(step.chunk.questions)
+        for shard, dealt in enumerate(self._shards.gather(own_results)):
+            results[shard :: self._shards.count] = dealt
+        return results
+
+    def _submit(self, chunk: _Chunk, method: Any, *arguments: Any) -> Future[Any]:
+        return self._workers.submit(method, self._text_work, *arguments, in_worker=chunk.in_workers)
+
+    def _wait_for(self, futures: dict[int, list[Future[T]]]) -> dict[int, list[T]]:
+        with self._shards.failing_together():
+            return {shard: list(map(self._workers.result, own)) for shard, own in futures.items()}
+
+    def _made_up_question(self, rows: int, length: int) -> Slices:
+        """For each of this host's shards, one question that fills that many rows."""
+        sample = self._encoder.sample_sequence
+        sequence = {name: np.resize(array, length) for name, array in sample.items()}
+        packed_rows, locations = self._text_work.pack([[sequence] * rows])
+        packed = PackedSlice(packed_rows, Sealed(locations), features=Sealed([]))
+        return {shard: [packed] for shard in self._shards.own}
+
+
+def _run_ahead(items: Iterable[T], lead: int) -> Iterator[T]:
+    """Yields each item only once `lead` later ones have been made."""
+    made: collections.deque[T] = collections.deque()
+    for item in items:
+        made.append(item)
+        if len(made) > lead:
+            yield made.popleft()
+    yield from made

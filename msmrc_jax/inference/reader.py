@@ -1,10 +1,9 @@
-"""`Reader`: load a model, answer questions."""
+"""`Reader`: load a model, and answer questions with it."""
 
-import itertools
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from jax.sharding import Mesh
 
@@ -12,7 +11,7 @@ from msmrc_jax.answer import Answer
 from msmrc_jax.artifacts.stored import StoredModel, open_model
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
-from msmrc_jax.inference.pipeline import CHUNK, Pipeline
+from msmrc_jax.inference.pipeline import Pipeline
 from msmrc_jax.tasks.registry import build_task
 
 logger = logging.getLogger(__name__)
@@ -34,14 +33,25 @@ class Reader:
 
     @classmethod
     def load(
-        cls, model: str | os.PathLike[str], *, step: int | None = None, **settings: Any
+        cls,
+        model: str | os.PathLike[str],
+        *,
+        step: int | None = None,
+        revision: str | None = None,
+        **settings: Any,
     ) -> "Reader":
         """Opens a run's folder, an export, or a Hugging Face id or folder.
 
-        A run opens at its best checkpoint unless `step` names another. `settings` override the
-        config's `decode` keys, as in `Reader.load(run, composer="ngram", threshold=0.3)`.
+        A run opens at its best checkpoint unless `step` names another. `revision` pins a model on
+        the Hub to a branch, tag or commit. `settings` override the config's `decode` keys, as in
+        `Reader.load(run, composer="ngram", threshold=0.3)`. Two more say how the work is done:
+
+        dtype: "float32", "bfloat16", or "auto", which is bfloat16 on an accelerator. By default a
+            trained model keeps its own, and a public checkpoint takes "auto".
+        workers: how many processes tokenise and compose for a batch or a stream. 1 keeps that in
+            this process. By default a large job on an accelerator gets one for each core.
         """
-        return cls(open_model(model, step), settings)
+        return cls(open_model(model, step, revision), settings)
 
     def answer(
         self,
@@ -50,9 +60,8 @@ class Reader:
         *,
         abstain: bool = True,
     ) -> Answer:
-        """A passage is a string or `{"text": ..., "id": ...}`."""
-        example = Example(question, passages)
-        return self.answer_batch([example], abstain=abstain)[0]
+        """Answers one question. A passage is a string or `{"text": ..., "id": ...}`."""
+        return self.answer_batch([Example(question, passages)], abstain=abstain)[0]
 
     def answer_batch(self, examples: Iterable[Example], *, abstain: bool = True) -> list[Answer]:
         """One answer for each example, in order."""
@@ -61,21 +70,23 @@ class Reader:
     def answer_stream(
         self, examples: Iterable[Example], *, abstain: bool = True
     ) -> Iterator[Answer]:
-        """Like `answer_batch`, but holds only a few hundred examples at a time."""
-        remaining = iter(examples)
-        while chunk := list(itertools.islice(remaining, CHUNK)):
-            for example in chunk:
-                if not isinstance(example, Example):
-                    raise InputError(
-                        f"expected an Example, not a {type(example).__name__};"
-                        " use Example(question, passages) or read_examples(file)"
-                    )
-            yield from self._pipeline.answers(self._pipeline.scores(self._params, chunk), abstain)
+        """Like `answer_batch`, but reads only as far ahead as keeps the device busy."""
+        return self._pipeline.answer_stream(self._params, _checked(examples), abstain)
 
     def warm_up(self) -> None:
         """Compiles ahead of time what `answer` needs, so that no first question waits for it."""
         self._pipeline.warm_up(self._params)
         self.answer("Is it ready?", ["It is ready."], abstain=False)
+
+    def close(self) -> None:
+        """Ends any worker processes now. Otherwise they end when the reader is deleted."""
+        self._pipeline.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
 
 def open_pipeline(
@@ -84,12 +95,24 @@ def open_pipeline(
     """The pipeline of a model that can answer, with `settings` over its own."""
     metadata = model.metadata
     if metadata.config.task == "onespan" and "pointer" not in model.params:
-        use = "as the ranker, or " if "relevance" in model.params else ""
+        other_use = "as the ranker, or " if "relevance" in model.params else ""
         raise InputError(
             f"{metadata.config.model.backbone} has no head that was trained to answer questions."
-            f" Use it {use}as model.backbone in `msmrc train`; to answer without training, use a"
-            " SQuAD checkpoint such as distilbert/distilbert-base-cased-distilled-squad, or a T5 or"
-            " BART"
+            f" Use it {other_use}as model.backbone in `msmrc train`; to answer without training,"
+            " use a SQuAD checkpoint such as distilbert/distilbert-base-cased-distilled-squad, or a"
+            " T5 or BART"
         )
-    task = build_task(metadata.settings(dict(settings)), metadata.architecture, model.tokenizer)
+    # The stored number of workers suited the machine that trained the model.
+    config = metadata.settings({"workers": 0, **settings})
+    task = build_task(config, metadata.architecture, model.tokenizer)
     return Pipeline(task, metadata.calibration, mesh)
+
+
+def _checked(examples: Iterable[Example]) -> Iterator[Example]:
+    for example in examples:
+        if not isinstance(example, Example):
+            raise InputError(
+                f"expected an Example, not a {type(example).__name__};"
+                " use Example(question, passages) or read_examples(file)"
+            )
+        yield example

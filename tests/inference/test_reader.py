@@ -90,7 +90,7 @@ def test_a_long_passage_is_read_to_its_end(reader):
 def test_threads_batches_and_single_questions_agree_in_few_shapes(toy):
     reader, examples = Reader.load(toy.multispan), list(read_examples(toy.test))
     reader.warm_up()
-    compiled = reader._pipeline._predictor._predict._cache_size
+    compiled = reader._pipeline._predictor._encoder._predict._cache_size
     shapes = compiled()
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         alone = list(pool.map(lambda e: reader.answer(e.question, e.passages), examples))

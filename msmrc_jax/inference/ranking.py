@@ -1,0 +1,45 @@
+"""Ranks passages with a cross-encoder, before the reader sees them."""
+
+from collections.abc import Iterable, Iterator
+
+from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.config import with_settings
+from msmrc_jax.errors import InputError
+from msmrc_jax.inference import text_work
+from msmrc_jax.inference.predict import Predictor
+from msmrc_jax.inference.questions import Question
+from msmrc_jax.inference.shards import Shards
+from msmrc_jax.inference.text_workers import TextWorkers
+from msmrc_jax.tasks.registry import CROSS_ENCODER
+from msmrc_jax.tasks.task import Task
+
+
+class CrossEncoder:
+    """A model with a relevance head, used only to score passages. It computes in `dtype`."""
+
+    def __init__(self, name: str, dtype: str, shards: Shards, workers: TextWorkers) -> None:
+        with shards.failing_together():
+            model = open_model(name)
+        if "relevance" not in model.params:
+            raise InputError(
+                f"{name} can't rank passages: it has no one-label relevance head. Use a"
+                " cross-encoder such as cross-encoder/ms-marco-MiniLM-L6-v2, 'model' or 'order'"
+            )
+        config = with_settings(model.metadata.config, {"dtype": dtype})
+        self.task = Task(CROSS_ENCODER, config, model.metadata.architecture, model.tokenizer)
+        self._predictor = Predictor(self.task, shards, workers)
+        self._params = shards.place(
+            {part: model.params[part] for part in ("backbone", "relevance")}
+        )
+
+    def rank(self, chunks: Iterable[list[Question]], overlap: bool) -> Iterator[list[Question]]:
+        """Yields the same chunks, with each question's `relevance` filled in."""
+        stream = self._predictor.stream(self._params, chunks, text_work.only_relevance, overlap)
+        for chunk, results in stream:
+            yield [
+                Question(question.example, relevance)
+                for question, relevance in zip(chunk, results, strict=True)
+            ]
+
+    def warm_up(self) -> None:
+        self._predictor.warm_up(self._params)
