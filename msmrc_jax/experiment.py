@@ -1,66 +1,123 @@
-"""`train`: joins a config, its data and its task to the loop."""
+"""`train`: joins a config, its data and its task to the training loop, and tunes the result."""
 
 import dataclasses
 import logging
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
+from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from msmrc_jax import storage
+from msmrc_jax.artifacts import stored
 from msmrc_jax.artifacts.checkpoints import read_params
 from msmrc_jax.artifacts.metadata import ModelMetadata
-from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.config import flatten, load_config, resolve
 from msmrc_jax.dataset import sources
 from msmrc_jax.devices import hosts, sharding
+from msmrc_jax.devices.report import log_devices
+from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.selection import Selection
 from msmrc_jax.evaluation.tuning import tune
+from msmrc_jax.formats.names import parse_columns
 from msmrc_jax.inference.pipeline import Pipeline
 from msmrc_jax.tasks.registry import build_task
-from msmrc_jax.training import loop, prepare, run_folder
+from msmrc_jax.training import loop, prepare, run_folder, trackers
+from msmrc_jax.training.logs import Callback
 from msmrc_jax.training.state import check_mesh
 
 logger = logging.getLogger(__name__)
 
 
-def train(config: ConfigDict | str | os.PathLike[str], workdir: str | os.PathLike[str]) -> Path:
+def train(
+    config: ConfigDict | str | os.PathLike[str],
+    workdir: str | os.PathLike[str],
+    *,
+    callbacks: Iterable[Callback] = (),
+) -> Path:
     """Trains into `workdir`, and returns it. The same call again resumes, or finds it finished.
 
-    `config` comes from `load_config`, or is a config's name or file. After SIGTERM it saves a
-    checkpoint and raises `SystemExit(143)`.
-    """
-    config = resolve(flatten(config)) if isinstance(config, ConfigDict) else load_config(config)
-    hosts.connect()
-    with hosts.failing_together():
-        folder, fingerprints = storage.as_path(workdir), sources.fingerprints(config)
-        mesh = sharding.make_mesh(config.mesh)
-    with run_folder.claimed(folder, config, fingerprints) as finished:
-        if finished:
-            logger.info("%s has finished training already.", folder)
-            return folder
-        with hosts.failing_together():
-            start = open_model(config.model.backbone)
-            task = build_task(config, start.metadata.architecture, start.tokenizer)
-            check_mesh(task, mesh)
-            pipeline = Pipeline(task, mesh=mesh)
-        store = prepare.prepare(task, fingerprints)
-        dev = sources.dev_examples(config, store)
-        selection = Selection(pipeline, dev)
-        if not selection.examples:
-            logger.warning("There is no dev data, so the last checkpoint is used, untuned.")
-        metadata = ModelMetadata(config, task.architecture, data=fingerprints)
-        run_folder.describe(folder, metadata, task.tokenizer, store.counts)
+    After SIGTERM it saves a checkpoint and raises `SystemExit(143)`.
 
-        pretrained = start.params if config.model.pretrained else {}
-        loop.fit(task, pretrained, store, mesh, folder, selection if selection.examples else None)
-        if config.train.tune and selection.examples:
+    Args:
+        config: What `load_config` returned, or a config's name or file.
+        workdir: The run's folder, local or `gs://`.
+        callbacks: Functions that are called, in every process, with each new line of
+            `metrics.jsonl`: a dict of "step", "split" ("train" or "dev") and the figures. An
+            exception from one stops the run, which can be resumed.
+    """
+    requested = config if isinstance(config, ConfigDict) else load_config(config)
+    # Mistakes are refused here, before any waiting.
+    parse_columns(resolve(flatten(requested)).data.columns)
+    callbacks = _checked_callbacks(callbacks)
+    folder = storage.as_path(workdir)
+
+    hosts.connect()
+    log_devices()
+    settings = run_folder.settings_for(folder, requested)
+    with hosts.failing_together():
+        fingerprints = sources.fingerprints(settings.config)
+        mesh = sharding.make_mesh(settings.config.mesh)
+    with run_folder.claimed(folder, settings.config, fingerprints) as is_finished:
+        if is_finished:
+            logger.info("%s has finished training already.", folder)
+        else:
+            _train_and_tune(folder, settings, fingerprints, mesh, callbacks)
+    return folder
+
+
+def _checked_callbacks(callbacks: Iterable[Callback]) -> list[Callback]:
+    listed = list(callbacks) if isinstance(callbacks, Iterable) else None
+    if listed is None or not all(map(callable, listed)):
+        raise InputError(f"callbacks must be a list of functions, not {callbacks!r}")
+    return listed
+
+
+def _train_and_tune(
+    folder: Path,
+    settings: run_folder.RunSettings,
+    fingerprints: run_folder.Fingerprints,
+    mesh: Mesh,
+    callbacks: list[Callback],
+) -> None:
+    config = settings.config
+    with hosts.failing_together():
+        revision = stored.backbone_revision(config, folder)
+        backbone = stored.open_model(config.model.backbone, revision=revision)
+        task = build_task(config, backbone.metadata.architecture, backbone.tokenizer)
+    hosts.require_same({"the Hub commit of model.backbone": backbone.commit})
+    _ = task.model  # All hosts build it together, so it comes before a block that one may leave.
+    with hosts.failing_together():
+        check_mesh(task, mesh)
+        pipeline = Pipeline(task, mesh=mesh)
+
+    store = prepare.prepare(task, fingerprints)
+    dev_examples = sources.dev_examples(config, store)
+    selection = Selection(pipeline, dev_examples)
+    has_dev_data = bool(selection.examples)
+    if not has_dev_data:
+        logger.warning("There is no dev data, so the last checkpoint is used, untuned.")
+    metadata = ModelMetadata(
+        config,
+        task.architecture,
+        data=fingerprints,
+        backbone_commit=backbone.commit,
+        shipped_configs=settings.shipped_configs,
+    )
+    run_folder.describe(folder, metadata, task.tokenizer, store.counts)
+
+    pretrained = backbone.params if config.model.pretrained else {}
+    evaluate = selection if has_dev_data else None
+    with trackers.tracking(folder, config) as send_to_trackers:
+        loop.fit(task, pretrained, store, mesh, folder, evaluate, [send_to_trackers, *callbacks])
+        if config.train.tune and has_dev_data:
             hosts.gather(None)  # The first process may still be writing the last score.
-            params, step = read_params(folder, None)
-            tuning = tune(pipeline, pipeline.place(params), dev, selection.best_scores.get(step))
-            logger.info("Tuned on %d dev questions: %s", len(dev), tuning.settings)
+            params, best_step = read_params(folder, None)
+            best_scores = selection.best_scores.get(best_step)
+            tuning = tune(pipeline, pipeline.place(params), dev_examples, best_scores)
+            logger.info("Tuned on %d dev questions: %s", len(dev_examples), tuning.settings)
             metadata = dataclasses.replace(
                 metadata, tuned=tuning.settings, calibration=tuning.calibration
             )
         hosts.on_first(lambda: dataclasses.replace(metadata, finished=True).save(folder))
-    return folder

@@ -1,4 +1,4 @@
-"""`msmrc answer`."""
+"""`msmrc answer`: one result for each record, in order, in constant memory."""
 
 import argparse
 import itertools
@@ -19,28 +19,32 @@ logger = logging.getLogger(__name__)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Returns 1 if some record could not be read."""
     records = _records(arguments)
     # Read before the model loads, so that a wrong file name is reported at once.
-    chunk, failed = list(itertools.islice(records, CHUNK)), False
-    with answering.destination(arguments.output, [arguments.input, arguments.model]) as file:
+    chunk = list(itertools.islice(records, CHUNK))
+    has_faults = False
+    is_one_question = arguments.question is not None
+    with answering.opened_by_first(arguments.output, arguments) as file:
         reader, _ = answering.open_reader(arguments, arguments.input)
-        in_terminal = arguments.question is not None and file.isatty()
-        style = arguments.output_format or ("text" if in_terminal else "jsonl")
-        quiet = arguments.question is not None or file.isatty() or None
-        with tqdm(desc="Answering", unit=" questions", disable=quiet) as bar:
+        default_style = "text" if is_one_question and file.isatty() else "jsonl"
+        style = arguments.output_format or default_style
+        # None shows the bar only where standard error is a terminal.
+        hide_bar = True if is_one_question or file.isatty() else None
+        with tqdm(desc="Answering", unit=" questions", disable=hide_bar) as bar:
             while chunk:
                 examples = [record for record in chunk if isinstance(record, Example)]
                 answers = iter(reader.answer_batch(examples, abstain=not arguments.no_abstain))
                 for record in chunk:
                     if isinstance(record, Fault):
-                        failed = True
+                        has_faults = True
                         _write_fault(file, style, record)
                     else:
                         _write_answer(file, style, record, next(answers))
                 file.flush()
                 bar.update(len(chunk))
                 chunk = list(itertools.islice(records, CHUNK))
-    return int(failed)
+    return 1 if has_faults else 0
 
 
 def _records(arguments: argparse.Namespace) -> Iterator[Example | Fault]:
@@ -65,9 +69,8 @@ def _write_answer(file: TextIO, style: str, example: Example, answer: Answer) ->
 
 def _write_fault(file: TextIO, style: str, fault: Fault) -> None:
     logger.warning("%s", fault.message)
+    error = {"error": fault.message}
     if style == "marco":
-        output.write_record(
-            file, {"query_id": fault.id, "answers": [NO_ANSWER], "error": fault.message}
-        )
+        output.write_record(file, {"query_id": fault.id, "answers": [NO_ANSWER]} | error)
     elif style == "jsonl":
-        output.write_record(file, Answer(None, id=fault.id).to_dict() | {"error": fault.message})
+        output.write_record(file, Answer(None, id=fault.id).to_dict() | error)

@@ -1,4 +1,4 @@
-"""`msmrc evaluate`."""
+"""`msmrc evaluate`: answers labelled data, and scores the answers."""
 
 import argparse
 import contextlib
@@ -7,53 +7,79 @@ import sys
 
 from tqdm import tqdm
 
-from msmrc_jax.cli import answering, flags, output
+from msmrc_jax.answer import Answer
+from msmrc_jax.cli import answering, destinations, flags, output
+from msmrc_jax.config import Trait, values_with
 from msmrc_jax.dataset.reading import fingerprint, read_examples
 from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import evaluating
+from msmrc_jax.example import Example
+from msmrc_jax.inference.reader import Reader
 from msmrc_jax.tasks.registry import TASKS
 
 
 def run(arguments: argparse.Namespace) -> None:
-    kind, abstain = arguments.references, not arguments.no_abstain
-    digest = fingerprint(arguments.data) if arguments.save else ""
-    everything = list(read_examples(arguments.data, **flags.layout(arguments)))
-    examples = evaluating.labelled(everything, kind, arguments.data)
+    destinations.check_distinct(arguments.output, arguments.per_example)
+    abstain = not arguments.no_abstain
+    data_fingerprint = fingerprint(arguments.data) if arguments.save else ""
+    all_examples = list(read_examples(arguments.data, **flags.layout(arguments)))
+    examples = evaluating.labelled(all_examples, arguments.references, arguments.data)
+
     with contextlib.ExitStack() as stack:
-        inputs = [arguments.data, arguments.model]
+        # Opened first, so that a wrong name is refused before the long part.
         answers_file, scores_file = (
-            path and stack.enter_context(answering.destination(path, inputs))
-            for path in (arguments.output, arguments.per_example)
+            stack.enter_context(answering.opened_by_first(name, arguments)) if name else None
+            for name in (arguments.output, arguments.per_example)
         )
         reader, model = answering.open_reader(arguments, arguments.data)
         if arguments.save and model.folder is None:
             raise InputError(f"{arguments.model} is not your own run or export; leave out --save")
-        stream = reader.answer_stream(examples, abstain=abstain)
-        bar = tqdm(stream, "Answering", len(examples), unit=" questions", disable=None)
-        # A copy sheds the word scores, which take more memory than the data.
-        answers = [dataclasses.replace(answer) for answer in bar]
-        result = evaluating.all_figures(
+        answers = _answers(reader, examples, abstain)
+        figures = evaluating.all_figures(
             answers,
             examples,
-            kind,
+            arguments.references,
             TASKS[model.metadata.config.task].generative,
-            per_example=bool(scores_file),
+            per_example=bool(scores_file or arguments.save),
             generic_rouge=arguments.generic_rouge,
         )
-        for answer in answers if answers_file else ():
-            output.write_record(answers_file, answer.to_dict())
-        for scored in result.pop("examples", ()):
-            output.write_record(scores_file, scored)
-    file = sys.stderr if arguments.json else sys.stdout
+        question_rows = figures.pop("examples", [])
+        if answers_file:
+            for answer in answers:
+                output.write_record(answers_file, answer.to_dict())
+        if scores_file:
+            for row in question_rows:
+                output.write_record(scores_file, row)
+
+    shown_in = sys.stderr if arguments.json else sys.stdout
     for example, answer in zip(examples[: arguments.show_answers], answers, strict=False):
-        print(output.highlighted(example.question, example.passages, answer, file), file=file)
-    result["unlabelled"] = len(everything) - len(examples)
-    output.print_figures(result, arguments.json)
-    if arguments.save and model.folder and hosts.is_first():
-        settings = evaluating.decoding_keys(
-            model.metadata.settings(flags.reader_settings(arguments))
+        print(
+            output.highlighted(example.question, example.passages, answer, shown_in), file=shown_in
         )
-        passages = sum(len(example.passages) for example in examples) / len(examples)
-        record = arguments.data, digest, kind, abstain, passages, model.step, settings, result
-        evaluating.save(model.folder, evaluating.Evaluation(*record))
+    figures["unlabelled"] = len(all_examples) - len(examples)
+    output.print_figures(figures, arguments.json)
+
+    if arguments.save and model.folder and hosts.is_first():
+        config = model.metadata.settings(flags.reader_settings(arguments))
+        passage_count = sum(len(example.passages) for example in examples)
+        evaluation = evaluating.Evaluation(
+            data=arguments.data,
+            fingerprint=data_fingerprint,
+            references=arguments.references,
+            abstain=abstain,
+            passages_per_question=passage_count / len(examples),
+            step=model.step,
+            settings=values_with(config, Trait.STORED),
+            figures=figures,
+        )
+        evaluating.save(
+            model.folder, evaluation, evaluating.QuestionScores.from_rows(question_rows)
+        )
+
+
+def _answers(reader: Reader, examples: list[Example], abstain: bool) -> list[Answer]:
+    stream = reader.answer_stream(examples, abstain=abstain)
+    bar = tqdm(stream, "Answering", len(examples), unit=" questions", disable=None)
+    # A copy drops the word scores, which take more memory than the data.
+    return [dataclasses.replace(answer) for answer in bar]

@@ -1,4 +1,4 @@
-"""`msmrc export`."""
+"""`msmrc export`: writes a model as one portable folder."""
 
 import argparse
 
@@ -7,7 +7,5 @@ from msmrc_jax.artifacts.stored import export_model, open_model
 
 
 def run(arguments: argparse.Namespace) -> None:
-    export_model(
-        open_model(arguments.model, arguments.step, arguments.revision),
-        storage.as_path(arguments.out),
-    )
+    model = open_model(arguments.model, arguments.step, arguments.revision)
+    export_model(model, storage.as_path(arguments.out))

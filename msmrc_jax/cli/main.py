@@ -1,47 +1,95 @@
-"""The `msmrc` command: parses flags, runs a command, and turns mistakes into one message."""
+"""The `msmrc` command: parses flags, runs a command, and gives a failure its message and status."""
 
+import argparse
 import importlib
 import os
 import sys
 import traceback
 from collections.abc import Sequence
 
+from msmrc_jax import errors
 from msmrc_jax.cli import flags, process
 from msmrc_jax.errors import InputError
 
+# Launchers restart a job after INFRASTRUCTURE_FAULT, and give up after MISTAKE.
+BUG = 1
+MISTAKE = 2
+INFRASTRUCTURE_FAULT = 75  # EX_TEMPFAIL in sysexits.h
+INTERRUPTED = 130
+CLOSED_PIPE = 141
+
 _DISTRIBUTED_COMMANDS = ("train", "sweep", "prepare", "evaluate", "answer")
+_MEMORY_ADVICE = (
+    "In training, try model.dtype=bfloat16, model.remat=true, more train.microbatches, or a larger"
+    " mesh.fsdp"
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    distributed = bool(os.environ.get("MSMRC_DISTRIBUTED"))
+    """Runs one command, and returns its exit status."""
+    is_distributed = bool(os.environ.get("MSMRC_DISTRIBUTED"))
     try:
         arguments = flags.parse(sys.argv[1:] if argv is None else argv)
-        process.configure()
-        if distributed:
-            if arguments.command not in _DISTRIBUTED_COMMANDS:
-                raise InputError(f"`{arguments.command}` is one process; unset MSMRC_DISTRIBUTED")
-            process.join_hosts()
-        for plugin in getattr(arguments, "plugin", ()):
-            importlib.import_module("msmrc_jax.plugins").load_plugin(plugin)
-        status = importlib.import_module(f"msmrc_jax.cli.{arguments.command}").run(arguments)
-        sys.stdout.flush()
-        return status or 0
-    except BrokenPipeError:  # As in `msmrc answer ... | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 141
-    except (InputError, OSError) as error:
-        print(f"msmrc: error: {error}", file=sys.stderr)
-        status = 2
-    except KeyboardInterrupt:
-        print("msmrc: interrupted", file=sys.stderr)
-        status = 130
-    except Exception:
-        if not distributed:
-            raise
-        traceback.print_exc()
-        status = 1
-    if distributed:
+        return _run(arguments, is_distributed)
+    except (Exception, KeyboardInterrupt, process.Terminated) as error:
+        status = _report(error)
+        if status == BUG:
+            if not is_distributed:
+                raise
+            traceback.print_exc()
+    if is_distributed:
         # An orderly exit would wait for the other processes, which may be waiting for this one.
         sys.stderr.flush()
         os._exit(status)
+    return status
+
+
+def _run(arguments: argparse.Namespace, is_distributed: bool) -> int:
+    process.configure()
+    if is_distributed:
+        if arguments.command not in _DISTRIBUTED_COMMANDS:
+            raise InputError(f"`{arguments.command}` is one process; unset MSMRC_DISTRIBUTED")
+        process.join_hosts()
+    command = importlib.import_module(f"msmrc_jax.cli.{arguments.command}")
+    for plugin in getattr(arguments, "plugin", ()):
+        importlib.import_module("msmrc_jax.plugins").load_plugin(plugin)
+    status = command.run(arguments)
+    sys.stdout.flush()
+    return status or 0
+
+
+def _report(error: BaseException) -> int:
+    """Prints one line on a failure that is not a bug, and returns its exit status."""
+    if isinstance(error, BrokenPipeError):  # As in `msmrc answer ... | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return CLOSED_PIPE
+    if isinstance(error, KeyboardInterrupt):
+        return _say("interrupted", INTERRUPTED)
+    if isinstance(error, process.Terminated):
+        return _say(f"stopped by {error}", error.status)
+    if isinstance(error, errors.InfrastructureError):
+        return _say(f"error: {error}", INFRASTRUCTURE_FAULT)
+
+    device_status = _device_status(error)
+    if device_status == "RESOURCE_EXHAUSTED":  # A restart would run out of memory again.
+        return _say(f"error: {str(error).splitlines()[0]}. {_MEMORY_ADVICE}", MISTAKE)
+    is_device_fault = device_status not in (None, "INVALID_ARGUMENT", "UNIMPLEMENTED")
+    if is_device_fault or errors.is_infrastructure_fault(error):
+        message = f"a host, device or service failed ({errors.summary(error)})"
+        return _say(f"error: {message}; run the same command again", INFRASTRUCTURE_FAULT)
+    if isinstance(error, InputError | OSError):
+        return _say(f"error: {error}", MISTAKE)
+    return BUG
+
+
+def _device_status(error: BaseException) -> str | None:
+    """The status that starts the message of an error from JAX's runtime, such as "INTERNAL"."""
+    jax = sys.modules.get("jax")  # A command that never imported JAX has no such error.
+    if jax is None or not isinstance(error, jax.errors.JaxRuntimeError):
+        return None
+    return str(error).partition(":")[0]
+
+
+def _say(message: str, status: int) -> int:
+    print(f"msmrc: {message}", file=sys.stderr)
     return status

@@ -1,4 +1,4 @@
-"""`msmrc prepare`."""
+"""`msmrc prepare`: labels and tokenises the training data ahead of a run."""
 
 import argparse
 
@@ -21,24 +21,24 @@ def run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
     fingerprints = sources.fingerprints(config)
     if arguments.parse:
-        parser(config.decode.parser)
-    model = open_model(config.model.backbone, revision=config.model.revision)
-    task = build_task(config, model.metadata.architecture, model.tokenizer)
+        parser(config.decode.parser)  # Fails now, and not after preparing, if it is missing.
+    backbone = open_model(config.model.backbone, revision=config.model.revision)
+    task = build_task(config, backbone.metadata.architecture, backbone.tokenizer)
     store = prepare.prepare(task, fingerprints)
     counts = {name: count for name, count in store.counts.items() if count}
     if arguments.parse:
-        counts |= _parse(config.decode.parser, sources.dev_examples(config, store))
+        counts |= _fill_parse_cache(config.decode.parser, sources.dev_examples(config, store))
     output.print_table(["what", "count"], counts.items())
 
 
-def _parse(model: str, examples: list[Example]) -> dict[str, int]:
+def _fill_parse_cache(parser_folder: str, examples: list[Example]) -> dict[str, int]:
     """Parses every sentence, since which ones will matter depends on a model's scores."""
     texts = list(dict.fromkeys(text for example in examples for text in example.passages))
-    parsed = unparsed = 0
+    counts = {"sentences parsed": 0, "sentences left to n-grams": 0}
     for start in tqdm(range(0, len(texts), _PASSAGES_AT_ONCE), "Parsing", disable=None):
         passages = map(split_words, texts[start : start + _PASSAGES_AT_ONCE])
         requests = [(words, sorted(set(words.sentences.tolist()))) for words in passages]
-        trees = [tree for found in parser(model).constituents(requests) for tree in found.values()]
-        unparsed += trees.count(None)
-        parsed += len(trees) - trees.count(None)
-    return {"sentences parsed": parsed, "sentences left to n-grams": unparsed}
+        for trees in parser(parser_folder).constituents(requests):
+            for tree in trees.values():
+                counts["sentences left to n-grams" if tree is None else "sentences parsed"] += 1
+    return counts

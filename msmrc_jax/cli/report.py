@@ -1,4 +1,4 @@
-"""`msmrc report`."""
+"""`msmrc report`: writes one HTML page of a model's figures and answers."""
 
 import argparse
 import logging
@@ -7,16 +7,21 @@ from msmrc_jax import storage
 from msmrc_jax.analysis.report import report
 from msmrc_jax.analysis.study import Study
 from msmrc_jax.artifacts.stored import is_run
-from msmrc_jax.cli import flags, output
+from msmrc_jax.cli import destinations, flags
 from msmrc_jax.dataset.reading import read_examples
+from msmrc_jax.devices.report import log_devices
 from msmrc_jax.evaluation.evaluating import labelled
 
 logger = logging.getLogger(__name__)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    settings = flags.reader_settings(arguments)
+    if arguments.revision:
+        settings["revision"] = arguments.revision
     examples = list(read_examples(arguments.data, **flags.layout(arguments)))
-    with output.destination(arguments.output, [arguments.data, arguments.model]) as file:
+    with destinations.opened(arguments.output, arguments) as file:
+        log_devices()
         study = Study(
             arguments.model,
             labelled(examples, arguments.references, arguments.data),
@@ -24,8 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
             limit=arguments.limit,
             references=arguments.references,
             abstain=not arguments.no_abstain,
-            **flags.reader_settings(arguments),
+            **settings,
         )
-        folder = arguments.model if is_run(storage.as_path(arguments.model)) else None
-        file.write(report(study, arguments.data, folder, arguments.show_answers))
+        run_folder = arguments.model if is_run(storage.as_path(arguments.model)) else None
+        file.write(report(study, arguments.data, run_folder, arguments.show_answers))
     logger.info("Wrote %s.", arguments.output)

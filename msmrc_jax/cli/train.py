@@ -1,4 +1,4 @@
-"""`msmrc train`."""
+"""`msmrc train`: trains a model, or resumes its run."""
 
 import argparse
 

@@ -69,6 +69,9 @@ AXIS = Range(lambda value: value > 0 or value == -1, "above 0, or -1 for all rem
 COLUMN_PAIRS = Range(
     lambda pairs: all("=" in pair for pair in pairs), "FIELD=NAME pairs, as in question=Query"
 )
+OPTION_PAIRS = Range(
+    lambda pairs: all("=" in pair for pair in pairs), "NAME=VALUE pairs, as in share=0.5"
+)
 WEIGHT_PAIRS = Range(
     lambda pairs: _are_weights(pairs), "NAME=WEIGHT pairs with different names, as in sparsity=0.1"
 )
@@ -110,7 +113,9 @@ class Key:
             return os.fspath(value)
         if isinstance(self.default, tuple):
             if isinstance(value, str | os.PathLike):
-                value = _split_list(os.fspath(value), pairs=self.range is COLUMN_PAIRS)
+                value = _split_list(
+                    os.fspath(value), pairs=self.range in (COLUMN_PAIRS, OPTION_PAIRS)
+                )
             return tuple(os.fspath(item) for item in value if item)
         number = float(value)
         converted = type(self.default)(number)
@@ -123,7 +128,7 @@ def _split_list(text: str, pairs: bool) -> list[str]:
     """The items of `a,b`, `[a, b]` or `("a", "b")`.
 
     A comma stays where it is quoted, or is part of an existing file's name. Among `pairs`, it also
-    stays unless a new `FIELD=` follows, so that `passages=Intro,Body` is one pair.
+    stays unless a new `NAME=` follows, so that `passages=Intro,Body` is one pair.
     """
     if os.path.exists(text):
         return [text]

@@ -14,6 +14,7 @@ from msmrc_jax.config.key import (
     COLUMN_PAIRS,
     NAME,
     NOT_NEGATIVE,
+    OPTION_PAIRS,
     POSITIVE,
     RATE,
     SEED,
@@ -136,6 +137,12 @@ _DECLARED = (
         True,
         "A span reader also learns to rank passages",
         traits=Trait.CHANGES_ROWS,
+    ),
+    Key(
+        "model.relevance_hidden_layer",
+        True,
+        "The relevance head has a hidden layer, as BERT's pooler is. False is one dense layer, as "
+        "in Nishida et al.",
     ),
     Key(
         "model.yes_no_head",
@@ -357,6 +364,13 @@ _DECLARED = (
         "How word scores become spans: `expected_overlap`, `ngram`, `syntactic`, or a composer "
         "that a plugin registers",
         NAME,
+        _DECODING,
+    ),
+    Key(
+        "decode.composer_options",
+        (),
+        "The settings that a [plugin's composer](extending.md) declares for itself",
+        OPTION_PAIRS,
         _DECODING,
     ),
     Key(

@@ -29,6 +29,12 @@ class TrackedConfig(ConfigDict):
         super().__setitem__(name, value)
         vars(self)["assigned"] = self.assigned | {name}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Keeps the record in a copy."""
+        super().__setstate__(state)
+        vars(self)["origin"] = state.get("origin")
+        vars(self)["assigned"] = state.get("assigned", frozenset())
+
 
 def origin_of(config: ConfigDict) -> Origin | None:
     """None unless `load_config` made the config."""

@@ -1,11 +1,19 @@
-"""All the figures of a model's answers to labelled data, and their record in a run's folder."""
+"""All the figures of a model's answers to labelled data, and their record in a run's folder.
 
+`evaluations/NAME.json` holds an evaluation's figures, and `NAME.npz` each question's scores.
+"""
+
+import dataclasses
 import hashlib
 import json
-from collections.abc import Sequence
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from msmrc_jax import atomic, storage
@@ -14,6 +22,7 @@ from msmrc_jax.config import Trait, values_with
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.abstention import abstention_figures
 from msmrc_jax.evaluation.drift import drift_figures
+from msmrc_jax.evaluation.metrics import Measurements, measure
 from msmrc_jax.evaluation.scoring import score_examples
 from msmrc_jax.example import Example, references_of
 
@@ -33,7 +42,32 @@ class Evaluation(NamedTuple):
     figures: dict[str, Any]
 
 
+class QuestionScores(NamedTuple):
+    """Each question's scores, in the data's order.
+
+    `digest` identifies the questions and their references. SQuAD's two scores run from 0 to 100,
+    and are NaN where they are not defined.
+    """
+
+    digest: str
+    measurements: Measurements
+    exact_match: Float[np.ndarray, " questions"]
+    f1: Float[np.ndarray, " questions"]
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Mapping[str, Any]]) -> "QuestionScores":
+        """`rows` are what `score` gives under "examples"."""
+        references = [row["references"] for row in rows]
+        return cls(
+            digest=hashlib.sha256(json.dumps(references).encode()).hexdigest(),
+            measurements=measure([row["answer"] for row in rows], references),
+            exact_match=np.array([row["exact_match"] for row in rows], np.float64),
+            f1=np.array([row["f1"] for row in rows], np.float64),
+        )
+
+
 def labelled(examples: Sequence[Example], references: str, name: str) -> list[Example]:
+    """The examples that have references of that kind. Refuses data, called `name`, with none."""
     kept = [example for example in examples if references_of(example, references) is not None]
     if not kept:
         wanted = "answers" if references == "answers" else "well-formed answers"
@@ -48,31 +82,82 @@ def all_figures(
     generative: bool,
     **options: bool,
 ) -> dict[str, Any]:
-    """`options` are those of `score_examples`."""
-    texts, spans = [answer.text for answer in answers], [answer.spans for answer in answers]
-    result = score_examples(texts, examples, reference_kind=references, spans=spans, **options)
+    """The figures of `score`, with those of abstention and of a generator's drift.
+
+    `options` are those of `score_examples`.
+    """
+    figures = score_examples(
+        [answer.text for answer in answers],
+        examples,
+        reference_kind=references,
+        spans=[answer.spans for answer in answers],
+        **options,
+    )
     answerable = [bool(references_of(example, references)) for example in examples]
-    result |= abstention_figures([answer.score for answer in answers], answerable)
-    return result | (drift_figures(answers, examples, references) if generative else {})
+    figures |= abstention_figures([answer.score for answer in answers], answerable)
+    if generative:
+        figures |= drift_figures(answers, examples, references)
+    return figures
 
 
 def decoding_keys(config: ConfigDict) -> dict[str, Any]:
     return values_with(config, Trait.STORED)
 
 
-def save(folder: Path, evaluation: Evaluation) -> None:
-    """Replaces an earlier record of the same rows, checkpoint and settings."""
-    identity = json.dumps(evaluation._replace(data="", figures={}))
-    name = hashlib.sha256(identity.encode()).hexdigest()[:16]
-    atomic.write_json(folder / _FOLDER / f"{name}.json", evaluation._asdict())
+def save(folder: Path, evaluation: Evaluation, scores: QuestionScores | None = None) -> None:
+    """Replaces any earlier record of the same rows, checkpoint and settings."""
+    if scores is not None:
+        arrays = scores._asdict()
+        arrays |= dataclasses.asdict(arrays.pop("measurements"))
+        with atomic.staged(_path(folder, evaluation, ".npz")) as path, path.open("wb") as file:
+            np.savez_compressed(file, **arrays)
+    atomic.write_json(_path(folder, evaluation, ".json"), evaluation._asdict())
 
 
 def saved(folder: Path) -> list[Evaluation]:
-    found = []
+    """Every evaluation that is kept with the model in `folder`."""
+    evaluations = []
     for path in storage.children(folder / _FOLDER):
         if path.suffix == ".json" and not path.name.startswith("."):
             try:
-                found.append(Evaluation(**json.loads(path.read_bytes())))
-            except (ValueError, TypeError) as error:
+                evaluations.append(_read(path))
+            except (ValueError, TypeError, AttributeError) as error:
                 raise InputError(f"{path} is damaged ({error}); delete it") from error
-    return found
+    return evaluations
+
+
+def has_scores(folder: Path, evaluation: Evaluation) -> bool:
+    """Whether each question's scores were saved too. The first release kept none."""
+    return _path(folder, evaluation, ".npz").exists()
+
+
+def saved_scores(folder: Path, evaluation: Evaluation) -> QuestionScores:
+    """Each question's scores in a saved evaluation."""
+    path = _path(folder, evaluation, ".npz")
+    advice = f"run `msmrc evaluate {folder} {evaluation.data} --save` again"
+    if not has_scores(folder, evaluation):
+        raise InputError(f"{folder} was evaluated without keeping each question's scores; {advice}")
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+            arrays = {field.name: stored[field.name] for field in dataclasses.fields(Measurements)}
+            return QuestionScores(
+                str(stored["digest"]), Measurements(**arrays), stored["exact_match"], stored["f1"]
+            )
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is damaged ({error}); {advice}") from error
+
+
+def _read(path: Path) -> Evaluation:
+    evaluation = Evaluation(**json.loads(path.read_bytes()))
+    # A config holds its lists as tuples.
+    settings = {
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in evaluation.settings.items()
+    }
+    return evaluation._replace(settings=settings)
+
+
+def _path(folder: Path, evaluation: Evaluation, suffix: str) -> Path:
+    """The name follows from the data's content, the checkpoint and the settings."""
+    identity = json.dumps(evaluation._replace(data="", figures={}))
+    return folder / _FOLDER / (hashlib.sha256(identity.encode()).hexdigest()[:16] + suffix)

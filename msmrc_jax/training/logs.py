@@ -1,10 +1,10 @@
-"""What a run records as it goes: `metrics.jsonl`, TensorBoard events and a profile."""
+"""What a run records in its folder: `metrics.jsonl`, TensorBoard events and a profile."""
 
 import contextlib
 import json
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,74 +13,106 @@ import jax
 from msmrc_jax import atomic, storage
 from msmrc_jax.devices import hosts
 
-_METRICS, _BOARD = "metrics.jsonl", "tensorboard"
-_UPLOAD_SECONDS = 30
+# One line of `metrics.jsonl`: "step", "split" ("train" or "dev"), and a number for each figure.
+LogLine = dict[str, Any]
+Callback = Callable[[LogLine], object]
+
+_METRICS_FILE = "metrics.jsonl"
+_TENSORBOARD_FOLDER = "tensorboard"
+_SECONDS_BETWEEN_UPLOADS = 30
 
 
 class Logs:
-    """Only the first process writes. An object can't grow, so remote logs are local copies."""
+    """Writes a run's logs. Every process makes the same calls, and only the first one writes.
 
-    def __init__(self, workdir: Path, step: int, evaluated: bool) -> None:
-        """Drops what an interrupted run logged after its checkpoint at `step`."""
-        self._workdir, self._folder, self._writes = workdir, workdir, hosts.is_first()
-        self._stack, self._tracing = contextlib.ExitStack(), False
-        self._uploaded: dict[Path, int] = {}
-        self._upload_time = time.monotonic()
-        if not self._writes:
+    A file in an object store can't be appended to. So a remote run's logs are written in a local
+    folder, and uploaded from time to time.
+    """
+
+    def __init__(self, workdir: Path, step: int, is_evaluated: bool) -> None:
+        """Continues from the checkpoint at `step`, and drops what was logged after it.
+
+        That step's own evaluation is dropped too, unless `is_evaluated`.
+        """
+        self._workdir = workdir
+        self._local_folder = workdir
+        self._is_writer = hosts.is_first()
+        self._is_profiling = False
+        self._uploaded_sizes: dict[Path, int] = {}
+        self._last_upload_time = time.monotonic()
+        self._resources = contextlib.ExitStack()
+        if self._is_writer:
+            self._open(step, is_evaluated)
+
+    def write(self, line: LogLine) -> None:
+        if not self._is_writer:
             return
-        from tensorboardX import SummaryWriter  # Slow to import, and reading logs needs none.
-
-        if storage.is_remote(workdir):
-            self._folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
-            self._stack.callback(self._upload)
-        atomic.write_text(self._folder / _METRICS, _lines_until(workdir, step, evaluated))
-        self._file = self._stack.enter_context((self._folder / _METRICS).open("a"))
-        self._board = SummaryWriter(str(self._folder / _BOARD), purge_step=step + 1)
-        self._stack.callback(self._board.close)
-
-    def write(self, step: int, split: str, values: Mapping[str, float]) -> None:
-        if not self._writes:
-            return
-        print(json.dumps({"step": step, "split": split, **values}), file=self._file, flush=True)
-        for name, value in values.items():
-            self._board.add_scalar(f"{split}/{name}", value, step)
-        if time.monotonic() - self._upload_time > _UPLOAD_SECONDS:
+        print(json.dumps(line), file=self._metrics, flush=True)
+        for name, value in line.items():
+            if name not in ("step", "split"):
+                self._tensorboard.add_scalar(f"{line['split']}/{name}", value, line["step"])
+        if time.monotonic() - self._last_upload_time > _SECONDS_BETWEEN_UPLOADS:
             self.flush()
 
     def flush(self) -> None:
-        if self._writes:
-            self._board.flush()
+        if self._is_writer:
+            self._tensorboard.flush()
             self._upload()
 
     def profile(self, on: bool) -> None:
         """Starts or stops a trace, which TensorBoard finds beside the events."""
-        if self._writes and on != self._tracing:
-            self._tracing = on
-            if on:
-                jax.profiler.start_trace(self._folder / _BOARD)
-            else:
-                jax.profiler.stop_trace()
+        if not self._is_writer or on == self._is_profiling:
+            return
+        self._is_profiling = on
+        if on:
+            jax.profiler.start_trace(self._local_folder / _TENSORBOARD_FOLDER)
+        else:
+            jax.profiler.stop_trace()
 
     def close(self) -> None:
-        with self._stack:
+        with self._resources:
             self.profile(False)
 
+    def _open(self, step: int, is_evaluated: bool) -> None:
+        from tensorboardX import SummaryWriter  # Slow to import, and reading logs needs none.
+
+        if storage.is_remote(self._workdir):
+            self._local_folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory()))
+            self._resources.callback(self._upload)
+        kept = [line for line in read_log(self._workdir) if _is_kept(line, step, is_evaluated)]
+        path = self._local_folder / _METRICS_FILE
+        atomic.write_text(path, "".join(json.dumps(line) + "\n" for line in kept))
+        self._metrics = self._resources.enter_context(path.open("a"))
+        events_folder = str(self._local_folder / _TENSORBOARD_FOLDER)
+        self._tensorboard = SummaryWriter(events_folder, purge_step=step + 1)
+        self._resources.callback(self._tensorboard.close)
+
     def _upload(self) -> None:
-        self._upload_time = time.monotonic()
-        for path in self._folder.rglob("*") if storage.is_remote(self._workdir) else ():
-            if path.is_file() and self._uploaded.get(path) != (size := path.stat().st_size):
-                storage.copy_file(path, self._workdir / path.relative_to(self._folder).as_posix())
-                self._uploaded[path] = size
+        """Copies the files that have grown to a remote run's folder."""
+        self._last_upload_time = time.monotonic()
+        if not storage.is_remote(self._workdir):
+            return
+        for path in filter(Path.is_file, self._local_folder.rglob("*")):
+            size = path.stat().st_size
+            if self._uploaded_sizes.get(path) != size:
+                name = path.relative_to(self._local_folder).as_posix()
+                storage.copy_file(path, self._workdir / name)
+                self._uploaded_sizes[path] = size
 
 
-def read_log(workdir: Path) -> list[dict[str, Any]]:
-    path, records = workdir / _METRICS, []
-    for line in path.read_bytes().splitlines() if path.exists() else ():
+def read_log(workdir: Path) -> list[LogLine]:
+    """Every whole line of a run's `metrics.jsonl`."""
+    path = workdir / _METRICS_FILE
+    if not path.exists():
+        return []
+    lines = []
+    for text in path.read_bytes().splitlines():
         with contextlib.suppress(ValueError):  # A kill can cut the last line short.
-            records.append(json.loads(line))
-    return records
+            lines.append(json.loads(text))
+    return lines
 
 
-def _lines_until(workdir: Path, step: int, evaluated: bool) -> str:
-    kept = [r for r in read_log(workdir) if (r["step"], r["split"] == "dev") <= (step, evaluated)]
-    return "".join(json.dumps(record) + "\n" for record in kept)
+def _is_kept(line: LogLine, step: int, is_evaluated: bool) -> bool:
+    if line["step"] == step and line["split"] == "dev":
+        return is_evaluated
+    return line["step"] <= step

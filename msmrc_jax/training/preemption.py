@@ -1,4 +1,8 @@
-"""SIGTERM as a vote that travels through the step, so that all hosts stop at the same one."""
+"""Stopping after SIGTERM, at the same step on every host.
+
+Hosts get the signal at different times, or only some of them get it. So each device passes a vote
+into the training step, and the step returns whether any device voted to stop.
+"""
 
 import contextlib
 import signal
@@ -16,18 +20,21 @@ EXIT_STATUS = 128 + signal.SIGTERM
 
 
 def vote_sharding(mesh: Mesh) -> NamedSharding:
+    """One vote on each device."""
     return NamedSharding(mesh, PartitionSpec(sharding.AXES))
 
 
 @contextlib.contextmanager
 def stop_votes(mesh: Mesh) -> Iterator[Callable[[], Bool[Array, " devices"]]]:
-    """Yields a function that gives one vote for each device: true once its host was signalled."""
+    """Catches SIGTERM, and yields a function that gives the votes for the next step.
+
+    A device's vote is true once its host has been signalled.
+    """
     signalled = threading.Event()
-    no, yes = (
-        sharding.distribute(np.full(mesh.size, v), vote_sharding(mesh)) for v in (False, True)
-    )
+    go_on = sharding.distribute(np.full(mesh.size, False), vote_sharding(mesh))
+    stop = sharding.distribute(np.full(mesh.size, True), vote_sharding(mesh))
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # No other may take signals.
-            previous = signal.signal(signal.SIGTERM, lambda *_: signalled.set())
-            stack.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
-        yield lambda: yes if signalled.is_set() else no
+            previous_handler = signal.signal(signal.SIGTERM, lambda *_: signalled.set())
+            stack.callback(signal.signal, signal.SIGTERM, previous_handler or signal.SIG_DFL)
+        yield lambda: stop if signalled.is_set() else go_on

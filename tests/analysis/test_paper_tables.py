@@ -7,6 +7,7 @@ from msmrc_jax import load_config
 from msmrc_jax.analysis.paper_tables import paper_tables
 from msmrc_jax.analysis.published import TABLES
 from msmrc_jax.artifacts.metadata import ModelMetadata
+from msmrc_jax.config import Trait, values_with
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.models.families import architecture_from_config
 
@@ -19,7 +20,7 @@ def made_up_run(folder, name, rouge_l, data=OFFICIAL, passages=1, **overrides):
     ModelMetadata(config, architecture_from_config({"model_type": family}), finished=True).save(
         folder
     )
-    settings, kind = evaluating.decoding_keys(config), config.data.references
+    settings, kind = values_with(config, Trait.STORED), config.data.references
     record = data, data, kind, True, passages, 9, settings, {"rouge_l": rouge_l}
     evaluating.save(folder, evaluating.Evaluation(*record))
 
@@ -61,6 +62,11 @@ def test_the_papers_configs_fill_the_papers_rows(tmp_path):
         "reag_5",
     }
     assert all(row["published"] and len(row["runs"]) == 1 for _, _, row in rows(tmp_path, "run"))
+
+
+def test_a_plugins_composer_gets_a_row_without_its_plugin(tmp_path):
+    made_up_run(tmp_path, "multispan_ngram2", 1.0, **{"decode.composer": "mine"})
+    assert [row[:2] for row in rows(tmp_path, "run")] == [("multispan_3", "mine")]
 
 
 def test_a_run_with_no_evaluation_gives_its_dev_figure_once_finished(toy, tmp_path):

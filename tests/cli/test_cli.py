@@ -8,21 +8,8 @@ import pytest
 
 from msmrc_jax import Answer, Reader
 from msmrc_jax.answer import Span
-from msmrc_jax.cli import output, process
-from msmrc_jax.cli.main import main
+from msmrc_jax.cli import output
 from tests.toy import records, write
-
-
-@pytest.fixture
-def msmrc(capsys, monkeypatch):
-    """Runs a command in this process, and gives its status, output and messages."""
-    monkeypatch.setattr(process, "configure", lambda: None)
-
-    def run(*arguments):
-        capsys.readouterr()
-        return main(list(map(str, arguments))), *capsys.readouterr()
-
-    return run
 
 
 def lines(text):
@@ -46,6 +33,7 @@ def test_one_question_as_a_real_process(toy):
     (record,) = lines(done.stdout)
     assert record.keys() == {"id", "answer", "score", "warnings", "spans"}
     assert record["spans"][0].keys() == {"passage", "start", "end", "text", "score"}
+    assert "Devices: 1 × cpu." in done.stderr
     assert "absl" not in done.stderr and "not calibrated" not in done.stderr
 
 
@@ -94,9 +82,20 @@ def test_check_lists_faults_and_exits_1(msmrc, toy, tmp_path):
     assert status == 1 and "bad.jsonl:41: invalid JSON" in out and "ROUGE-L ceiling" in out
 
 
+def test_a_named_encoding_reaches_the_reader(msmrc, tmp_path):
+    data = tmp_path / "data.csv"
+    data.write_text("id,question,passage,answer\n1,gdzie,w Łodzi,Łódź\n", encoding="iso8859-2")
+    predictions = write(tmp_path / "answers.jsonl", [{"id": "1", "answer": "Łódź"}])
+    printed = msmrc("score", predictions, data, "--encoding=iso8859-2", "--json")[1]
+    assert json.loads(printed)["exact_match"] == 100
+    assert msmrc("check", data, "--encoding=utf-8")[0] != 0
+
+
 def test_mistakes_exit_2_with_one_message(msmrc, toy, tmp_path):
     data, run = shutil.copy(toy.test, tmp_path), toy.multispan
     (tmp_path / "link").symlink_to(data)
+    out, out_link = tmp_path / "out", tmp_path / "out_link"
+    out_link.symlink_to(out)
     train = ["train", "--config=multispan_small", f"--workdir={tmp_path}/run"]
     for arguments, message in [
         (train, "--config.data.train=FILE"),
@@ -106,14 +105,19 @@ def test_mistakes_exit_2_with_one_message(msmrc, toy, tmp_path):
         (["answer", run, "--input", data, "--output", tmp_path / "link"], "is an input"),
         (["answer", run, "--input", data, "--output", run / "msmrc.json"], "is an input"),
         (["evaluate", run, data, "--output", run / "metrics.jsonl"], "is an input"),
+        (["evaluate", run, data, "--output", out, "--per-example", out], "two outputs"),
+        (["evaluate", run, data, "--output", out, "--per-example", out_link], "two outputs"),
+        ([*train, "--config.data.columns=colour=red"], "no such field"),
+        (["answer", run, "--input", data, "--workers", "many"], "must be a whole number"),
+        (["export", run, out, "--revision", "v1"], "revision"),
         (["answer", run, "--question", "how"], "needs at least one --passage"),
         (["answer", run, "--input", data, "--composer", "best"], "must be one of"),
         (["answer", run, "--input", data, "--step", 7], "no checkpoint at step 7"),
         (["answer", tmp_path / "absent", "--input", data], "is not a folder"),
         (["tune", toy.checkpoint("bert", "pointer"), data], "add --output DIR"),
     ]:
-        status, out, err = msmrc(*arguments)
-        assert (status, out, err.count("\n")) == (2, "", 1) and message in err, arguments
+        status, printed, err = msmrc(*arguments)
+        assert (status, printed, err.count("\n")) == (2, "", 1) and message in err, arguments
     assert toy.test.read_bytes() == (tmp_path / "link").read_bytes()
 
 
@@ -124,7 +128,9 @@ def test_tune_finds_better_settings_and_saves_them(msmrc, toy, tmp_path):
     assert status == 0 and max(swept) > current + 20
     evaluated = msmrc("evaluate", tmp_path / "tuned", toy.test, "--no-abstain", "--json")[1]
     assert json.loads(evaluated)["rouge_l"] == pytest.approx(max(swept), abs=0.01)
-    assert msmrc("tune", tmp_path / "tuned", toy.test, "--ranker=order")[0] == 0
+    assert msmrc("tune", tmp_path / "tuned", toy.test, "--ranker=order", "--workers=1")[0] == 0
+    tuned = json.loads((tmp_path / "tuned" / "msmrc.json").read_text())["tuned"]
+    assert tuned["ranker"] == "order" and "workers" not in tuned
     assert Reader.load(tmp_path / "tuned")._pipeline.calibration.ranker == "order"
 
 
@@ -159,6 +165,11 @@ def test_saved_evaluations_reach_the_tables_and_a_report_is_written(msmrc, toy, 
     (row,) = (line for line in out.splitlines() if "| a " in line)
     assert status == 0 and "n-gram (4, 0.5)" in row and f" {rouge_l:.1f} " in row and " * " in row
     assert "not run" in out and "quoted" in out and msmrc("tables", tmp_path / "none")[0] == 2
+    worse = json.loads(msmrc(*line[:-1], "--threshold=0")[1])["rouge_l"]
+    groups = "--compare", "decode.n_max=4", "decode.threshold=0"
+    (compared,) = json.loads(msmrc("tables", run, *groups, "--json")[1])["comparisons"]
+    assert compared["metrics"]["rouge_l"]["difference"] == pytest.approx(rouge_l - worse)
+    assert f" {rouge_l - worse:.2f} " in msmrc("tables", run, *groups)[1]
     page = tmp_path / "report.html"
     assert msmrc("report", run, toy.test, "--output", page, "--limit=9", "--show-answers=4")[0] == 0
     assert page.read_text().count("<article") == 4 and "9 labelled questions" in page.read_text()

@@ -1,10 +1,12 @@
+import json
 import re
 from pathlib import Path
 
 import pytest
 
 from msmrc_jax import InputError, load_config
-from msmrc_jax.config import KEYS, config_names, flatten
+from msmrc_jax.config import Trait, config_names, flatten, row_settings, values_with, with_settings
+from msmrc_jax.config.manual import with_current_table
 
 pytestmark = pytest.mark.smoke
 DOCS = Path(__file__).parents[2] / "docs"
@@ -24,6 +26,11 @@ DOCS = Path(__file__).parents[2] / "docs"
         ({"model.max_length": 128}, "model.window_overlap .64. must be below the 56"),
         ({"mesh.fsdp": -1}, "only one of"),
         ({"data.columns": "question"}, "FIELD=NAME"),
+        ({"loss.extra": "sparsity"}, "NAME=WEIGHT"),
+        ({"loss.extra": "sparsity=nan"}, "NAME=WEIGHT"),
+        ({"loss.extra": "sparsity=1,sparsity=2"}, "different names"),
+        ({"train.trackers": "wandb,comet"}, "any of wandb, mlflow"),
+        ({"task": ""}, "task must be a name"),
     ],
 )
 def test_a_bad_setting_is_refused_with_its_cause(overrides, message):
@@ -40,6 +47,67 @@ def test_text_from_the_command_line_becomes_typed_values():
 @pytest.mark.parametrize("spelling", ["a,b", "a, b", "('a', 'b')", '["a","b"]', ["a", Path("b")]])
 def test_several_training_files(spelling):
     assert load_config(None, {"data.train": spelling}).data.train == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("spelling", "pairs"),
+    [
+        ("passages=Intro,Body", ["passages=Intro,Body"]),
+        ("question=Q,passages=Intro,Body,id=No", ["question=Q", "passages=Intro,Body", "id=No"]),
+        ("question=Who, and why, answers=A,", ["question=Who, and why", "answers=A"]),
+        ("[passages=Intro,Body, id=No]", ["passages=Intro,Body", "id=No"]),
+        ("('passages=Intro,Body', 'id=a,b=c')", ["passages=Intro,Body", "id=a,b=c"]),
+    ],
+)
+def test_a_field_may_name_several_columns(spelling, pairs):
+    assert load_config(None, {"data.columns": spelling}).data.columns == tuple(pairs)
+
+
+def test_names_that_a_plugin_may_register_are_accepted():
+    config = load_config(
+        None, {"task": "mine", "decode.composer": "best", "loss.extra": "a=.1,b=2"}
+    )
+    assert (config.task, config.decode.composer) == ("mine", "best")
+    assert config.loss.extra == ("a=.1", "b=2")
+
+
+def test_a_readers_settings_reach_their_keys():
+    settings = {"dtype": "bfloat16", "workers": "3", "fusion": "true", "threshold": 0.25}
+    changed = (
+        flatten(with_settings(load_config(), settings)).items() - flatten(load_config()).items()
+    )
+    assert dict(changed) == {
+        "model.dtype": "bfloat16",
+        "data.workers": 3,
+        "model.fusion": True,
+        "decode.threshold": 0.25,
+    }
+    with pytest.raises(InputError, match="unknown config key"):
+        with_settings(load_config(), {"dropout": 0})
+
+
+def test_an_evaluation_stores_the_settings_that_the_first_release_did():
+    (path,) = (DOCS.parent / "tests/releases/version_1/multispan_run/evaluations").iterdir()
+    released = json.loads(path.read_text())["settings"]
+    stored = values_with(load_config(), Trait.STORED)
+    assert released.keys() <= stored.keys()
+    assert not {"model.dtype", "data.workers"} & stored.keys()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "changes_rows"),
+    [
+        ({"data.encoding": "cp1250"}, True),
+        ({"model.max_answer_length": 9}, True),
+        ({"loss.boundary_weight": 0}, True),
+        ({"data.dev": "none"}, True),
+        ({"loss.boundary_weight": 0.5}, False),
+        ({"seed": 1, "data.workers": 2, "data.train": "moved.jsonl"}, False),
+    ],
+)
+def test_only_settings_that_change_the_rows_are_in_their_key(overrides, changes_rows):
+    differs = row_settings(load_config(None, overrides)) != row_settings(load_config())
+    assert differs == changes_rows
 
 
 def test_a_comma_in_a_file_name_stays(tmp_path):
@@ -61,7 +129,7 @@ def test_config_files(tmp_path):
 
 
 def test_paper_configs_leave_our_additions_off():
-    for name in set(config_names()) - {"quickstart"}:
+    for name in set(config_names()) - {"quickstart", "multispan_base", "reag_base"}:
         config = load_config(name)
         if name.endswith("_small"):
             continue
@@ -74,6 +142,8 @@ def test_paper_configs_leave_our_additions_off():
             assert config.data.references == "well_formed", name
 
 
-def test_every_key_and_config_is_documented_once():
-    documented = re.findall(r"^\| `([\w.]+)` \|", (DOCS / "configs.md").read_text(), re.MULTILINE)
-    assert sorted(documented) == sorted([*KEYS, *config_names()])
+def test_the_manual_has_todays_keys_and_configs():
+    page = (DOCS / "configs.md").read_text()
+    assert page == with_current_table(page), "run python -m msmrc_jax.config.manual docs/configs.md"
+    documented = re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE)
+    assert sorted(documented) == sorted([*flatten(load_config()), *config_names()])

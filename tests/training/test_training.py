@@ -25,24 +25,51 @@ def test_a_run_learns_and_records_itself(toy):
 
 
 def test_an_interrupted_run_resumes_to_the_same_bits(toy, tmp_path, monkeypatch):
+    """One run is stopped three ways: while it evaluates, while it saves, and by a callback."""
     save = Checkpoints.save
+    reported = []
 
-    def interrupted(self, step, *arguments):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def interrupt_the_save_at_90(self, step, *arguments):
         if step == 90:
             raise KeyboardInterrupt
         save(self, step, *arguments)
 
+    def stop_at_the_end(line):
+        if (line["step"], line["split"]) == (120, "dev"):
+            raise LookupError
+
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Checkpoints, "save", interrupted)
-        train(toy.config(), tmp_path / "run")
+        patch.setattr(Checkpoints, "record_score", interrupt)
+        train(toy.config(), tmp_path / "run", callbacks=[reported.append])
+    assert saved_steps(tmp_path / "run")[-1] == 60
+    assert reported == logged(tmp_path / "run", "train")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Checkpoints, "save", interrupt_the_save_at_90)
+        train(toy.config(), tmp_path / "run", callbacks=[reported.append])
+
     # Neither the run's place nor the data's matters.
-    run, data = (tmp_path / "run").rename(tmp_path / "moved"), shutil.copy(toy.train, tmp_path)
-    train(toy.config(data__train=data), run)
+    run = (tmp_path / "run").rename(tmp_path / "moved")
+    data = shutil.copy(toy.train, tmp_path)
+    config = toy.config(data__train=data, train__profile_start=70, train__peak_tflops=0.5)
+    with pytest.raises(LookupError):
+        train(config, run, callbacks=[reported.append, stop_at_the_end])
+
     np.testing.assert_equal(read_params(run, 120), read_params(toy.multispan, 120))
     ours, straight = (
-        [(x["step"], x["loss"]) for x in logged(r, "train")] for r in (run, toy.multispan)
+        [(line["step"], line["loss"]) for line in logged(folder, "train")]
+        for folder in (run, toy.multispan)
     )
     assert ours == straight
+    assert logged(run, "dev") == logged(toy.multispan, "dev")
+    assert logged(run, "dev") == [line for line in reported if line["split"] == "dev"]
+    assert json.loads((run / "checkpoints" / "scores.json").read_text()).keys() == {"60", "120"}
+    assert len(list(run.glob("tensorboard/plugins/profile/*/*.xplane.pb"))) == 1
+    last = logged(run, "train")[-1]
+    assert last["mfu"] == pytest.approx(last["model_tflops"] / 0.5)
+    assert 0 < last["padding_share"] < 0.5
 
 
 def test_a_finished_run_is_left_alone_and_a_changed_one_refused(toy, tmp_path):
@@ -55,6 +82,8 @@ def test_a_finished_run_is_left_alone_and_a_changed_one_refused(toy, tmp_path):
     with filelock.FileLock(toy.multispan / ".lock"), pytest.raises(InputError, match="another"):
         train(toy.config(), toy.multispan)
     assert (toy.multispan / "metrics.jsonl").read_bytes() == before
+    with pytest.raises(InputError, match="callbacks must be a list of functions"):
+        train(toy.config(), toy.multispan, callbacks=print)
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(InputError, match="is not a run"):
         train(toy.config(), tmp_path)
@@ -80,21 +109,3 @@ def test_training_freezes_starts_from_a_run_and_leaves_untaught_heads_off(toy, t
     run = train(toy.config(model__backbone=toy.multispan, **settings), tmp_path / "continued")
     first = logged(run, "train")[0]
     assert first["word_loss"] < 0.2 and 0 < first["anchor_loss"] < 5
-
-
-def test_a_run_stopped_while_evaluating_scores_that_step_on_resuming(toy, tmp_path, monkeypatch):
-    def interrupted(*_):
-        raise KeyboardInterrupt
-
-    config = toy.config(train__profile_start=70, train__peak_tflops=0.5)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Checkpoints, "record_score", interrupted)
-        train(config, tmp_path)
-    assert saved_steps(tmp_path)[-1] == 60
-    train(config, tmp_path)
-    assert logged(tmp_path, "dev") == logged(toy.multispan, "dev")
-    assert len(list(tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb"))) == 1
-    line = logged(tmp_path, "train")[-1]
-    assert (
-        line["mfu"] == pytest.approx(line["model_tflops"] / 0.5) and 0 < line["padding_share"] < 0.5
-    )
