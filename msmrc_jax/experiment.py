@@ -1,5 +1,6 @@
 """`train`: joins a config, its data and its task to the training loop, and tunes the result."""
 
+import contextlib
 import dataclasses
 import logging
 import os
@@ -109,7 +110,7 @@ def _train_and_tune(
 
     pretrained = backbone.params if config.model.pretrained else {}
     evaluate = selection if has_dev_data else None
-    with trackers.tracking(folder, config) as send_to_trackers:
+    with contextlib.closing(pipeline), trackers.tracking(folder, config) as send_to_trackers:
         loop.fit(task, pretrained, store, mesh, folder, evaluate, [send_to_trackers, *callbacks])
         if config.train.tune and has_dev_data:
             hosts.gather(None)  # The first process may still be writing the last score.

@@ -33,6 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
             for name in (arguments.output, arguments.per_example)
         )
         reader, model = answering.open_reader(arguments, arguments.data)
+        stack.enter_context(reader)
         if arguments.save and model.folder is None:
             raise InputError(f"{arguments.model} is not your own run or export; leave out --save")
         answers = _answers(reader, examples, abstain)

@@ -6,6 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
+from types import ModuleType
 
 from msmrc_jax import errors
 from msmrc_jax.cli import flags, process
@@ -51,11 +52,21 @@ def _run(arguments: argparse.Namespace, is_distributed: bool) -> int:
             raise InputError(f"`{arguments.command}` is one process; unset MSMRC_DISTRIBUTED")
         process.join_hosts()
     command = importlib.import_module(f"msmrc_jax.cli.{arguments.command}")
-    for plugin in getattr(arguments, "plugin", ()):
-        importlib.import_module("msmrc_jax.plugins").load_plugin(plugin)
+    if getattr(arguments, "plugin", None):
+        _load_plugins(command, arguments)
     status = command.run(arguments)
     sys.stdout.flush()
     return status or 0
+
+
+def _load_plugins(command: ModuleType, arguments: argparse.Namespace) -> None:
+    """A plugin may import JAX, so a command can set JAX's switches first, in `before_plugins`."""
+    from msmrc_jax.plugins import load_plugin
+
+    if hasattr(command, "before_plugins"):
+        command.before_plugins(arguments)
+    for name in arguments.plugin:
+        load_plugin(name)
 
 
 def _report(error: BaseException) -> int:

@@ -1,6 +1,7 @@
 """`msmrc tune`: sweeps the decoding settings, calibrates, and saves the best with the model."""
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import logging
@@ -30,8 +31,8 @@ def run(arguments: argparse.Namespace) -> None:
     model = stored.open_model(arguments.model, arguments.step, arguments.revision)
     folder = _folder_to_save_in(arguments, model)
 
-    pipeline = open_pipeline(model, given)
-    tuning = tune(pipeline, pipeline.place(model.params), examples)
+    with contextlib.closing(open_pipeline(model, given)) as pipeline:
+        tuning = tune(pipeline, pipeline.place(model.params), examples)
     given_to_store = {name: given[name] for name in given if name in settings_with(Trait.STORED)}
     metadata = dataclasses.replace(
         model.metadata,

@@ -228,7 +228,8 @@ _DECLARED = (
     Key(
         "data.workers",
         0,
-        "Processes that tokenise, label and compose. 0 chooses by the number of cores",
+        "Processes that tokenise, label and compose. 1 keeps that work in the main process. 0 "
+        "gives one for each core to preparing, and to a large answering job on an accelerator",
         NOT_NEGATIVE,
         _LOCAL | Trait.READER,
     ),

@@ -18,6 +18,7 @@ from msmrc_jax.artifacts.checkpoints import Checkpoints
 from msmrc_jax.dataset.batches import BatchPlan
 from msmrc_jax.dataset.store import Store
 from msmrc_jax.devices import hosts, sharding
+from msmrc_jax.devices.platforms import platform_of
 from msmrc_jax.errors import InputError
 from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.task import Task
@@ -73,7 +74,8 @@ def fit(
     """
     train = task.config.train
     batch_parts = sharding.batch_shards(mesh) * train.microbatches
-    plan = BatchPlan(store, train.batch_size, task.config.seed, batch_parts)
+    length_multiple = platform_of().row_length_multiple
+    plan = BatchPlan(store, train.batch_size, task.config.seed, batch_parts, length_multiple)
     schedule = _Schedule(train, plan.steps_per_epoch)
     last_step = schedule.last_step
     idle_heads = task.model.heads_without_labels(store.counts)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from msmrc_jax import Answer, Reader
+from msmrc_jax import Answer, Example, InputError, Reader
 from msmrc_jax.answer import Span
 from msmrc_jax.cli import output
 from tests.toy import records, write
@@ -68,6 +68,26 @@ def test_bad_records_get_an_error_and_the_rest_an_answer(msmrc, toy, shared):
     status, out, _ = msmrc("answer", toy.multispan, "--input", shared / "cases/user_dirty.jsonl")
     errors = [record.get("error", "").split(": ")[0][-2:] for record in lines(out)]
     assert (status, errors) == (1, ["", "", ":4", ":5", "", ":7"])
+
+
+def test_a_file_that_fails_part_way_is_not_taken_for_finished(msmrc, toy, tmp_path, monkeypatch):
+    def read_records(*_, **__):
+        yield from [Example("how deep", "the 4 river")] * 3
+        raise InputError("the rest is unreadable")
+
+    monkeypatch.setattr("msmrc_jax.cli.answer.read_records", read_records)
+    line = "answer", toy.multispan, "--input", toy.test
+    status, out, err = msmrc(*line)
+    assert (status, len(lines(out))) == (2, 3) and "the rest is unreadable" in err
+    assert msmrc(*line, "--output", tmp_path / "out")[0] == 2 and not list(tmp_path.iterdir())
+
+
+def test_plugins_are_loaded_in_order_before_the_config(msmrc, tmp_path):
+    for name in ("first", "second", "config"):
+        (tmp_path / f"{name}.py").write_text(f"print({name!r})")
+    plugins = "--plugin", tmp_path / "first.py", "--plugin", tmp_path / "second.py"
+    out = msmrc("train", "--config", tmp_path / "config.py", "--workdir", tmp_path, *plugins)[1]
+    assert out.split() == ["first", "second", "config"]
 
 
 def test_check_lists_faults_and_exits_1(msmrc, toy, tmp_path):
