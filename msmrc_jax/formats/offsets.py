@@ -1,11 +1,11 @@
 """Finds an answer in its passage, near the offset that the file gives for it."""
 
 import array
+import bisect
 import functools
 import itertools
 import re
 import unicodedata
-from bisect import bisect_left
 from typing import Any, NamedTuple
 
 from msmrc_jax.errors import InputError
@@ -52,11 +52,12 @@ def locate(text: str, start: int, passage: str) -> tuple[int, int]:
 
 def _locate_loosely(text: str, start: int, passage: str) -> tuple[int, int] | None:
     folded_text = "".join(map(_fold, text))
-    folded_passage, origins = _fold_passage(passage)
-    found = _nearest(folded_text, bisect_left(origins, start), folded_passage)
+    folded_passage, folded_offsets = _fold_passage(passage)
+    found = _nearest(folded_text, folded_offsets[min(start, len(passage))], folded_passage)
     if found is None or not folded_text:
         return None
-    return origins[found], origins[found + len(folded_text) - 1] + 1
+    first = bisect.bisect_right(folded_offsets, found) - 1
+    return first, bisect.bisect_left(folded_offsets, found + len(folded_text))
 
 
 def _nearest(text: str, start: int, passage: str) -> int | None:
@@ -76,10 +77,9 @@ def _nearest(text: str, start: int, passage: str) -> int | None:
 
 @functools.lru_cache(maxsize=1)  # A passage's questions come one after another.
 def _fold_passage(passage: str) -> tuple[str, "array.array[int]"]:
-    """Returns the folded text, and the index in `passage` that each of its characters came from."""
+    """Returns the folded text, and what each offset in `passage` becomes in it."""
     pieces = list(map(_fold, passage))
-    repeats = map(itertools.repeat, itertools.count(), map(len, pieces))
-    return "".join(pieces), array.array("i", itertools.chain.from_iterable(repeats))
+    return "".join(pieces), array.array("i", itertools.accumulate(map(len, pieces), initial=0))
 
 
 @functools.lru_cache(maxsize=1 << 16)
