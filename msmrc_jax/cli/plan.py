@@ -5,7 +5,7 @@ import json
 
 from msmrc_jax.cli import output
 from msmrc_jax.config import load_config
-from msmrc_jax.devices.chips import tpu_devices
+from msmrc_jax.devices.topologies import planned_devices as tpu_devices
 
 _ADVICE = (
     "It does not fit. Try model.dtype=bfloat16, model.remat=true, more train.microbatches, or a"

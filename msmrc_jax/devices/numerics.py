@@ -54,6 +54,8 @@ def choose_numerics(
         fused_attention=kernel,
         # Joined weights can't stay split by heads.
         joint_projection=platform.joint_projection and config.mesh.tensor == 1,
+        recompute_activation=platform.recompute_activation and not model.remat,
+        approximate_gelu=platform.approximate_gelu and dtype == "bfloat16",
     )
 
 

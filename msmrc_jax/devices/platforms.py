@@ -27,6 +27,9 @@ class Platform:
     unfused_attention: str  # Back ends, by their name in `models.attention`.
     fused_attention: str | None
     joint_projection: bool  # Whether queries, keys and values come from one matrix product.
+    recompute_activation: bool  # Whether to trade one more write for a fifth of a step's memory.
+    approximate_gelu: bool  # Whether bfloat16 takes GELU's tanh form, which cuBLAS can fuse.
+    compiler_options: tuple[tuple[str, bool], ...]  # For the training step.
     # The compiler's options that make a step give the same bits each time.
     deterministic_options: tuple[tuple[str, bool], ...]
     row_length_multiple: int  # Of the rows that training packs.
@@ -50,6 +53,9 @@ CPU = Platform(
     unfused_attention="cpu",
     fused_attention=None,
     joint_projection=False,
+    recompute_activation=False,
+    approximate_gelu=False,
+    compiler_options=(),
     deterministic_options=(),
     row_length_multiple=16,
     prediction_lengths=(64, 128, 192, 256, 384, 512),
@@ -68,6 +74,10 @@ GPU = Platform(
     unfused_attention="reference",
     fused_attention="gpu",
     joint_projection=True,
+    recompute_activation=True,
+    approximate_gelu=True,
+    # cuBLAS adds biases and residuals itself, and spares the first step Triton's autotuning.
+    compiler_options=(("xla_gpu_enable_triton_gemm", False),),
     # Scatter-adds, such as an embedding's gradient, otherwise add in any order.
     deterministic_options=(("xla_gpu_exclude_nondeterministic_ops", True),),
     row_length_multiple=64,
@@ -83,16 +93,16 @@ GPU = Platform(
     search_pool_sizes=(1, 16, 64),
     search_refill_share=0.25,
 )
-TPU = dataclasses.replace(
-    GPU, fused_attention="tpu", deterministic_options=(), row_length_multiple=128
+# What is left of the GPU's tuning without CUDA's libraries.
+_OTHER_ACCELERATOR = dataclasses.replace(
+    GPU, fused_attention=None, approximate_gelu=False, compiler_options=(), deterministic_options=()
 )
+TPU = dataclasses.replace(_OTHER_ACCELERATOR, fused_attention="tpu", row_length_multiple=128)
 
 _PLATFORMS = {"cpu": CPU, "gpu": GPU, "tpu": TPU}
-# Other accelerators have no kernel here.
-_OTHER = dataclasses.replace(GPU, fused_attention=None, deterministic_options=())
 
 
 def platform_of(device: Any = None) -> Platform:
     """The tuning for a JAX device, by default the one that this process computes on."""
     name = jax.default_backend() if device is None else device.platform
-    return _PLATFORMS.get(name, _OTHER)
+    return _PLATFORMS.get(name, _OTHER_ACCELERATOR)

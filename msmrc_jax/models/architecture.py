@@ -73,6 +73,10 @@ class Numerics:
     fused_attention: str | None = None
     # Whether queries, keys and values come from one matrix product.
     joint_projection: bool = False
+    # Whether the backward pass recomputes the MLP's activation, which halves what an MLP saves.
+    recompute_activation: bool = False
+    # Whether GELU is its tanh form. That is within 0.0005 of it: less than bfloat16 resolves at 1.
+    approximate_gelu: bool = False
 
     def __post_init__(self) -> None:
         if self.dtype not in ("float32", "bfloat16"):

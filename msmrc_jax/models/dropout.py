@@ -29,11 +29,14 @@ def keep_mask(key: Array, shape: tuple[int, ...], rate: float) -> Bool[Array, ".
     return bits >= np.uint32(rate * 2**32)
 
 
+def drop(x: Float[Array, "*shape"], key: Array, rate: float) -> Float[Array, "*shape"]:
+    return jnp.where(keep_mask(key, x.shape, rate), x * (1 / (1 - rate)), 0)
+
+
 def dropout(
     module: nn.Module, x: Float[Array, "*shape"], rate: float, train: bool
 ) -> Float[Array, "*shape"]:
     """Applies dropout while training, with a key from the module's "dropout" stream."""
     if not train or rate == 0:
         return x
-    keep = keep_mask(module.make_rng("dropout"), x.shape, rate)
-    return jnp.where(keep, x * (1 / (1 - rate)), 0)
+    return drop(x, module.make_rng("dropout"), rate)

@@ -16,7 +16,8 @@ from jaxtyping import Array, Float, Int
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.attention import attend
 from msmrc_jax.models.attention.inputs import Bias, Dropout, Keys, Mask
-from msmrc_jax.models.dropout import dropout
+from msmrc_jax.models.dropout import drop, dropout
+from msmrc_jax.models.recompute import recomputed
 
 Hidden = Float[Array, "tokens width"]
 Ids = Int[Array, "rows length"]
@@ -130,8 +131,9 @@ class MultiHeadAttention(nn.Module):
         output = x.astype(dtype) @ kernel
         if self.style.use_bias:
             output += jnp.concatenate([p.bias.astype(dtype) for p in projections])
-        shape = (rows, -1, self.architecture.heads, self.architecture.head_width)
-        return [part.reshape(shape) for part in jnp.split(output, len(projections), axis=-1)]
+        sizes = self.architecture
+        output = output.reshape(rows, -1, len(projections) * sizes.heads, sizes.head_width)
+        return jnp.split(output, len(projections), axis=2)
 
     def _attend(
         self, queries: Keys, keys: Keys, values: Keys, mask: Mask, bias: Bias | None, train: bool
@@ -163,19 +165,33 @@ class Mlp(nn.Module):
     numerics: Numerics
     style: LayerStyle
 
-    @nn.compact
-    def __call__(self, x: Hidden, train: bool) -> Hidden:
+    def setup(self) -> None:
         sizes = self.architecture
         dense = functools.partial(nn.Dense, use_bias=self.style.use_bias, dtype=self.numerics.dtype)
-        activation = ACTIVATIONS[sizes.activation]
-        hidden = dense(sizes.mlp_width, name="up")(x)
-        if sizes.gated:
-            hidden *= activation(dense(sizes.mlp_width, name="gate")(x))
-        else:
-            hidden = activation(hidden)
-        if self.style.mlp_dropout:
-            hidden = dropout(self, hidden, self.numerics.dropout, train)
-        return dense(sizes.width, name="down")(hidden)
+        self.up = dense(sizes.mlp_width)
+        self.gate = dense(sizes.mlp_width)
+        self.down = Projection(sizes.mlp_width, sizes.width, self.style.use_bias)
+
+    def __call__(self, x: Hidden, train: bool) -> Hidden:
+        numerics = self.numerics
+        name = self.architecture.activation
+        if name == "gelu" and numerics.approximate_gelu:
+            name = "gelu_new"
+        activation = ACTIVATIONS[name]
+
+        def finish(up: Hidden, gate: Hidden | None, key: Array | None, kernel: Array) -> Hidden:
+            hidden = activation(up) if gate is None else up * activation(gate)
+            if key is not None:
+                hidden = drop(hidden, key, numerics.dropout)
+            return hidden @ kernel
+
+        gate = self.gate(x) if self.architecture.gated else None
+        has_dropout = train and self.style.mlp_dropout and numerics.dropout
+        key = self.make_rng("dropout") if has_dropout else None
+        kernel = self.down.kernel.astype(numerics.dtype)
+        run = recomputed(finish) if numerics.recompute_activation else finish
+        output = run(self.up(x), gate, key, kernel)
+        return output + self.down.bias.astype(numerics.dtype) if self.style.use_bias else output
 
 
 class Layer(nn.Module):

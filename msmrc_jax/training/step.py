@@ -52,12 +52,15 @@ def make_step(setup: TrainingSetup) -> jax.stages.Wrapped:
         return new_state, metrics, stop_votes.any()
 
     replicated = sharding.replicated(setup.mesh)
-    repeatable = platform_of(task.planned_device).deterministic_options
+    platform = platform_of(task.planned_device)
+    options = dict(platform.compiler_options)
+    if task.config.train.deterministic:
+        options.update(platform.deterministic_options)
     return jax.jit(
         train_step,
         donate_argnums=0,
         out_shardings=(setup.shardings, replicated, replicated),
-        compiler_options=dict(repeatable) if task.config.train.deterministic else None,
+        compiler_options=options,
     )
 
 
