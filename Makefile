@@ -1,9 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+CUDA ?= cuda
 RUN ?= runs/quickstart
 BIN := $(VENV)/bin
 # Compiling every module of every dependency would double the time of an install.
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+PYTEST := "pytest>=9,<10" "hypothesis>=6.120,<7"
 # So modules are compiled on first use, and that must be kept: it saves each process five seconds.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -12,7 +14,7 @@ LIBTPU := from importlib.metadata import requires; \
 	print(next(r for r in requires("jax") if r.startswith("libtpu")).split(";")[0] \
 	+ "; sys_platform == \"linux\" and platform_machine == \"x86_64\"")
 
-.PHONY: quickstart test test-full smoke lint
+.PHONY: quickstart test test-full test-gpu smoke lint
 
 quickstart: $(VENV)/.base
 	$(BIN)/msmrc train --config=quickstart --workdir="$(RUN)"
@@ -24,9 +26,13 @@ test: $(VENV)/.dev
 test-full: $(VENV)/.dev $(VENV)/.libtpu
 	MSMRC_TEST_LIBTPU="$(abspath $(VENV))/libtpu" $(BIN)/python -m pytest -m full -s
 
+# CUDA=cuda12 suits a driver older than 580. The tests share the GPU with the commands they start.
+test-gpu: $(VENV)/.$(CUDA)
+	JAX_PLATFORMS= XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python -m pytest -m gpu tests/gpu
+
 # Needs no PyTorch, so it can run wherever the base install does.
 smoke: $(VENV)/.base
-	$(INSTALL) "pytest>=9,<10" "hypothesis>=6.120,<7"
+	$(INSTALL) $(PYTEST)
 	$(BIN)/python -m pytest -m "smoke and not full" $$(grep -rl mark.smoke tests --include='test_*.py')
 
 lint: $(VENV)/.dev
@@ -42,6 +48,10 @@ $(BIN)/python:
 $(VENV)/.base: setup.py | $(BIN)/python
 	$(INSTALL) --editable .
 	touch $@
+
+$(VENV)/.$(CUDA): setup.py | $(BIN)/python
+	$(INSTALL) --editable ".[$(CUDA)]" $(PYTEST)
+	touch $@ $(VENV)/.base
 
 # Kept off the import path: once it can be imported, every JAX program looks for a TPU.
 $(VENV)/.libtpu: $(VENV)/.dev

@@ -8,6 +8,8 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 JAX = ">=0.10.2,<0.13"
 PAPERMILL = "papermill>=2.6,<3"
+WANDB = ["wandb>=0.22,<1"]
+MLFLOW = ["mlflow-skinny>=3,<4"]
 PARSE = ["stanza>=1.15,<2"]
 
 setup(
@@ -29,6 +31,7 @@ setup(
     install_requires=[
         f"jax{JAX}",
         "array-record>=0.8,<1",
+        "charset-normalizer>=3.4,<4",
         "etils[epath]>=1.13,<2",
         "filelock>=3.16,<5",
         "flax>=0.12,<0.14",
@@ -58,13 +61,18 @@ setup(
     ],
     extras_require={
         "cuda": [f"jax[cuda13]{JAX}"],
+        "cuda12": [f"jax[cuda12]{JAX}"],
         "tpu": [f"jax[tpu]{JAX}"],
         "gcs": ["etils[epath-gcs]>=1.13,<2"],
         "parse": PARSE,
+        "wandb": WANDB,
+        "mlflow": MLFLOW,
         "notebooks": ["jupyterlab>=4,<5", PAPERMILL],
         "benchmarks": ["bm25s>=0.2,<1", "ctranslate2>=4.5,<5", "torch>=2.6,<3"],
         "dev": [
+            *MLFLOW,
             *PARSE,
+            *WANDB,
             PAPERMILL,
             "bm25s>=0.2,<1",
             "build>=1.2,<2",

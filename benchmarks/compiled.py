@@ -100,7 +100,9 @@ def kernels(hlo: str) -> Iterator[Kernel]:
     """The kernels of a compiled program's entry computation, which must have no loop."""
     computations = {
         name: list(_instructions(body))
-        for name, body in re.findall(r"^(ENTRY|%\S+) [^\n]*{\n(.*?)^}", hlo, re.DOTALL | re.MULTILINE)
+        for name, body in re.findall(
+            r"^(ENTRY|%\S+) [^\n]*{\n(.*?)^}", hlo, re.DOTALL | re.MULTILINE
+        )
     }
     sizes = {instruction.name: instruction.bytes for instruction in computations["ENTRY"]}
     for instruction in computations["ENTRY"]:

@@ -10,6 +10,7 @@ import pytest
 from msmrc_jax import Reader, config, load_config, train
 from msmrc_jax.cli import flags, process
 from msmrc_jax.cli.main import main
+from msmrc_jax.config import loading
 from msmrc_jax.tasks.registry import TASKS
 
 ROOT = Path(__file__).parents[1]
@@ -39,7 +40,7 @@ def home(toy, tmp_path, monkeypatch):
     Path("runs").mkdir()
     Path("runs/quickstart").symlink_to(toy.multispan)
     tiny = toy.config(train__steps=2, train__evaluate_every=0, train__tune=False)
-    monkeypatch.setattr(config, "_run_config_file", lambda _: tiny)
+    monkeypatch.setattr(loading, "call_config_file", lambda *_: tiny)
 
 
 def test_every_command_and_its_config_is_accepted():

@@ -39,8 +39,9 @@ def make_mesh(sizes: Mapping[str, int], devices: Sequence[Any] | None = None) ->
     """`sizes` is the config's `mesh`. By default the devices are those of all processes."""
     devices = devices or jax.devices()
     asked = [sizes[axis] for axis in AXES]
-    named = math.prod(size for size in asked if size > 0)
-    shape = tuple(size if size > 0 else len(devices) // named for size in asked)
+    # An axis of size -1 takes the devices that the others leave.
+    remaining = len(devices) // math.prod(size for size in asked if size > 0)
+    shape = tuple(size if size > 0 else remaining for size in asked)
     if math.prod(shape) != len(devices):
         raise InputError(
             f"mesh.data, mesh.fsdp and mesh.tensor are {asked}, which does not fit {len(devices)}"
@@ -51,10 +52,12 @@ def make_mesh(sizes: Mapping[str, int], devices: Sequence[Any] | None = None) ->
 
 
 def data_parallel_mesh() -> Mesh:
+    """All devices, each with the whole model."""
     return make_mesh({"data": -1, "fsdp": 1, "tensor": 1})
 
 
 def batch_shards(mesh: Mesh) -> int:
+    """Into how many parts the mesh splits a batch."""
     return math.prod(mesh.shape[axis] for axis in RULES["batch"])
 
 
@@ -115,6 +118,7 @@ def own_groups(mesh: Mesh, groups: int) -> range:
 
 
 def shard_batch(batch: Batch, mesh: Mesh) -> dict[str, jax.Array]:
+    """Puts a global batch on the mesh. Only the rows of `own_groups` need be filled in."""
     return {name: distribute(array, batch_sharding(mesh)) for name, array in batch.items()}
 
 
@@ -128,5 +132,8 @@ def distribute(array: np.ndarray, sharding: NamedSharding) -> jax.Array:
 
 
 def _mesh_axes(name: str) -> tuple[str | None, ...]:
-    logical = next((axes for rule, axes in _PARAMETERS.items() if re.search(rule, name)), ())
-    return tuple(axis and RULES[axis] for axis in logical)
+    """The mesh axis that splits each dimension of the parameter with this path."""
+    for pattern, logical_names in _PARAMETERS.items():
+        if re.search(pattern, name):
+            return tuple(None if axis is None else RULES[axis] for axis in logical_names)
+    return ()

@@ -1,11 +1,11 @@
 """Greedy and beam search over any function from tokens to logits.
 
-Both give what transformers' `generate` gives. Each group has its own position, so one that has
-ended can be replaced while the others go on.
+Both give what transformers' `generate` gives. A group is one question, with all of its beams.
+Each group has its own position, so one that has ended can be replaced while the others go on.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +17,14 @@ Logits = Float[Array, "groups beams vocab"]
 # (cache, tokens, parents, positions) -> (logits, cache). Each token continues the beam that
 # `parents` names in the call before, and the function reorders its own cache, however it likes.
 Step = Callable[[Any, Beams, Beams, Positions], tuple[Logits, Any]]
+Tree = TypeVar("Tree")
 
-_BLOCK = 128
+_VOCABULARY_BLOCK = 128
 
 
 class Rules(NamedTuple):
+    """The settings of a search. `prefix` is the tokens that every output is forced to start with."""
+
     prefix: tuple[int, ...]
     end_id: int
     beams: int
@@ -31,6 +34,8 @@ class Rules(NamedTuple):
 
 
 class Generated(NamedTuple):
+    """One hypothesis for each group."""
+
     tokens: Int[Array, "groups max_new_tokens"]  # No prefix or end token; 0 past the length.
     lengths: Int[Array, " groups"]
     finished: Bool[Array, " groups"]  # False where the limit cut the answer off.
@@ -38,23 +43,32 @@ class Generated(NamedTuple):
 
 
 class Search(NamedTuple):
-    """All zeros is a search in which no group is active."""
+    """The state of a search. All zeros is a search in which no group is active."""
 
-    cache: Any
+    cache: Any  # Whatever the `Step` function keeps.
     positions: Positions  # Of `last`, counted from the start of the prefix.
-    last: Beams
-    parents: Beams
+    last: Beams  # The token that each live beam feeds to the next step.
+    parents: Beams  # The beam of the previous step that each continues.
     tokens: Int[Array, "groups beams max_new_tokens"]
     log_probs: Float[Array, "groups beams"]  # Of the live beams, best first.
     ended_scores: Float[Array, "groups beams"]  # Of the best ended hypotheses, best first.
-    best: Generated
+    best: Generated  # The best ended hypothesis.
     active: Bool[Array, " groups"]
 
 
+class _Candidates(NamedTuple):
+    """Beams extended by one token, likeliest first."""
+
+    log_probs: Float[Array, "groups candidates"]
+    parents: Int[Array, "groups candidates"]
+    last: Int[Array, "groups candidates"]
+
+
 def begin(cache: Any, active: Bool[Array, " groups"], rules: Rules) -> Search:
+    """The state before the first step."""
     zeros = jnp.zeros((len(active), rules.beams), jnp.int32)
     tokens = jnp.zeros((*zeros.shape, rules.max_new_tokens), jnp.int32)
-    never = jnp.full(zeros.shape, -jnp.inf, jnp.float32)
+    impossible = jnp.full(zeros.shape, -jnp.inf, jnp.float32)
     return Search(
         cache=cache,
         positions=zeros[:, 0],
@@ -62,99 +76,135 @@ def begin(cache: Any, active: Bool[Array, " groups"], rules: Rules) -> Search:
         parents=zeros,
         tokens=tokens,
         # The beams start equal, so only one may live.
-        log_probs=never.at[:, 0].set(0),
-        ended_scores=never,
-        best=Generated(tokens[:, 0], zeros[:, 0], ~active, never[:, 0]),
+        log_probs=impossible.at[:, 0].set(0),
+        ended_scores=impossible,
+        best=Generated(tokens[:, 0], zeros[:, 0], ~active, impossible[:, 0]),
         active=active,
     )
 
 
 def advance(step: Step, search: Search, rules: Rules, left: Int[Array, ""] | int = 0) -> Search:
     """Searches until at most `left` groups are active. The others' `best` is then final."""
-    choose = _greedy if rules.beams == 1 else _beam
+    extend = _greedy_step if rules.beams == 1 else _beam_step
 
-    def once(s: Search) -> Search:
-        logits, cache = step(s.cache, s.last, s.parents, s.positions)
-        s, length = s._replace(cache=None), s.positions + 2 - len(rules.prefix)
-        chosen = choose(s, logits, jnp.maximum(length, 1), rules)
+    def one_token(state: Search) -> Search:
+        logits, cache = step(state.cache, state.last, state.parents, state.positions)
+        # The cache is set aside, so that the selections below do not copy it.
+        state = state._replace(cache=None)
+        # The new tokens so far, with this step's. It is 0 or less inside the prefix.
+        length = state.positions + 2 - len(rules.prefix)
+        extended = extend(state, logits, jnp.maximum(length, 1), rules)
         if len(rules.prefix) > 1:
-            given = jnp.asarray(rules.prefix).at[s.positions + 1].get(mode="clip")
-            forced = s._replace(last=jnp.broadcast_to(given[:, None], s.last.shape))
-            chosen = _select(length > 0, chosen, forced)
-        active = chosen.active & (length < rules.max_new_tokens)
-        chosen = chosen._replace(positions=s.positions + 1, active=active)
-        return _select(s.active, chosen, s)._replace(cache=cache)
+            prefix_token = jnp.asarray(rules.prefix).at[state.positions + 1].get(mode="clip")
+            forced = state._replace(last=jnp.broadcast_to(prefix_token[:, None], state.last.shape))
+            extended = _select(length > 0, extended, forced)
+        active = extended.active & (length < rules.max_new_tokens)
+        extended = extended._replace(positions=state.positions + 1, active=active)
+        return _select(state.active, extended, state)._replace(cache=cache)
 
-    return jax.lax.while_loop(lambda s: s.active.sum() > left, once, search)
+    return jax.lax.while_loop(lambda state: state.active.sum() > left, one_token, search)
 
 
-def _greedy(s: Search, logits: Logits, length: Positions, rules: Rules) -> Search:
-    top, tokens = _likeliest(logits, 1)
-    last, log_probs = tokens[..., 0], s.log_probs + top[..., 0]
+def _greedy_step(state: Search, logits: Logits, length: Positions, rules: Rules) -> Search:
+    token_log_probs, tokens = _top_tokens(logits, 1)
+    last = tokens[..., 0]
+    log_probs = state.log_probs + token_log_probs[..., 0]
     ends = last[:, 0] == rules.end_id
     scores = log_probs[:, 0] / length ** float(rules.length_penalty)
-    best = _hypothesis(s.best.tokens, last[:, 0], ends, scores, length)
-    return s._replace(last=last, log_probs=log_probs, best=best, active=~ends)
+    best = _hypothesis(state.best.tokens, last[:, 0], ends, scores, length)
+    return state._replace(last=last, log_probs=log_probs, best=best, active=~ends)
 
 
-def _beam(s: Search, logits: Logits, length: Positions, rules: Rules) -> Search:
-    beams, limit, penalty = rules.beams, rules.max_new_tokens, float(rules.length_penalty)
-    groups, divisor = jnp.arange(len(length)), length**penalty
-    log_probs, parents, last = _candidates(logits, s.log_probs)
-
-    # A candidate may end only if it would have had a beam. At the limit they all end.
-    ends = last == rules.end_id
-    stops = (ends | (length == limit)[:, None])[:, :beams]
-    scores = jnp.where(stops, log_probs[:, :beams] / divisor[:, None], -jnp.inf)
-    top = groups, scores.argmax(1)
-    found = _hypothesis(s.tokens[groups, parents[top]], last[top], ends[top], scores[top], length)
-    best = _select(found.scores > s.best.scores, found, s.best)
-    ended_scores = jax.lax.top_k(jnp.concatenate([s.ended_scores, scores], axis=1), beams)[0]
-
-    log_probs, live = jax.lax.top_k(jnp.where(ends, -jnp.inf, log_probs), beams)
-    parents, last = parents[groups[:, None], live], last[groups[:, None], live]
-    is_new = jnp.arange(limit) == length[:, None, None] - 1
-    tokens = jnp.where(is_new, last[..., None], s.tokens[groups[:, None], parents])
-
-    # transformers' heuristic: stop once the best live beam, as it stands, beats no ended one.
-    standing = log_probs[:, 0] / divisor
-    # Also stop once no continuation could beat the best, which saves steps and changes nothing.
-    ceiling = jnp.maximum(standing, log_probs[:, 0] / limit**penalty)
-    active = (standing > ended_scores[:, -1]) & (ceiling > best.scores)
-    if rules.early_stopping:
-        active &= jnp.isinf(ended_scores[:, -1])
-    return Search(None, s.positions, last, parents, tokens, log_probs, ended_scores, best, active)
+def _beam_step(state: Search, logits: Logits, length: Positions, rules: Rules) -> Search:
+    """Extends every beam by one token. Some candidates end, and the best of the rest live on."""
+    candidates = _best_candidates(logits, state.log_probs)
+    state = _record_ended(state, candidates, length, rules)
+    state = _keep_live(state, candidates, length, rules)
+    return state._replace(active=_can_improve(state, length, rules))
 
 
-def _candidates(
-    logits: Logits, log_probs: Float[Array, "groups beams"]
-) -> tuple[Float[Array, "groups c"], Int[Array, "groups c"], Int[Array, "groups c"]]:
-    """The best continuations, enough to fill the beams even if every beam's best is to end."""
+def _best_candidates(logits: Logits, log_probs: Float[Array, "groups beams"]) -> _Candidates:
+    """Twice as many as there are beams, which fills them even if every beam's best is to end."""
     groups, beams, vocab = logits.shape
-    each = min(beams + 1, vocab)
-    top, tokens = _likeliest(logits, each)
-    top, chosen = jax.lax.top_k((top + log_probs[:, :, None]).reshape(groups, -1), 2 * beams)
-    return top, chosen // each, jnp.take_along_axis(tokens.reshape(groups, -1), chosen, axis=1)
+    per_beam = min(beams + 1, vocab)
+    token_log_probs, tokens = _top_tokens(logits, per_beam)
+    totals = (token_log_probs + log_probs[:, :, None]).reshape(groups, -1)
+    best_totals, chosen = jax.lax.top_k(totals, 2 * beams)
+    last = jnp.take_along_axis(tokens.reshape(groups, -1), chosen, axis=1)
+    return _Candidates(best_totals, parents=chosen // per_beam, last=last)
 
 
-def _likeliest(
+def _record_ended(
+    state: Search, candidates: _Candidates, length: Positions, rules: Rules
+) -> Search:
+    """Updates `best` and `ended_scores` with the candidates that stop at this step."""
+    # A candidate may end only if it would have had a beam. At the limit they all stop.
+    log_probs, parents, last = (field[:, : rules.beams] for field in candidates)
+    ends = last == rules.end_id
+    stops = ends | (length == rules.max_new_tokens)[:, None]
+    scores = jnp.where(
+        stops, log_probs / (length ** float(rules.length_penalty))[:, None], -jnp.inf
+    )
+
+    groups = jnp.arange(len(length))
+    top = (groups, scores.argmax(1))
+    earlier_tokens = state.tokens[groups, parents[top]]
+    found = _hypothesis(earlier_tokens, last[top], ends[top], scores[top], length)
+    all_scores = jnp.concatenate([state.ended_scores, scores], axis=1)
+    return state._replace(
+        best=_select(found.scores > state.best.scores, found, state.best),
+        ended_scores=jax.lax.top_k(all_scores, rules.beams)[0],
+    )
+
+
+def _keep_live(state: Search, candidates: _Candidates, length: Positions, rules: Rules) -> Search:
+    """Makes the likeliest candidates that do not end the new beams."""
+    live_log_probs = jnp.where(candidates.last == rules.end_id, -jnp.inf, candidates.log_probs)
+    log_probs, kept = jax.lax.top_k(live_log_probs, rules.beams)
+    groups = jnp.arange(len(length))[:, None]
+    parents = candidates.parents[groups, kept]
+    last = candidates.last[groups, kept]
+    is_new = jnp.arange(rules.max_new_tokens) == length[:, None, None] - 1
+    tokens = jnp.where(is_new, last[..., None], state.tokens[groups, parents])
+    return state._replace(last=last, parents=parents, tokens=tokens, log_probs=log_probs)
+
+
+def _can_improve(state: Search, length: Positions, rules: Rules) -> Bool[Array, " groups"]:
+    """Whether each group's search should go on."""
+    penalty = float(rules.length_penalty)
+    best_live = state.log_probs[:, 0]
+    worst_ended = state.ended_scores[:, -1]
+    # transformers' heuristic: stop once the best live beam, as it stands, beats no ended one.
+    score_now = best_live / length**penalty
+    # Also stop once no continuation could beat the best, which saves steps and changes nothing.
+    best_possible = jnp.maximum(score_now, best_live / rules.max_new_tokens**penalty)
+    active = (score_now > worst_ended) & (best_possible > state.best.scores)
+    if rules.early_stopping:
+        active &= jnp.isinf(worst_ended)
+    return active
+
+
+def _top_tokens(
     logits: Logits, count: int
 ) -> tuple[Float[Array, "groups beams count"], Int[Array, "groups beams count"]]:
-    """Each beam's best log probabilities, and their tokens.
+    """Each beam's highest log probabilities, and their tokens.
 
-    They lie in the blocks with the highest maxima, and a maximum is far cheaper than a top-k.
+    The best `count` tokens lie in the `count` blocks of the vocabulary with the highest maxima,
+    and a maximum is far cheaper than a top-k. So only those blocks are searched.
     """
     *beams, vocab = logits.shape
-    size = _BLOCK if vocab % _BLOCK == 0 else vocab
-    blocks = logits.reshape(*beams, -1, size)
+    block_size = _VOCABULARY_BLOCK if vocab % _VOCABULARY_BLOCK == 0 else vocab
+    blocks = logits.reshape(*beams, -1, block_size)
     maxima = blocks.max(-1)
-    best_blocks = jax.lax.top_k(maxima, min(count, vocab // size))[1]
+    _, best_blocks = jax.lax.top_k(maxima, min(count, vocab // block_size))
     shortlist = jnp.take_along_axis(blocks, best_blocks[..., None], axis=2).reshape(*beams, -1)
-    top, places = jax.lax.top_k(shortlist, count)
-    tokens = jnp.take_along_axis(best_blocks, places // size, axis=2) * size + places % size
-    # Not a slice of `top`: XLA would no longer recognise the top-k, and would sort everything.
+    top_logits, in_shortlist = jax.lax.top_k(shortlist, count)
+    block_of_token = jnp.take_along_axis(best_blocks, in_shortlist // block_size, axis=2)
+    tokens = block_of_token * block_size + in_shortlist % block_size
+    # Not a slice of `top_logits`: XLA would no longer recognise the top-k, and would sort it all.
     peak = maxima.max(-1, keepdims=True)
-    return top - peak - jnp.log(jnp.exp(logits - peak).sum(-1, keepdims=True)), tokens
+    log_total = jnp.log(jnp.exp(logits - peak).sum(-1, keepdims=True))
+    return top_logits - peak - log_total, tokens
 
 
 def _hypothesis(
@@ -164,10 +214,16 @@ def _hypothesis(
     scores: Float[Array, " groups"],
     length: Positions,
 ) -> Generated:
+    """`tokens` followed by `last`, unless that is the end token."""
     is_new = jnp.arange(tokens.shape[1]) == length[:, None] - 1
     tokens = jnp.where(is_new & ~ends[:, None], last[:, None], tokens)
     return Generated(tokens, length - ends, ends, scores)
 
 
-def _select(take: Bool[Array, " groups"], new: Any, old: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(take, a.T, b.T).T, new, old)
+def _select(take_new: Bool[Array, " groups"], new: Tree, old: Tree) -> Tree:
+    """For each group, its part of `new` or of `old`. Groups are every array's first axis."""
+
+    def select(new: Array, old: Array) -> Array:
+        return jnp.where(take_new.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+
+    return jax.tree.map(select, new, old)

@@ -21,25 +21,37 @@ from msmrc_jax.training.state import check_mesh, parameter_shapes, set_up_traini
 from msmrc_jax.training.step import make_step
 
 _GIB = 2**30
-_FUSED_PASSAGES = 10  # As MS MARCO has.
+_MARCO_PASSAGES = 10
 _STEPS = 1000  # Only a constant in the schedule.
+# JAX takes this share of a GPU's memory, unless XLA_PYTHON_CLIENT_MEM_FRACTION says otherwise.
+_GPU_MEMORY_SHARE = 0.75
+_GPU_LEFT_OUT = "NCCL's buffers, and the scratch space of the kernels that a real GPU would choose."
+_CUDNN_LEFT_OUT = (
+    " cuDNN's attention can't be compiled without a driver: its inputs and outputs are counted,"
+    " and its scratch space and softmax statistics are not."
+)
 
 
 def plan(task: Task, mesh: Mesh, heads: Sequence[str], rows: int | None) -> dict[str, Any]:
-    """Memory for each chip and FLOPs for a step, when every row is as long as it can be.
+    """Memory for each device and FLOPs for a step, when every row is as long as it can be.
 
     `heads` are those that the backbone brings, and `rows` is the windows or passages of a question.
     """
+    config = task.config
     rows = rows or _usual_rows(task)
     traced = trace_step(task, mesh, heads, rows)
-    state = traced.args_info[0][0]
-    device, config = mesh.devices.flat[0], task.config
+    (state, *_), _ = traced.args_info
+    device = mesh.devices.flat[0]
+    capacity = _capacity(device, is_planned=task.planned_device is not None)
     one_question = throughput.work_done(task, jax.device_put(full_batch(task, rows)))
-    capacity = _capacity(device)
+    numerics = task.model.numerics
+    is_fused = bool(numerics.fused_attention) and not numerics.attention_dropout
     result = {
         "device": device.device_kind,
         "devices": mesh.size,
         "mesh": dict(mesh.shape),
+        "dtype": numerics.dtype,
+        "fused_attention": is_fused,
         "parameters": sum(math.prod(array.shape) for array in jax.tree.leaves(state["params"])),
         "batch_size": config.train.batch_size,
         "rows_per_question": rows,
@@ -47,75 +59,93 @@ def plan(task: Task, mesh: Mesh, heads: Sequence[str], rows: int | None) -> dict
         "model_flops_per_step": float(one_question["model_flops"]) * config.train.batch_size,
         "capacity_gib": capacity / _GIB,
     }
+    if task.planned_device is not None and device.platform == "gpu":
+        result["left_out"] = _GPU_LEFT_OUT + (_CUDNN_LEFT_OUT if is_fused else "")
+    return result | _memory(traced, capacity)
+
+
+def trace_step(
+    task: Task, mesh: Mesh, heads: Sequence[str] = (), rows: int = 1
+) -> jax.stages.Traced:
+    """The training step, traced on shapes alone, ready to be lowered."""
+    check_mesh(task, mesh)
+    pretrained_parts = ("backbone", *heads) if task.config.model.pretrained else ()
+    pretrained = {name: s for name, s in parameter_shapes(task).items() if name in pretrained_parts}
+    setup = set_up_training(task, mesh, _STEPS, pretrained)
+    sharded_params = setup.abstract_state["params"]
+    teacher = task.model.teacher_params({name: sharded_params[name] for name in pretrained})
+    batch = _abstract_batch(task, mesh, rows)
+    step = jax.ShapeDtypeStruct((), np.int32, sharding=sharding.replicated(mesh))
+    votes = jax.ShapeDtypeStruct((mesh.size,), bool, sharding=preemption.vote_sharding(mesh))
+    return make_step(setup).trace(setup.abstract_state, teacher, batch, step, votes)
+
+
+def full_batch(task: Task, depth: int) -> Batch:
+    """One labelled group of `depth` rows with no padding, made by repeating a made-up row."""
+    example = Example("a", ["a"], ["a"], selected=[True])
+    features = task.featurizer.features(example, [0])
+    (short_row,) = task.featurizer.label(features, collections.Counter())
+    length = task.config.model.max_length
+    target_length = 0
+    if task.generative:
+        target_length = packing.round_up(task.config.model.max_answer_length + 1, 8)
+
+    row = dict(short_row)
+    for name, value in short_row.items():
+        if value.ndim:
+            row[name] = np.resize(value, target_length if name.startswith("target_") else length)
+    places = packing.pack_apart([packing.Unit((length,) * depth)], length)
+    return packing.collate(places, lambda _: row, Shape(1, depth, length, target_length), row)
+
+
+def _abstract_batch(task: Task, mesh: Mesh, rows: int) -> dict[str, jax.ShapeDtypeStruct]:
+    train = task.config.train
+    # A generator's rows of one question form one group; a span reader's are each their own.
+    depth = rows if task.generative else 1
+    groups = train.batch_size * rows // depth
+    parts = sharding.batch_shards(mesh) * train.microbatches
+    groups = parts * packing.coarse(math.ceil(groups / parts))
+    placed = sharding.batch_sharding(mesh)
+    return {
+        name: jax.ShapeDtypeStruct((groups * len(one), *one.shape[1:]), one.dtype, sharding=placed)
+        for name, one in full_batch(task, depth).items()
+    }
+
+
+def _memory(traced: jax.stages.Traced, capacity: float) -> dict[str, Any]:
     try:
         memory = traced.lower().compile().memory_analysis()
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        return result | {"fits": False, "compiler_message": str(error).partition("\n")[0]}
-    lasting = memory.argument_size_in_bytes + memory.generated_code_size_in_bytes
-    passing = memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
-    return result | {
-        "state_gib": lasting / _GIB,
-        "temporary_gib": passing / _GIB,
-        "total_gib": (lasting + passing) / _GIB,
-        "fits": lasting + passing <= capacity,
+        return {"fits": False, "compiler_message": str(error).partition("\n")[0]}
+    assert memory is not None
+    state = memory.argument_size_in_bytes + memory.generated_code_size_in_bytes
+    # The new state is written over the old one.
+    new_outputs = memory.output_size_in_bytes - memory.alias_size_in_bytes
+    temporary = memory.temp_size_in_bytes + new_outputs
+    return {
+        "state_gib": state / _GIB,
+        "temporary_gib": temporary / _GIB,
+        "total_gib": (state + temporary) / _GIB,
+        "fits": state + temporary <= capacity,
     }
-
-
-def trace_step(task: Task, mesh: Mesh, heads: Sequence[str] = (), rows: int = 1) -> Any:
-    """The training step, traced on shapes alone, ready to be lowered."""
-    check_mesh(task, mesh)
-    config, shapes = task.config, parameter_shapes(task)
-    brought = ("backbone", *heads) if config.model.pretrained else ()
-    setup = set_up_training(task, mesh, _STEPS, {n: shapes[n] for n in brought if n in shapes})
-    anchor = task.model.teacher_params(
-        {n: p for n, p in setup.abstract_state["params"].items() if n in brought}
-    )
-    # A generator's rows of one question form one group; a span reader's are each their own.
-    groups, depth = (1, rows) if task.generative else (rows, 1)
-    parts = sharding.batch_shards(mesh) * config.train.microbatches
-    groups = parts * packing.coarse(math.ceil(groups * config.train.batch_size / parts))
-    batch = {
-        name: jax.ShapeDtypeStruct(
-            (groups * len(array), *array.shape[1:]),
-            array.dtype,
-            sharding=sharding.batch_sharding(mesh),
-        )
-        for name, array in full_batch(task, depth).items()
-    }
-    step = jax.ShapeDtypeStruct((), np.int32, sharding=sharding.replicated(mesh))
-    votes = jax.ShapeDtypeStruct((mesh.size,), bool, sharding=preemption.vote_sharding(mesh))
-    return make_step(setup).trace(setup.abstract_state, anchor, batch, step, votes)
-
-
-def full_batch(task: Task, depth: int) -> Batch:
-    """One labelled group with no padding, made by repeating the values of a made-up row."""
-    example = Example("a", ["a"], ["a"], selected=[True])
-    (short,) = task.featurizer.label(task.featurizer.features(example, [0]), collections.Counter())
-    model = task.config.model
-    target_length = packing.round_up(model.max_answer_length + 1, 8) if task.generative else 0
-    row = {
-        name: np.resize(value, target_length if name.startswith("target_") else model.max_length)
-        if value.ndim
-        else value
-        for name, value in short.items()
-    }
-    places = packing.pack_apart([packing.Unit((model.max_length,) * depth)], model.max_length)
-    shape = Shape(1, depth, model.max_length, target_length)
-    return packing.collate(places, lambda _: row, shape, row)
 
 
 def _usual_rows(task: Task) -> int:
     if sampling := task.featurizer.sampling():
-        return 1 + sampling.negatives
-    return _FUSED_PASSAGES if task.config.model.fusion else 1
+        return min(1 + sampling.negatives, _MARCO_PASSAGES)
+    return _MARCO_PASSAGES if task.config.model.fusion else 1
 
 
-def _capacity(device: Any) -> float:
+def _capacity(device: Any, is_planned: bool) -> float:
     """The bytes that one device offers. CPU devices share the machine's memory."""
     if device.platform == "cpu":
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / jax.local_device_count()
-    if device.platform == "tpu" and (chip := chip_of(device)):
+    chip = chip_of(device)
+    if chip and device.platform == "tpu":
         return chip.memory_gib * _GIB
+    if chip and is_planned:
+        share = float(os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION", _GPU_MEMORY_SHARE))
+        return chip.memory_gib * _GIB * share
     return device.memory_stats()["bytes_limit"]

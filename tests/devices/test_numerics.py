@@ -1,0 +1,112 @@
+"""Which dtype and back end a platform gets, and what happens when a kernel is faulty."""
+
+import dataclasses
+import logging
+
+import jax
+import numpy as np
+import pytest
+
+from msmrc_jax import InputError, load_config
+from msmrc_jax.devices import platforms, sharding
+from msmrc_jax.devices.numerics import choose_numerics, describe_numerics
+from msmrc_jax.models import attention
+from msmrc_jax.models.families import architecture_from_config
+from msmrc_jax.training.state import check_mesh
+
+BERT = architecture_from_config({"model_type": "bert"})
+T5 = architecture_from_config({"model_type": "t5"})
+FAST = {"model.dtype": "auto", "model.attention_dropout": 0}
+
+
+def described(settings, architecture=BERT, training=True):
+    config = load_config(None, settings)
+    numerics = choose_numerics(config, architecture)
+    return describe_numerics(config, architecture, numerics, training=training)
+
+
+@pytest.fixture
+def on_gpu(pretend_platform, portable_cudnn):
+    pretend_platform(platforms.GPU)
+    return portable_cudnn
+
+
+def test_a_cpu_computes_in_float32_with_its_own_back_end():
+    assert described(FAST).startswith("Training in float32. Attention: the CPU's own back end")
+    assert "plain reference" in described(FAST | {"model.attention_backend": "reference"})
+
+
+def test_a_gpu_is_fused_wherever_it_can_be_and_the_log_says_why_not(on_gpu):
+    fused = "in bfloat16. Attention: cuDNN's fused kernel."
+    assert described(FAST) == described(FAST, T5) == f"Training {fused}"
+    # The kernel was checked once with a bias and once without, and is not checked again.
+    assert [call.bias is not None for call in on_gpu] == [False, True]
+    with_dropout = {"model.dtype": "auto"}
+    assert described(with_dropout, training=False) == f"Predicting {fused}"
+    assert "reference, since the kernels have no repeatable dropout" in described(with_dropout)
+    assert "needs bfloat16" in described({"model.attention_dropout": 0})
+    assert "asks for it" in described(FAST | {"model.attention_backend": "reference"})
+    assert "up to 128 wide" in described(FAST, dataclasses.replace(T5, head_width=256))
+    assert len(on_gpu) == 2
+
+
+def no_driver(*inputs):
+    raise RuntimeError("cuDNN is not detected.\nA long account follows.")
+
+
+def ignoring_the_mask(queries, keys, values, mask, bias):
+    return attention.attend(queries, keys, values, type(mask)(0 * mask.segments), bias)
+
+
+def losing_the_bias_gradient(queries, keys, values, mask, bias):
+    return attention.attend(queries, keys, values, mask, jax.lax.stop_gradient(bias))
+
+
+def nan_on_padding(queries, keys, values, mask, bias):
+    is_real = mask.segments[..., None, None] > 0
+    return jax.numpy.where(is_real, attention.attend(queries, keys, values, mask, bias), np.nan)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "cause"),
+    [
+        (no_driver, "RuntimeError: cuDNN is not detected."),
+        (ignoring_the_mask, "its output differs"),
+        (losing_the_bias_gradient, "its bias gradient differs"),
+        (nan_on_padding, "its output differs"),
+    ],
+)
+def test_a_faulty_kernel_is_reported_and_not_used(
+    pretend_platform, monkeypatch, caplog, toy, kernel, cause
+):
+    pretend_platform(platforms.GPU)
+    monkeypatch.setitem(attention.FUSED, "gpu", kernel)
+    monkeypatch.setattr(logging.getLogger("msmrc_jax"), "propagate", True)
+    task = toy.task(
+        "reag", "t5", model__dtype="auto", model__attention_dropout=0, model__fused_attention=True
+    )
+    check_mesh(task, sharding.data_parallel_mesh())
+    assert task.model.numerics.fused_attention is None
+    assert f"goes on unfused, since cuDNN's fused kernel failed its check: {cause}" in caplog.text
+
+
+def test_a_fault_on_another_host_unfuses_this_one_too(on_gpu, monkeypatch):
+    monkeypatch.setattr("msmrc_jax.devices.hosts.gather", lambda own: [own, "it has no cuDNN"])
+    assert "the kernel failed its check" in described(FAST)
+
+
+@pytest.mark.parametrize(
+    ("platform", "settings", "reason"),
+    [
+        (platforms.CPU, {"model__attention_dropout": 0}, "only GPUs and TPUs"),
+        (platforms.GPU, {"model__attention_dropout": 0}, "needs bfloat16"),
+        (platforms.GPU, {"model__dtype": "auto"}, "no repeatable dropout"),
+    ],
+)
+def test_fused_attention_is_refused_with_a_reason_where_it_is_required(
+    toy, portable_cudnn, pretend_platform, platform, settings, reason
+):
+    pretend_platform(platform)
+    task = toy.task(model__fused_attention=True, **settings)
+    with pytest.raises(InputError, match=rf"model\.fused_attention can't be used: .*{reason}"):
+        check_mesh(task, sharding.data_parallel_mesh())

@@ -1,0 +1,84 @@
+"""Every attention back end against the reference, as far as that can be done on a CPU."""
+
+import jax
+import numpy as np
+import pytest
+from jax.experimental.pallas import tpu as pallas_tpu
+
+from msmrc_jax.dataset import packing
+from msmrc_jax.models import attention
+from msmrc_jax.models.attention import gpu
+from msmrc_jax.models.attention.inputs import CausalMask, CrossMask, Dropout
+from tests.models.attention_cases import (
+    CASES,
+    assert_agrees_with_reference,
+    make_inputs,
+    one_query_at_a_time,
+)
+
+ALL_ROWS = [row for rows in CASES.values() for row in rows]
+pytestmark = pytest.mark.smoke
+
+
+@pytest.mark.parametrize("back_end", attention.UNFUSED)
+def test_each_mask_gives_attention_as_it_is_defined(back_end):
+    mask, (queries, keys, values, bias), _ = make_inputs(CASES["packed"], with_bias=True)
+    segments = mask.segments
+    same = segments[:, :, None] == segments[:, None]
+    masks = [
+        (mask, same),
+        (CausalMask(segments), np.tril(same)),
+        (CrossMask(segments, segments[:, ::-1]), same[:, :, ::-1]),
+    ]
+    attend = jax.jit(attention.UNFUSED[back_end])
+    for mask, allowed in masks:
+        expected = one_query_at_a_time(allowed, queries, keys, values, bias)
+        np.testing.assert_allclose(attend(queries, keys, values, mask, bias), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("rate", [0, 0.3])
+def test_the_cpu_back_end_has_the_references_gradients_and_drops_the_same_weights(rate):
+    dropout = Dropout(jax.random.key(1), rate) if rate else None
+    assert_agrees_with_reference(*make_inputs(ALL_ROWS, True), 1e-5, dropout, unfused="cpu")
+
+
+def test_the_reference_saves_no_attention_weights():
+    mask, inputs, _ = make_inputs(ALL_ROWS, with_bias=False, dtype="bfloat16")
+    dropout = Dropout(jax.random.key(1), 0.1)
+
+    def backward(*inputs):
+        return jax.vjp(lambda *qkv: attention.attend(*qkv, mask, None, dropout), *inputs)[1]
+
+    saved = jax.tree.leaves(jax.eval_shape(backward, *inputs))
+    assert max(array.size for array in saved) == inputs[0].size
+
+
+@pytest.mark.parametrize(
+    ("with_bias", "dtype", "length", "tolerance"),
+    [(False, "float32", 40, 1e-5), (True, "float32", 41, 1e-5), (True, "bfloat16", 40, 0.015)],
+)
+def test_what_cudnn_is_given_computes_the_same(portable_cudnn, with_bias, dtype, length, tolerance):
+    inputs = make_inputs(ALL_ROWS, with_bias, dtype, length)
+    assert_agrees_with_reference(*inputs, tolerance, fused="gpu")
+    (call,) = portable_cudnn
+    assert call.queries[-1] == 16
+    even = length + length % 2
+    assert call.bias == ((1, 2, even, even) if with_bias else None)
+
+
+@pytest.mark.parametrize("length", [16, 512, 1104, 1120, 8192])
+@pytest.mark.parametrize("head_width", [12, 64])
+def test_segment_codes_tell_apart_every_sequence_that_a_row_can_hold(length, head_width):
+    places = packing.pack([packing.Unit((1,))] * 600, length, 0)
+    most = 1 + max(place.slot for place in places)
+    assert most <= length / gpu.MIN_TOKENS_PER_SEQUENCE
+    codes = gpu.segment_codes(most + 1, head_width)
+    assert (head_width + codes.shape[1]) % 8 == 0
+    np.testing.assert_array_equal(codes @ (1 - codes).T == 0, np.eye(most + 1, dtype=bool))
+
+
+@pytest.mark.parametrize("with_bias", [False, True])
+def test_the_tpu_kernel_computes_the_same_when_interpreted(with_bias):
+    inputs = make_inputs([[20, 17], []], with_bias, heads=1, head_width=64)
+    with pallas_tpu.force_tpu_interpret_mode():
+        assert_agrees_with_reference(*inputs, 1e-5, fused="tpu")
