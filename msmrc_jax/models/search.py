@@ -23,7 +23,7 @@ _VOCABULARY_BLOCK = 128
 
 
 class Rules(NamedTuple):
-    """The settings of a search. `prefix` is the tokens that every output is forced to start with."""
+    """The settings of a search. Every output is forced to start with `prefix`."""
 
     prefix: tuple[int, ...]
     end_id: int

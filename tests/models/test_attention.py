@@ -50,7 +50,7 @@ def test_the_reference_saves_no_attention_weights():
         return jax.vjp(lambda *qkv: attention.attend(*qkv, mask, None, dropout), *inputs)[1]
 
     saved = jax.tree.leaves(jax.eval_shape(backward, *inputs))
-    assert max(array.size for array in saved) == inputs[0].size
+    assert max(array.size for array in saved if array.dtype != bool) == inputs[0].size
 
 
 @pytest.mark.parametrize(

@@ -171,3 +171,21 @@ def test_generation_matches(tmp_path, family, beams, penalty, early):
     assert [tokens[:n].tolist() for tokens, n in zip(out.tokens, out.lengths, strict=True)] == [
         tokens[: [*tokens, end_id].index(end_id)] for tokens in expected
     ]
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_random_t5_weights_have_the_scales_of_transformers(tmp_path, tied):
+    sizes = {"d_model": 128, "d_kv": 64, "d_ff": 256, "num_heads": 8, "num_layers": 1}
+    config = transformers.T5Config(vocab_size=256, tie_word_embeddings=tied, **sizes)
+    torch.manual_seed(0)
+    transformers.T5ForConditionalGeneration(config).save_pretrained(tmp_path)
+    architecture, theirs = load(tmp_path)
+    model = build_generator(architecture, Numerics())
+    rows = pack([sequences(24)], 24)
+    logits, variables = jax.jit(model.init_with_output)(jax.random.key(0), *rows)
+    assert 0.7 < logits.std() < 1.5
+    ours = flatten_dict(variables["params"], sep="/")
+    for path, weights in flatten_dict(theirs, sep="/").items():
+        # transformers gives an unscaled output layer a deviation of 1, and so huge logits.
+        if tied or path not in ("tokens/embedding", "lm_head/kernel"):
+            assert np.std(ours[path]) == pytest.approx(weights.std(), rel=0.2), path

@@ -1,4 +1,4 @@
-"""`msmrc plan`. The TPU compiler is used where `make test-full` has installed it."""
+"""`msmrc plan`. The TPU and GPU compilers are used where `make test-full` has installed them."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import pytest
 
 from msmrc_jax import InputError, load_config
 from msmrc_jax.artifacts import stored
-from msmrc_jax.devices import chips, sharding
+from msmrc_jax.devices import platforms, sharding, topologies
 from msmrc_jax.tasks.registry import build_task
 from msmrc_jax.text.tokenizer import Tokenizer
 from msmrc_jax.training import plan
@@ -27,8 +27,12 @@ BACKBONES = {
     | {f"{side}_attention_heads": 12 for side in ("encoder", "decoder")}
     | {f"{side}_ffn_dim": 3072 for side in ("encoder", "decoder")},
 }
-# One config for each distinct training step among the papers'.
-PAPERS = {
+CUDNN = "jax._src.cudnn.fused_attention_stablehlo"
+KERNELS = {"cuda": "__cudnn$fmha", "tpu": "tpu_custom_call"}
+# One config for each distinct training step at base size.
+SHIPPED = {
+    "multispan_base": "bert-base",
+    "reag_base": "t5-base",
     "multispan_ngram2": "bert-base",
     "reag_t5_base": "t5-base",
     "multispan_full": "bert-base",
@@ -44,12 +48,13 @@ def sizes_folder(tmp_path, backbone):
 
 
 def planned(tmp_path, config, backbone, topology, *overrides):
-    if not os.path.isdir(libtpu := os.environ.get("MSMRC_TEST_LIBTPU", "")):
-        pytest.skip("needs libtpu, which `make test-full` installs on x86-64 Linux")
+    compiler = "LIBTPU" if topology.startswith("v") else "CUDA"
+    if not os.path.isdir(folder := os.environ.get(f"MSMRC_TEST_{compiler}", "")):
+        pytest.skip(f"needs {compiler}, which `make test-full` installs on x86-64 Linux")
     flags = [f"--config={config}", f"--config.model.backbone={sizes_folder(tmp_path, backbone)}"]
     flags += [f"--config.{override}" for override in overrides]
     # Compiling like layers once saves a third of the time.
-    fast = {"PYTHONPATH": libtpu, "LIBTPU_INIT_ARGS": "--xla_tpu_enable_deduplicated_calls=true"}
+    fast = {"PYTHONPATH": folder, "LIBTPU_INIT_ARGS": "--xla_tpu_enable_deduplicated_calls=true"}
     out = run("plan", *flags, f"--topology={topology}", "--json", timeout=None, **fast).stdout
     print(config, backbone, topology, *overrides, out)
     return json.loads(out)
@@ -71,39 +76,73 @@ def test_sharding_and_microbatches_lower_the_plan_for_local_devices(toy, tmp_pat
     assert split["temporary_gib"] < 0.2 * whole["temporary_gib"]
 
 
-def test_an_unknown_topology_is_refused():
-    with pytest.raises(InputError, match=r"no topology 'v5e-7'; use one of v4-8, 16"):
-        chips.tpu_devices("v5e-7")
+@pytest.mark.parametrize("name", ["v5e-7", "h100-12", "h100-0", "gtx-8"])
+def test_an_unknown_topology_is_refused(name):
+    with pytest.raises(InputError, match=rf"no topology '{name}'; use one of v4-8, 16.*h100-8"):
+        topologies.planned_devices(name)
 
 
-def assert_lowers_for_cuda(task):
-    traced = plan.trace_step(task, sharding.data_parallel_mesh())
-    text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert "dot_general" in text and "tf.aliasing_output" in text
-    return text
+@pytest.fixture
+def lowered(pretend_platform, monkeypatch):
+    """A function from a task's maker to its step's text, as lowered for "cuda" or "tpu"."""
+    # With no hardware, no kernel can be checked, and JAX finds no cuDNN to ask for its version.
+    monkeypatch.setattr("msmrc_jax.devices.numerics.kernel_fault", lambda *_: None)
+    monkeypatch.setattr(f"{CUDNN}.check_cudnn_version", lambda: 91200)
+    monkeypatch.setattr(f"{CUDNN}.check_compute_capability", lambda _: True)
+
+    def lower(task, platform):
+        pretend_platform(platforms.GPU if platform == "cuda" else platforms.TPU)
+        traced = plan.trace_step(task, sharding.data_parallel_mesh())
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        # The state stays float32, and is updated in place.
+        signature = next(line for line in text.splitlines() if "@main" in line)
+        assert "bf16" in text and "bf16" not in signature and "tf.aliasing_output" in signature
+        return text
+
+    return lower
 
 
-@pytest.mark.parametrize(("task", "family"), METHODS)
-def test_a_bfloat16_step_lowers_for_cuda_with_float32_state(toy, task, family):
-    text = assert_lowers_for_cuda(toy.task(task, family, model__dtype="bfloat16", model__remat=1))
-    signature = next(line for line in text.splitlines() if "@main" in line)
-    assert "bf16" in text and "bf16" not in signature
+@pytest.mark.smoke
+@pytest.mark.parametrize("platform", KERNELS)
+@pytest.mark.parametrize(("name", "family"), METHODS)
+def test_a_fused_step_lowers_for_an_accelerator(toy, lowered, name, family, platform):
+    settings = {"model__dtype": "auto", "model__attention_dropout": 0, "model__max_length": 128}
+    text = lowered(toy.task(name, family, model__remat=family == "t5", **settings), platform)
+    assert KERNELS[platform] in text
+    if family == "bert":
+        assert "x4x128x128x" not in text  # Nothing has the shape of the attention weights.
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", PAPERS)
-def test_the_papers_steps_lower_for_cuda(tmp_path, name):
-    config = load_config(name, {"model.backbone": sizes_folder(tmp_path, PAPERS[name])})
+@pytest.mark.parametrize("platform", KERNELS)
+@pytest.mark.parametrize("name", SHIPPED)
+def test_the_shipped_configs_lower_for_an_accelerator(tmp_path, lowered, name, platform):
+    config = load_config(name, {"model.backbone": sizes_folder(tmp_path, SHIPPED[name])})
     architecture, _ = stored.describe_model(config.model.backbone)
-    assert_lowers_for_cuda(build_task(config, architecture, Tokenizer.placeholder()))
+    text = lowered(build_task(config, architecture, Tokenizer.placeholder()), platform)
+    assert (KERNELS[platform] in text) == (config.model.attention_dropout == 0)
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("topology", ["v5e-8", "v4-32", "v5e-256"])
+@pytest.mark.parametrize("topology", ["h100-8", "l4", "a100-16", "b200-2"])
+def test_a_gpu_is_planned_for_without_one(tmp_path, topology):
+    result = planned(tmp_path, "multispan_base", "one-layer", topology)
+    assert result["fits"] and result["fused_attention"] and "cuDNN" in result["left_out"]
+    assert result["devices"] == int(topology.partition("-")[2] or 1)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", SHIPPED)
+def test_the_shipped_configs_fit_tpus(tmp_path, name):
+    assert planned(tmp_path, name, SHIPPED[name], "v4-32")["fits"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("topology", ["v5e-8", "v5e-256"])
 @pytest.mark.parametrize("name", ["multispan_ngram2", "reag_t5_base"])
-def test_the_papers_configs_fit_tpus(tmp_path, name, topology):
+def test_the_papers_main_configs_fit_small_chips(tmp_path, name, topology):
     larger = ["train.batch_size=1024"] * (topology == "v5e-256")
-    assert planned(tmp_path, name, PAPERS[name], topology, *larger)["fits"]
+    assert planned(tmp_path, name, SHIPPED[name], topology, *larger)["fits"]
 
 
 @pytest.mark.full

@@ -10,7 +10,7 @@ from jax.sharding import AbstractMesh
 from msmrc_jax import Example, InputError, read_examples
 from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.dataset import packing
-from msmrc_jax.devices import sharding
+from msmrc_jax.devices import platforms, sharding
 from msmrc_jax.tasks.registry import build_task
 from msmrc_jax.training import plan, throughput
 from msmrc_jax.training.optimizer import trainable
@@ -68,6 +68,33 @@ def test_accumulated_gradients_are_the_whole_batchs(toy, name, family):
     labelled = batch["rationale_weights" if name == "reag" else "span_weight"]
     assert in_each_microbatch(labelled) == [1, 2, 2]
     assert_close(gradient_of(parts, batch, shards=2), gradient_of(whole, batch))
+
+
+@pytest.mark.parametrize(
+    ("name", "family"), [*METHODS, pytest.param("reag", "bart", marks=pytest.mark.full)]
+)
+def test_a_gpus_tuning_gives_the_same_gradients_and_dropout(
+    toy, pretend_platform, portable_cudnn, name, family
+):
+    """In float32, so that the comparison is tight; JAX's portable attention stands in for cuDNN."""
+    plain = toy.task(name, family, model__attention_dropout=0)
+    batch = uneven_batch(toy, plain)
+    expected = gradient_of(plain, batch)
+    pretend_platform(platforms.GPU)
+    tuned = toy.task(name, family, model__attention_dropout=0)
+    tuned.model.numerics = dataclasses.replace(tuned.model.numerics, fused_attention="gpu")
+    assert tuned.model.numerics.joint_projection and tuned.model.numerics.recompute_activation
+    assert_close(gradient_of(tuned, batch), expected)
+    assert len(portable_cudnn) == 2  # Each of the encoder's layers.
+
+
+@pytest.mark.parametrize(("family", "norm_learns"), [("t5", True), ("bart", False)])
+def test_freezing_takes_only_what_lies_below_the_frozen_layers(toy, family, norm_learns):
+    task = toy.task("reag", family, train__frozen_share=0.5)
+    learns = trainable(task, parameter_shapes(task))["backbone"]
+    assert learns["encoder"]["norm"]["scale"] == norm_learns
+    assert not any(jax.tree.leaves([learns["tokens"], learns["encoder"]["layer_0"]]))
+    assert all(jax.tree.leaves([learns["encoder"]["layer_1"], learns["decoder"]["layer_0"]]))
 
 
 def test_a_mesh_that_leaves_a_large_parameter_whole_is_refused(toy):
