@@ -106,11 +106,11 @@ def lowered(pretend_platform, monkeypatch):
 @pytest.mark.parametrize("platform", KERNELS)
 @pytest.mark.parametrize(("name", "family"), METHODS)
 def test_a_fused_step_lowers_for_an_accelerator(toy, lowered, name, family, platform):
-    settings = {"model__dtype": "auto", "model__attention_dropout": 0, "model__max_length": 128}
+    settings = {"model__dtype": "auto", "model__attention_dropout": 0, "model__max_length": 256}
     text = lowered(toy.task(name, family, model__remat=family == "t5", **settings), platform)
     assert KERNELS[platform] in text
     if family == "bert":
-        assert "x4x128x128x" not in text  # Nothing has the shape of the attention weights.
+        assert "x4x256x256x" not in text  # Nothing has the shape of the attention weights.
 
 
 @pytest.mark.full
