@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -24,6 +25,17 @@ def test_control_tokens_stay_text(toy, family, old_format):
     ids = tokenizer.encode(CONTROL).ids
     assert not control & set(ids.tolist())
     assert ids.max() < tokenizer.size and max(control) < tokenizer.size
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "t5", "bart"])
+def test_a_word_outside_the_vocabulary_is_spelt_in_pieces(toy, family):
+    tokenizer = pickle.loads(pickle.dumps(Tokenizer.load(toy.checkpoint(family))))
+    text = "the quixotic well is 42 metres deep"
+    ids, starts, ends = tokenizer.encode(text)
+    assert tokenizer.decode(ids) == text
+    pieces = [text[start:end].strip() for start, end in zip(starts, ends, strict=True)]
+    assert "".join(pieces) == text.replace(" ", "")
+    assert "quixotic" not in pieces and "metres" in pieces
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "bart"])
@@ -96,7 +108,7 @@ def test_word_scores_are_means_over_the_overlapping_pieces(toy, family):
 @pytest.mark.parametrize("family", ["bert", "roberta", "t5"])
 def test_remembered_chunks_give_the_pieces_of_the_whole_text(toy, family):
     tokenizer = Tokenizer.load(toy.checkpoint(family))
-    assert tokenizer._by_chunks
+    assert tokenizer._encodes_by_chunks
 
     @given(st.text(" \t\n\u0301\u00a0é½町the.,5'", max_size=40))
     def check(text):
