@@ -1,70 +1,74 @@
-"""Constituents on disk. Only ever a shortcut: any failure here costs a parse, and nothing more."""
+"""Constituents on disk. This is only a shortcut: any failure here costs a parse, and no more."""
 
 import contextlib
-import hashlib
-import json
 import logging
+import shutil
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
+
+import diskcache
 
 Sentence = tuple[str, ...]
 Ranges = list[tuple[int, int]]
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
+
+_FAILURES = (OSError, sqlite3.Error, diskcache.Timeout)
 
 
 class ParseCache:
-    """One SQLite file for one version of the parser, which threads and processes may share."""
+    """The parses of one version of the parser. Threads and processes may share it."""
 
     def __init__(self, folder: Path, version: str) -> None:
-        self._path = folder.absolute() / f"constituents-{version}.sqlite"
-        self._warned = False
+        self._folder = folder.absolute() / f"constituents-{version}"
+        self._has_warned = False
 
     def read(self, sentences: Iterable[Sentence]) -> dict[Sentence, Ranges]:
-        """The entries that are there and intact."""
+        """The entries that are there and undamaged."""
         found = {}
-        with contextlib.suppress(OSError, sqlite3.Error), self._connect("ro") as database:
+        with contextlib.suppress(*_FAILURES), self._open() as cache:
             for sentence in sentences:
-                key = _key(sentence)
-                query = "SELECT CAST(ranges AS BLOB), crc FROM trees WHERE key = ?"
-                ranges, crc = database.execute(query, [key]).fetchone() or (None, None)
-                if ranges is not None and zlib.crc32(key + ranges) == crc:
-                    found[sentence] = [(first, stop) for first, stop in json.loads(ranges)]
+                if (ranges := cache.get(sentence)) is not None:
+                    found[sentence] = [(first, stop) for first, stop in ranges]
         return found
 
     def write(self, trees: Mapping[Sentence, Ranges]) -> None:
         """Stores the entries, or warns once that it can't."""
-        rows = [(_key(sentence), json.dumps(ranges).encode()) for sentence, ranges in trees.items()]
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._connect("rwc") as database, database:
-                database.execute(
-                    "CREATE TABLE IF NOT EXISTS trees (key PRIMARY KEY, ranges, crc) WITHOUT ROWID"
-                )
-                database.executemany(
-                    "INSERT OR REPLACE INTO trees VALUES (?, ?, ?)",
-                    [(key, ranges, zlib.crc32(key + ranges)) for key, ranges in rows],
-                )
-        except (OSError, sqlite3.Error) as error:
-            if not self._warned:
-                _log.warning("Parses are not being saved to %s: %s", self._path, error)
-            self._warned = True
+            with self._open() as cache, cache.transact():
+                for sentence, ranges in trees.items():
+                    cache[sentence] = ranges
+        except _FAILURES as error:
+            if not self._has_warned:
+                logger.warning("Parses are not being saved to %s: %s", self._folder, error)
+            self._has_warned = True
 
     @contextlib.contextmanager
-    def _connect(self, mode: str) -> Iterator[sqlite3.Connection]:
-        """A connection for each call, since one can't cross a thread or a fork."""
-        database = sqlite3.connect(f"{self._path.as_uri()}?mode={mode}", uri=True, timeout=30)
+    def _open(self) -> Iterator[diskcache.Cache]:
         try:
-            with contextlib.closing(database):
-                yield database
+            with diskcache.Cache(
+                self._folder,
+                disk=_JsonOnly,
+                disk_min_file_size=2**30,  # Every entry stays in the database.
+                eviction_policy="none",
+                sqlite_journal_mode="delete",  # The default, WAL, is unsafe on a network folder.
+            ) as cache:
+                yield cache
         except sqlite3.DatabaseError as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                self._path.unlink(missing_ok=True)  # the next write starts afresh
+                shutil.rmtree(self._folder, ignore_errors=True)  # The next write starts afresh.
             raise
 
 
-def _key(sentence: Sentence) -> bytes:
-    return hashlib.blake2b(json.dumps(sentence).encode(), digest_size=16).digest()
+class _JsonOnly(diskcache.JSONDisk):
+    """Reads a damaged entry as None. `JSONDisk` itself would unpickle any marked as a pickle."""
+
+    def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> Any:
+        try:
+            return super().fetch(diskcache.core.MODE_RAW, None, value, read)
+        except (zlib.error, TypeError):
+            return None

@@ -1,6 +1,11 @@
 import concurrent.futures
+import contextlib
+import json
 import multiprocessing
+import sqlite3
+import zlib
 
+import diskcache
 import pytest
 
 from msmrc_jax.text.parse_cache import ParseCache
@@ -8,6 +13,14 @@ from msmrc_jax.text.parse_cache import ParseCache
 pytestmark = pytest.mark.smoke
 
 TREES = {("tall", "oaks"): [(0, 1), (0, 2), (1, 2)], ("tall oaks\ud800",): [(0, 1)]}
+
+
+def changed_entries(data):
+    for ranges in TREES.values():
+        entry = zlib.compress(json.dumps(ranges).encode(), 1)
+        assert entry in data
+        data = data.replace(entry, entry[:5] + bytes([entry[5] ^ 1]) + entry[6:])
+    return data
 
 
 def test_entries_belong_to_one_version(tmp_path):
@@ -23,16 +36,26 @@ def test_entries_belong_to_one_version(tmp_path):
         lambda data: b"not a database" * 100,
         lambda data: data[: len(data) // 2],
         lambda data: b"",
-        lambda data: data.replace(b"[0, 1]", b"[0, 9]"),
+        changed_entries,
     ],
 )
 def test_damage_is_a_miss_and_is_repaired(tmp_path, damage):
     cache = ParseCache(tmp_path, "a")
     cache.write(TREES)
-    (path,) = tmp_path.iterdir()
+    (path,) = tmp_path.glob("*/*")
     path.write_bytes(damage(path.read_bytes()))
     assert cache.read(TREES) == {}
     cache.write(TREES)
+    assert cache.read(TREES) == TREES
+
+
+def test_an_entry_that_is_marked_as_a_pickle_is_not_unpickled(tmp_path, monkeypatch):
+    cache = ParseCache(tmp_path, "a")
+    cache.write(TREES)
+    (path,) = tmp_path.glob("*/*")
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE Cache SET mode = ?", [diskcache.core.MODE_PICKLE])
+    monkeypatch.setattr("pickle.load", lambda *_: pytest.fail("an entry was unpickled"))
     assert cache.read(TREES) == TREES
 
 
