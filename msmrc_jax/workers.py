@@ -1,7 +1,9 @@
 """A pool of worker processes for text work, which import no JAX and end with their parent."""
 
+import importlib.abc
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -16,7 +18,9 @@ Result = TypeVar("Result")
 # A worker must not claim an accelerator, nor start threads that the other workers' cores need.
 _ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
+    "CUDA_VISIBLE_DEVICES": "",
     "TOKENIZERS_PARALLELISM": "false",
+    "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
 _SECONDS_BETWEEN_PARENT_CHECKS = 0.5
@@ -62,9 +66,26 @@ def available_cores() -> int:
     return loky.cpu_count()
 
 
+def hide_torch_from_spacy() -> None:
+    """Saves seconds: spaCy's thinc imports PyTorch wherever it is installed, and we don't need it.
+
+    This changes the whole process, so it is for workers and commands, and not for a library call.
+    """
+    sys.meta_path.insert(0, _NoTorchForThinc())
+
+
+class _NoTorchForThinc(importlib.abc.MetaPathFinder):
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        compat = sys.modules.get("thinc.compat")
+        is_thinc_importing = compat is not None and not hasattr(compat, "has_torch")
+        if name == "torch" and is_thinc_importing:
+            raise ImportError("PyTorch is hidden from thinc")
+
+
 def _start_worker(parent_id: int, state: Any) -> None:
     global _state
     _state = state
+    hide_torch_from_spacy()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
     threading.Thread(target=_exit_with_parent, args=(parent_id,), daemon=True).start()
 

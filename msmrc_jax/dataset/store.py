@@ -1,10 +1,14 @@
 """The prepared store: a disposable, random-access cache of each question's training rows.
 
-A shard is its records, its index, and a digest of both, written last. The manifest lists every
-shard's digest. Each file appears whole, and its content follows from the folder's name, so any
-number of processes can fill one store, and an interrupted one loses only its open shards.
+A shard is three files:
 
-A record is one question's arrays, end to end. The index gives their names, types and lengths.
+    00000.array_record    a record for each question, which is its arrays end to end
+    00000.json            the index: the arrays' names, types and lengths, and the held-out examples
+    00000.sha256          a digest of both, written last
+
+`manifest.json` lists every shard's digest, and marks the store as finished. Each file appears
+whole, and its content follows from the folder's name. So several runs can fill one store at once,
+and an interrupted one loses only the shards that it was writing.
 """
 
 import collections
@@ -27,6 +31,9 @@ from msmrc_jax.example import Example, GoldSpan
 logger = logging.getLogger(__name__)
 
 _MANIFEST = "manifest.json"
+_READ_BYTES = 1 << 24
+# What reading an unfinished or damaged store raises.
+_DAMAGE = (FileNotFoundError, ValueError, KeyError, TypeError)
 
 
 class Shard(NamedTuple):
@@ -37,68 +44,87 @@ class Shard(NamedTuple):
     counts: collections.Counter[str]
 
 
-class _Files(NamedTuple):
+class _ShardFiles(NamedTuple):
     records: Path
     index_file: Path
     digest: Path
 
 
-class Store:
-    """`store[i]` is question i's rows; their lengths are known without reading them."""
+class _Field(NamedTuple):
+    """One of the arrays of a row."""
 
-    def __init__(self, folder: Path, shards: list[_Files]) -> None:
+    name: str
+    dtype: str
+    dimensions: int  # 0 for a scalar, 1 for a value for each token.
+
+
+class Store:
+    """`store[i]` is question i's rows. Their lengths are known without reading them."""
+
+    def __init__(self, folder: Path, digests: list[str]) -> None:
+        """Checks each shard against its digest, and reads its index."""
         self.folder = folder
         self.counts: collections.Counter[str] = collections.Counter()
         self.held_out: list[Example] = []
-        self._fields: list[tuple[str, str, int]] = []
-        lengths, row_counts, targets, paths = [], [], [], []
-        for files in shards:
+        self._fields: list[_Field] = []
+        row_lengths: list[int] = []
+        rows_per_question: list[int] = []
+        target_lengths: list[int] = []
+        record_paths = []
+        for number, digest in enumerate(digests):
+            files = _verified_local_files(folder, number, digest)
             index = json.loads(files.index_file.read_bytes())
             self.counts.update(index["counts"])
-            self.held_out += [_example(fields) for fields in index["held_out"]]
-            lengths += [length for question in index["lengths"] for length in question]
-            row_counts += [len(question) for question in index["lengths"]]
-            targets += index["target_lengths"]
+            self.held_out += map(_example_from_json, index["held_out"])
+            row_lengths += [length for question in index["lengths"] for length in question]
+            rows_per_question += map(len, index["lengths"])
+            target_lengths += index["target_lengths"]
             if index["lengths"]:
-                paths.append(str(files.records))
-                self._fields = index["fields"]
-        self._records = ArrayRecordDataSource(paths) if paths else None
-        self._lengths, self.target_lengths = (
-            np.array(lengths, np.int64),
-            np.array(targets, np.int64),
-        )
-        self._bounds = np.concatenate([[0], np.cumsum(row_counts, dtype=np.int64)])
-        totals = np.concatenate([[0], np.cumsum(self._lengths)])
-        self.size = len(self.target_lengths)
-        self.question_tokens = np.diff(totals[self._bounds]) + self.target_lengths
-        self.longest_row = int(self._lengths.max(initial=0))
+                record_paths.append(str(files.records))
+                self._fields = [_Field(*field) for field in index["fields"]]
+        self._records = ArrayRecordDataSource(record_paths) if record_paths else None
+
+        # Question i has the rows _first_rows[i]:_first_rows[i + 1].
+        self._first_rows = np.concatenate([[0], np.cumsum(rows_per_question, dtype=np.int64)])
+        self._row_lengths = np.array(row_lengths, np.int64)
+        tokens_before_row = np.concatenate([[0], np.cumsum(self._row_lengths)])
+        self.size = len(target_lengths)
+        self.target_lengths = np.array(target_lengths, np.int64)
+        self.question_tokens = np.diff(tokens_before_row[self._first_rows]) + self.target_lengths
+        self.longest_row = int(self._row_lengths.max(initial=0))
         self.longest_target = int(self.target_lengths.max(initial=0))
 
     @classmethod
     def open(cls, folder: Path) -> "Store | None":
-        """None if the store is unfinished or damaged. A remote one is read through a local copy."""
+        """Opens a finished store. None if it is unfinished or damaged."""
         try:
-            digests = json.loads((folder / _MANIFEST).read_bytes())["shards"]
-            return cls(folder, [_verified(folder, *shard) for shard in enumerate(digests)])
-        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            return cls(folder, json.loads((folder / _MANIFEST).read_bytes())["shards"])
+        except _DAMAGE as error:
             if (folder / _MANIFEST).exists():
                 logger.warning("Mending the prepared data in %s: %s", folder, error)
             return None
 
     @classmethod
-    def seal(cls, folder: Path, shards: int) -> "Store | None":
-        """Declares the store finished, and opens it. None if a shard is still missing."""
+    def seal(cls, folder: Path, shards: int, write_manifest: bool = True) -> "Store | None":
+        """Opens a store whose shards have just been written. None if one is missing or damaged.
+
+        Of the hosts that share the folder, only one should write the manifest.
+        """
         try:
-            digests = [_files(folder, number).digest.read_text() for number in range(shards)]
-        except (FileNotFoundError, UnicodeError):
+            digests = [_shard_files(folder, number).digest.read_text() for number in range(shards)]
+            store = cls(folder, digests)
+        except _DAMAGE:
             return None
-        atomic.write_json(folder / _MANIFEST, {"shards": digests})
-        return cls.open(folder)
+        if write_manifest:
+            _write_if_different(folder / _MANIFEST, json.dumps({"shards": digests}, indent=1))
+        return store
 
     def __getitem__(self, question: int) -> list[Row]:
         assert self._records is not None
-        record, offset, rows = self._records[question], 0, []
+        record = self._records[question]
         lengths, target_length = self.sizes(question)
+        offset = 0
+        rows = []
         for length in lengths:
             row = {}
             for name, dtype, dimensions in self._fields:
@@ -111,20 +137,22 @@ class Store:
         return rows
 
     def sizes(self, question: int) -> Unit:
-        lengths = self._lengths[self._bounds[question] : self._bounds[question + 1]]
+        """The lengths of a question's rows, and of its target."""
+        lengths = self._row_lengths[self._first_rows[question] : self._first_rows[question + 1]]
         return Unit(tuple(lengths.tolist()), int(self.target_lengths[question]))
 
 
 def is_whole(folder: Path, number: int) -> bool:
-    files = _files(folder, number)
+    """Whether a shard was written to its end, and is undamaged."""
+    files = _shard_files(folder, number)
     return files.digest.exists() and files.digest.read_bytes() == _digest(files).encode()
 
 
 def write_shard(folder: Path, number: int, shard: Shard) -> None:
-    files = _files(folder, number)
+    files = _shard_files(folder, number)
     template = shard.questions[0][0] if shard.questions else {}
     index = {
-        "fields": [(name, array.dtype.str, array.ndim) for name, array in template.items()],
+        "fields": [_Field(name, array.dtype.str, array.ndim) for name, array in template.items()],
         "lengths": [[len(row["tokens"]) for row in rows] for rows in shard.questions],
         "target_lengths": [len(rows[0].get("target_tokens", ())) for rows in shard.questions],
         "held_out": [dataclasses.asdict(example) for example in shard.held_out],
@@ -133,50 +161,62 @@ def write_shard(folder: Path, number: int, shard: Shard) -> None:
     with atomic.staged(files.records) as records, atomic.staged(files.index_file) as index_file:
         writer = ArrayRecordWriter(str(records), "group_size:1,snappy")
         for rows in shard.questions:
-            arrays = [
-                row[name].astype(like.dtype, copy=False, casting="same_kind").tobytes()
-                for row in rows
-                for name, like in template.items()
-                if name in row
-            ]
-            writer.write(b"".join(arrays))
+            writer.write(_record(rows, template))
         writer.close()
         index_file.write_text(json.dumps(index), encoding="utf-8")
         digest = _digest(files._replace(records=records, index_file=index_file))
     atomic.write_text(files.digest, digest)
 
 
-def _files(folder: Path, number: int) -> _Files:
-    return _Files(*(folder / f"{number:05}.{kind}" for kind in ("array_record", "json", "sha256")))
+def _record(rows: list[Row], template: Row) -> bytes:
+    """A question's arrays end to end, in the order and with the types of `template`."""
+    return b"".join(
+        row[name].astype(array.dtype, copy=False, casting="same_kind").tobytes()
+        for row in rows
+        for name, array in template.items()
+        if name in row
+    )
 
 
-def _verified(folder: Path, number: int, digest: str) -> _Files:
-    """A shard's files on the local disk, which random access needs."""
-    source = _files(folder, number)
-    remote = storage.is_remote(folder)
-    files = _files(default_cache_dir() / "prepared" / folder.name, number) if remote else source
-    if _digest(files) == digest:
-        return files
-    for original, copy in zip(source, files, strict=True) if remote else ():
-        with atomic.staged(copy) as temporary:
-            storage.copy_file(original, temporary)
+def _write_if_different(path: Path, text: str) -> None:
+    """Another run may just have written it, and Cloud Storage allows one write a second."""
+    if not path.exists() or path.read_bytes() != text.encode():
+        atomic.write_text(path, text)
+
+
+def _shard_files(folder: Path, number: int) -> _ShardFiles:
+    suffixes = ("array_record", "json", "sha256")
+    return _ShardFiles(*(folder / f"{number:05}.{suffix}" for suffix in suffixes))
+
+
+def _verified_local_files(folder: Path, number: int, digest: str) -> _ShardFiles:
+    """A shard's files, checked. A remote shard is copied first: random access needs a disk."""
+    files = _shard_files(folder, number)
+    if storage.is_remote(folder):
+        copies = _shard_files(default_cache_dir() / "prepared" / folder.name, number)
+        if _digest(copies) == digest:
+            return copies
+        for original, copy in zip(files, copies, strict=True):
+            with atomic.staged(copy) as temporary:
+                storage.copy_file(original, temporary)
+        files = copies
     if _digest(files) != digest:
         raise ValueError(f"shard {number} is damaged")
     return files
 
 
-def _digest(files: _Files) -> str:
+def _digest(files: _ShardFiles) -> str:
     digest = hashlib.sha256()
     try:
         for path in (files.records, files.index_file):
             with path.open("rb") as file:
-                while block := file.read(1 << 24):
+                while block := file.read(_READ_BYTES):
                     digest.update(block)
     except FileNotFoundError:
         return "missing"
     return digest.hexdigest()
 
 
-def _example(fields: dict[str, Any]) -> Example:
+def _example_from_json(fields: dict[str, Any]) -> Example:
     spans = tuple(GoldSpan(*span) for span in fields["gold_spans"])
     return Example(**{**fields, "gold_spans": spans})

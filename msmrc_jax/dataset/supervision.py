@@ -1,181 +1,124 @@
-"""Which passages teach what: supporting passages, negatives, and made unanswerable questions."""
+"""What an example's labels say about its passages: which support the answer, with which words."""
 
 import collections
 import dataclasses
-import functools
 import hashlib
-import math
-import random
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
-from rapidfuzz.distance import LCSseq
+from jaxtyping import Bool
 
-from msmrc_jax.example import Example
+from msmrc_jax.example import Example, GoldSpan
 from msmrc_jax.text import labels
+from msmrc_jax.text.coverage import Coverage, terms
 from msmrc_jax.text.words import Words
+
+# What happened to the examples while they were labelled, by a description for the user.
+Counts = collections.Counter[str]
 
 # A passage with less of the answer than this is not taken for its support.
 _MIN_COVERAGE = 0.3
 # A passage with this much of the answer is too doubtful to be made a negative.
-_DOUBTFUL_COVERAGE = 0.8
-# Runs of letters and digits, except that each Chinese or Japanese character is one term.
-_TERM = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
-_ASCII_GAPS = bytes(byte if _TERM.match(chr(byte)) else 32 for byte in range(256))
+DOUBTFUL_COVERAGE = 0.8
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampling:
+    """Which passages to train on, besides those that support the answer."""
+
+    # The most negatives that a question keeps. A number above its passages' keeps them all.
+    negatives: int = 0
+    # The share of questions with no negative that borrow a passage from another question.
+    borrow_share: float = 0.0
+    # The share of questions that are trained on a second time, without their support.
+    unanswerable_share: float = 0.0
+
+
+class Support(NamedTuple):
+    """Passages, by index, that hold the answer and that don't. Doubtful ones are in neither."""
+
+    positives: list[int]
+    negatives: list[int]
 
 
 def question_hash(example: Example) -> int:
+    """A number that is the same for the same question, whatever its case and spacing."""
     text = " ".join(example.question.casefold().split())
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
 
 
 def yes_or_no(answers: Sequence[str]) -> str | None:
-    """ "yes" or "no" if that word is all of the first reference."""
-    said = terms(answers[0]) if answers else []
-    return said[0] if said in (["yes"], ["no"]) else None
+    """Returns "yes" or "no" if that word is all of the first answer."""
+    words = terms(answers[0]) if answers else []
+    return words[0] if words in (["yes"], ["no"]) else None
 
 
-def support(example: Example, counts: collections.Counter[str]) -> tuple[list[int], list[int]]:
-    """The passages that hold the answer, and those that don't. Doubtful ones are in neither."""
-    readable = [i for i, text in enumerate(example.passages) if text.strip()]
+def support(example: Example, counts: Counts) -> Support:
+    """Uses the passages that the data marks, or else the one that holds most of the answer."""
+    readable = [index for index, text in enumerate(example.passages) if text.strip()]
     if not example.answers:
-        return [], readable
-    marked = {span.passage for span in example.gold_spans}
-    marked |= {i for i, selected in enumerate(example.selected or ()) if selected}
-    if marked & set(readable):
-        return [i for i in readable if i in marked], [i for i in readable if i not in marked]
+        return Support([], readable)
+    marked = _marked_passages(example)
+    if marked.intersection(readable):
+        return Support(
+            positives=[index for index in readable if index in marked],
+            negatives=[index for index in readable if index not in marked],
+        )
     if len(readable) <= 1:
-        return readable, []
-    coverage = {i: _coverage(example.passages[i], example.answers) for i in readable}
-    asked = set(terms(example.question))
-    best = max(readable, key=lambda i: (coverage[i], len(asked & {*terms(example.passages[i])})))
-    if coverage[best] < _MIN_COVERAGE or yes_or_no(example.answers):
-        return [], []
+        return Support(readable, [])
+    if yes_or_no(example.answers):
+        return Support([], [])
+
+    measure = Coverage(example.answers, len(readable))
+    coverage = {index: measure.of(example.passages[index]) for index in readable}
+    highest = max(coverage.values())
+    if highest < _MIN_COVERAGE:
+        return Support([], [])
+    question_terms = set(terms(example.question))
+    best = max(
+        (index for index in readable if coverage[index] == highest),
+        key=lambda index: len(question_terms.intersection(terms(example.passages[index]))),
+    )
     counts["supporting passage inferred from the answer"] += 1
-    return [best], [i for i in readable if coverage[i] < _DOUBTFUL_COVERAGE * coverage[best]]
+    negatives = [index for index in readable if coverage[index] < DOUBTFUL_COVERAGE * highest]
+    return Support([best], negatives)
+
+
+class AnswerLabeller:
+    """Finds one example's answer in its supporting passages, within one budget of work for all."""
+
+    def __init__(self, example: Example) -> None:
+        self._answers = example.answers or ()
+        self._passage_count = max(len(_marked_passages(example)), 1)
+        self._gold_spans: dict[int, list[GoldSpan]] = collections.defaultdict(list)
+        for span in example.gold_spans:
+            self._gold_spans[span.passage].append(span)
+
+    def gold_words(self, index: int, words: Words) -> tuple[Bool[np.ndarray, " words"], float]:
+        """The words of passage `index` that make the answer, and the share of it that they cover.
+
+        Spans that the data gives are used as they are.
+        """
+        if index not in self._gold_spans:
+            return labels.label_words(words, self._answers, self._passage_count)
+        _, starts, ends = np.array(self._gold_spans[index]).T
+        first_words = words.ends.searchsorted(starts, side="right")
+        stop_words = words.starts.searchsorted(ends, side="left")
+        opened = np.bincount(first_words, minlength=len(words) + 1)
+        closed = np.bincount(stop_words, minlength=len(words) + 1)
+        return (opened - closed).cumsum()[:-1] > 0, 1.0
+
+    def best_span(self, words: Words) -> tuple[int, int] | None:
+        """The `(first, stop)` words of a supporting passage with the highest ROUGE-L, if any."""
+        return labels.best_rouge_span(words, self._answers, self._passage_count)
 
 
 def gold_words(example: Example, index: int, words: Words) -> tuple[Bool[np.ndarray, " w"], float]:
-    """The words of passage `index` that make the answer, and the share of it that they cover."""
-    spans = [span for span in example.gold_spans if span.passage == index]
-    if not spans:
-        return labels.label_words(words, example.answers or ())
-    marks = [(words.starts < span.end) & (words.ends > span.start) for span in spans]
-    return np.any(marks, axis=0), 1.0
+    """`AnswerLabeller.gold_words`, for a single passage."""
+    return AnswerLabeller(example).gold_words(index, words)
 
 
-class NegativeSampler:
-    """Lends a question the passages of other questions that share the most rare words with it."""
-
-    def __init__(self, examples: Sequence[Example]) -> None:
-        texts = (text for example in examples for text in example.passages if text.strip())
-        self._texts = list(dict.fromkeys(texts))
-
-    @functools.cached_property
-    def _holders(self) -> dict[str, Int[np.ndarray, " texts"]]:
-        holders = collections.defaultdict(list)
-        for index, text in enumerate(self._texts):
-            for term in set(terms(text)):
-                holders[term].append(index)
-        return {term: np.array(indices) for term, indices in holders.items()}
-
-    def sample(self, example: Example, rng: random.Random) -> str | None:
-        overlap = np.zeros(len(self._texts))
-        for term in sorted(set(terms(example.question)) & self._holders.keys()):
-            overlap[self._holders[term]] += math.log(len(overlap) / len(self._holders[term]))
-        count = len(example.passages) + 8
-        near = (overlap >= np.sort(overlap)[-count:].min(initial=np.inf)).nonzero()[0]
-        nearest = near[np.argsort(-overlap[near], kind="stable")[:count]].tolist()
-        texts = [self._texts[i] for i in nearest if self._texts[i] not in example.passages]
-        # The very nearest is the likeliest to answer the question after all.
-        rng.shuffle(texts)
-        answers = () if yes_or_no(example.answers or ()) else example.answers or ()
-        return next((t for t in texts if _coverage(t, answers) < _DOUBTFUL_COVERAGE), None)
-
-
-@dataclasses.dataclass(frozen=True)
-class Sampling:
-    """How many negatives a question keeps, and what shares borrow one or lose their answer."""
-
-    negatives: int = 0
-    borrow_share: float = 0.0
-    unanswerable_share: float = 0.0
-
-
-def training_examples(
-    examples: Sequence[Example], sampling: Sampling, counts: collections.Counter[str]
-) -> Iterator[tuple[Example, list[int]]]:
-    """Yields examples with `selected` filled in, each with the passages to train on."""
-    sampler = NegativeSampler(examples if sampling.negatives else ())
-    for example in examples:
-        # Seeded by the question alone, so that runs with other seeds share the prepared store.
-        rng = random.Random(question_hash(example))
-        positives, negatives = support(example, counts)
-        if example.answers and not positives:
-            counts["dropped: no passage supports the answer"] += 1
-            continue
-        kept = sorted(rng.sample(negatives, min(len(negatives), sampling.negatives)))
-        passages = example.passages
-        if not kept and rng.random() < sampling.borrow_share:
-            borrowed = sampler.sample(example, rng)
-            if borrowed:
-                kept, passages = [len(passages)], (*passages, borrowed)
-                counts["negative passages borrowed"] += 1
-        if not positives and not kept:
-            counts["dropped: unanswerable, with nothing to learn from it"] += 1
-            continue
-        counts["negative passages"] += len(kept)
-        selected = tuple(index in positives for index in range(len(passages)))
-        lesson = example
-        if selected != example.selected:
-            lesson = dataclasses.replace(
-                example, passages=passages, selected=selected, passage_ids=None
-            )
-        yield lesson, positives + kept
-        if positives and sampling.negatives and rng.random() < sampling.unanswerable_share:
-            unused = [index for index in negatives if index not in kept][: sampling.negatives]
-            made = _without_support(lesson, unused, sampler, rng)
-            if made:
-                counts["unanswerable questions made"] += 1
-                yield made, list(range(len(made.passages)))
-
-
-def made_unanswerable(examples: Sequence[Example]) -> list[Example]:
-    """The answerable examples, with their supporting passages removed or replaced."""
-    sampler, counts = NegativeSampler(examples), collections.Counter[str]()
-    made = []
-    for example in examples:
-        positives, negatives = support(example, counts)
-        rng = random.Random(question_hash(example))
-        if positives and (emptied := _without_support(example, negatives, sampler, rng)):
-            made.append(emptied)
-    return made
-
-
-def _without_support(
-    example: Example, negatives: list[int], sampler: NegativeSampler, rng: random.Random
-) -> Example | None:
-    answers = () if yes_or_no(example.answers or ()) else example.answers or ()
-    texts = [example.passages[index] for index in negatives]
-    # Unselected passages often answer the question too.
-    texts = [text for text in texts if _coverage(text, answers) < _DOUBTFUL_COVERAGE]
-    if not texts and (borrowed := sampler.sample(example, rng)):
-        texts = [borrowed]
-    if not texts:
-        return None
-    return Example(example.question, tuple(texts), answers=(), selected=(False,) * len(texts))
-
-
-def _coverage(passage: str, answers: Sequence[str]) -> float:
-    """The largest share of a reference's words that the passage holds in order."""
-    held = terms(passage)
-    references = [reference for answer in answers if (reference := terms(answer))]
-    return max((LCSseq.similarity(held, ref) / len(ref) for ref in references), default=0.0)
-
-
-def terms(text: str) -> list[str]:
-    if text.isascii():  # Five times as fast.
-        return text.encode().translate(_ASCII_GAPS).decode().lower().split()
-    return _TERM.findall(text.casefold())
+def _marked_passages(example: Example) -> set[int]:
+    selected = {index for index, is_selected in enumerate(example.selected or ()) if is_selected}
+    return selected | {span.passage for span in example.gold_spans}

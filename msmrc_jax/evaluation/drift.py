@@ -21,30 +21,46 @@ _SIDE = re.compile(r"\s*(yes|no)\s*([,.;:!-]|$)", re.IGNORECASE)
 def drift_figures(
     answers: Sequence[Answer], examples: Sequence[Example], reference_kind: str
 ) -> dict[str, Any]:
-    """Figures from 0 to 100 over the answers that were given; None where nothing applies."""
-    lexical, flips, overlaps, rationales, generated, gold = [], [], [], [], [], []
+    """Figures from 0 to 100 over the answers that were given; None where nothing applies.
+
+    unsupported_rate         answers with a number or a name that their source lacks
+    yes_no_flip_rate         answers that say yes where the references say no, or the reverse
+    rationale_f1             the predicted rationale against the label that training would give
+    generated_agreement_*    the generated answer against the predicted rationale
+    gold_agreement_*         the reference against the predicted rationale
+    """
+    is_unsupported = []
+    is_flipped = []
+    rationale_f1s = []
+    rationales = []
+    generated_texts = []
+    gold_texts = []
     for answer, example in zip(answers, examples, strict=True):
         if answer.text is None:
             continue
-        lexical.append(bool(unsupported(answer.text, [example.question, *example.passages])))
-        if not (references := references_of(example, reference_kind)):
+        sources = [example.question, *example.passages]
+        is_unsupported.append(bool(unsupported(answer.text, sources)))
+        references = references_of(example, reference_kind)
+        if not references:
             continue
-        sides = {_side(reference) for reference in references} - {None}
-        if len(sides) == 1:
-            flips.append(_side(answer.text) not in (*sides, None))
-        if (overlap := _rationale_f1(answer, example, references)) is not None:
-            overlaps.append(overlap)
+        gold_sides = {_side(reference) for reference in references} - {None}
+        if len(gold_sides) == 1:
+            side = _side(answer.text)
+            is_flipped.append(side is not None and side not in gold_sides)
+        if (f1 := _rationale_f1(answer, example, references)) is not None:
+            rationale_f1s.append(f1)
         if answer.spans:
             rationales.append([answer.spans[0].text])
-            generated.append(answer.text)
-            gold.append(references[0])
+            generated_texts.append(answer.text)
+            gold_texts.append(references[0])
+
     figures = {
-        "unsupported_rate": _percentage(lexical),
-        "yes_no_questions": len(flips),
-        "yes_no_flip_rate": _percentage(flips),
-        "rationale_f1": _percentage(overlaps),
+        "unsupported_rate": _percentage(is_unsupported),
+        "yes_no_questions": len(is_flipped),
+        "yes_no_flip_rate": _percentage(is_flipped),
+        "rationale_f1": _percentage(rationale_f1s),
     }
-    for name, texts in (("generated", generated), ("gold", gold)):
+    for name, texts in (("generated", generated_texts), ("gold", gold_texts)):
         agreement = measure(texts, rationales).summary()
         for metric in ("rouge_l", "bleu_1"):
             figures[f"{name}_agreement_{metric}"] = agreement[metric] if texts else None
@@ -52,6 +68,7 @@ def drift_figures(
 
 
 def _side(text: str) -> str | None:
+    """Returns "yes" or "no" if the text opens with that verdict."""
     match = _SIDE.match(text)
     return match[1].lower() if match else None
 
@@ -64,11 +81,11 @@ def _rationale_f1(answer: Answer, example: Example, references: Sequence[str]) -
         return None
     if not answer.spans or answer.spans[0].passage != label.passage:
         return 0.0
-    words, span = passages[label.passage], answer.spans[0]
+    words = passages[label.passage]
+    span = answer.spans[0]
     predicted = (words.starts >= span.start) & (words.ends <= span.end)
-    return (
-        2 * predicted[label.first : label.stop].sum() / (predicted.sum() + label.stop - label.first)
-    )
+    overlap = predicted[label.first : label.stop].sum()
+    return 2 * overlap / (predicted.sum() + label.stop - label.first)
 
 
 def _percentage(values: Sequence[float]) -> float | None:

@@ -4,39 +4,57 @@ import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
+from rapidfuzz import process
 from rapidfuzz.distance import LCSseq
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.example import is_no_answer
+from msmrc_jax.formats.values import is_no_answer
 from msmrc_jax.text.words import spacy_tokens
 
-BETA = 1.2
-ORDERS = 4
+BETA = 1.2  # ROUGE-L's weight of recall against precision.
+ORDERS = 4  # BLEU counts n-grams up to this length.
 # The official scorer's guards against dividing by zero, which are part of its figures.
-_TINY, _SMALL = 1e-15, 1e-9
+_TINY = 1e-15
+_SMALL = 1e-9
+# Tuning scores the same references, and mostly the same predictions, again and again.
+_CACHE_SIZE = 1 << 16
+# With more references than this, it pays to prepare the prediction once for all of them.
+_MANY_REFERENCES = 8
 
 Tokens = tuple[str, ...]
 
 
+class _BleuCounts(NamedTuple):
+    """One example's share of BLEU. The tuples have an entry for each n-gram length."""
+
+    correct: tuple[int, ...]
+    guessed: tuple[int, ...]
+    reference_length: int
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Measurements:
-    """One row for each example, from which the figures of any subset follow."""
+    """One row for each example, from which the figures of any subset follow.
 
-    rouge_l: NDArray[np.float64]  # from 0 to 1; NaN where unanswerable
-    answered: NDArray[np.bool_]
-    correct: NDArray[np.int64]  # [examples, ORDERS] clipped n-gram matches; 0 where unanswerable
-    guessed: NDArray[np.int64]  # [examples, ORDERS] n-grams in the prediction
-    reference_length: NDArray[np.int64]
+    BLEU's counts are 0 for an unanswerable example.
+    """
+
+    rouge_l: Float[np.ndarray, " examples"]  # From 0 to 1, and NaN where unanswerable.
+    answered: Bool[np.ndarray, " examples"]
+    correct: Int[np.ndarray, "examples orders"]  # The prediction's n-grams that a reference has.
+    guessed: Int[np.ndarray, "examples orders"]  # All of the prediction's n-grams.
+    reference_length: Int[np.ndarray, " examples"]  # Of the reference closest in length.
 
     def __len__(self) -> int:
         return len(self.rouge_l)
 
     @property
-    def answerable(self) -> NDArray[np.bool_]:
+    def answerable(self) -> Bool[np.ndarray, " examples"]:
         return ~np.isnan(self.rouge_l)
 
     def take(self, indices: ArrayLike) -> "Measurements":
@@ -47,44 +65,64 @@ class Measurements:
 
     def summary(self) -> dict[str, Any]:
         """Figures from 0 to 100. ROUGE-L and BLEU are 0 when nothing is `answerable`."""
-        scores = {name: float(x) for name, x in figures(self.statistics().sum(axis=0)).items()}
+        totals = self.statistics().sum(axis=0)
+        scores = {name: float(value) for name, value in figures(totals).items()}
         return scores | {"count": len(self), "answerable": int(self.answerable.sum())}
 
-    def statistics(self) -> NDArray[np.float64]:
+    def statistics(self) -> Float[np.ndarray, "examples statistics"]:
         """A matrix whose column sums are all that `figures` needs."""
-        flags = [self.answerable, self.answered, self.answerable & self.answered]
         return np.column_stack(
-            [np.nan_to_num(self.rouge_l), *flags, self.reference_length, self.correct, self.guessed]
+            [
+                np.nan_to_num(self.rouge_l),
+                self.answerable,
+                self.answered,
+                self.answerable & self.answered,
+                self.reference_length,
+                self.correct,
+                self.guessed,
+            ]
         )
 
 
-def figures(totals: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
-    """The official figures from summed statistics, which lie along the first axis."""
-    rouge, answerable, answered, both, reference_length = totals[:5]
-    correct, guessed = totals[5 : 5 + ORDERS], totals[5 + ORDERS :]
-    precisions = np.cumprod((correct + _TINY) / (guessed + _SMALL), axis=0)
-    brevity = np.exp(np.minimum(0, 1 - (reference_length + _SMALL) / (guessed[0] + _TINY)))
+def figures(totals: Float[np.ndarray, "statistics ..."]) -> dict[str, Float[np.ndarray, "..."]]:
+    """The official figures, from 0 to 100, given sums of `Measurements.statistics`."""
+    rouge_sum, answerable, answered, rightly_answered, reference_length = totals[:5]
+    correct = totals[5 : 5 + ORDERS]
+    guessed = totals[5 + ORDERS :]
+    scores = {"rouge_l": rouge_sum / np.maximum(answerable, 1)}
+
+    precision_products = np.cumprod((correct + _TINY) / (guessed + _SMALL), axis=0)
+    length_ratio = (reference_length + _SMALL) / (guessed[0] + _TINY)
+    brevity_penalty = np.exp(np.minimum(0, 1 - length_ratio))
+    for n in range(1, ORDERS + 1):
+        scores[f"bleu_{n}"] = brevity_penalty * precision_products[n - 1] ** (1 / n)
+
     positives = answerable + answered
-    scores = {
-        "rouge_l": rouge / np.maximum(answerable, 1),
-        **{f"bleu_{n}": brevity * precisions[n - 1] ** (1 / n) for n in range(1, ORDERS + 1)},
-        "answerability_f1": np.where(positives > 0, 2 * both / np.maximum(positives, 1), 1.0),
-    }
+    f1 = 2 * rightly_answered / np.maximum(positives, 1)
+    scores["answerability_f1"] = np.where(positives > 0, f1, 1.0)
     return {name: 100 * score for name, score in scores.items()}
 
 
 def measure(predictions: Sequence[str | None], references: Sequence[Sequence[str]]) -> Measurements:
-    """Scores by position. None is an abstention, and no references means unanswerable."""
+    """Scores each prediction against the references at the same position.
+
+    A prediction of None is an abstention. A question with no references is unanswerable.
+    """
     count = len(predictions)
     if count != len(references):
         raise InputError(f"{count} predictions for {len(references)} references; give one for each")
     rouge = np.full(count, np.nan)
     answered = np.array([not abstains(text) for text in predictions], bool)
-    counts = np.zeros((count, 2 * ORDERS + 1), np.int64)
+    correct = np.zeros((count, ORDERS), np.int64)
+    guessed = np.zeros((count, ORDERS), np.int64)
+    reference_length = np.zeros(count, np.int64)
     for row, (prediction, texts) in enumerate(zip(predictions, references, strict=True)):
         if answers := _answers(texts):
-            rouge[row], counts[row] = _measure_one(prediction if answered[row] else "", answers)
-    return Measurements(rouge, answered, counts[:, :ORDERS], counts[:, ORDERS:-1], counts[:, -1])
+            rouge[row], bleu = _measure_one(prediction if answered[row] else "", answers)
+            correct[row] = bleu.correct
+            guessed[row] = bleu.guessed
+            reference_length[row] = bleu.reference_length
+    return Measurements(rouge, answered, correct, guessed, reference_length)
 
 
 def rouge_l(prediction: str | None, references: Sequence[str]) -> float:
@@ -92,51 +130,69 @@ def rouge_l(prediction: str | None, references: Sequence[str]) -> float:
     answers = _answers(references)
     if not answers:
         return float("nan")
-    return _rouge_l(_tokens("" if abstains(prediction) else prediction), answers)
+    tokens = _tokens("" if abstains(prediction) else prediction)
+    return _rouge_l(tokens, [_tokens(answer) for answer in answers])
 
 
 def abstains(prediction: str | None) -> bool:
+    """Whether a prediction is None, or MS MARCO's "No Answer Present."."""
     return prediction is None or is_no_answer(prediction)
 
 
 def _answers(references: Sequence[str]) -> tuple[str, ...]:
+    """The references, or none if one of them says that there is no answer."""
     texts = (references,) if isinstance(references, str) else tuple(references)
     return () if any(map(is_no_answer, texts)) else texts
 
 
-# A sweep scores the same references, and mostly the same predictions, again and again.
-@functools.lru_cache(maxsize=1 << 16)
-def _measure_one(prediction: str, references: tuple[str, ...]) -> tuple[float, tuple[int, ...]]:
+@functools.lru_cache(maxsize=_CACHE_SIZE)
+def _measure_one(prediction: str, references: tuple[str, ...]) -> tuple[float, _BleuCounts]:
     tokens = _tokens(prediction)
-    return _rouge_l(tokens, references), _bleu_counts(tokens, references)
+    reference_tokens = [_tokens(reference) for reference in dict.fromkeys(references)]
+    return _rouge_l(tokens, reference_tokens), _bleu_counts(tokens, reference_tokens)
 
 
-@functools.lru_cache(maxsize=1 << 16)
+@functools.lru_cache(maxsize=_CACHE_SIZE)
 def _tokens(text: str) -> Tokens:
-    # The official scorer joins tokens and splits them again, so no text is one empty token.
+    # The official scorer joins tokens and splits them again, so an empty text is one empty token.
     return tuple(" ".join(token.strip().lower() for token in spacy_tokens(text)).split(" "))
 
 
-def _rouge_l(tokens: Tokens, references: tuple[str, ...]) -> float:
-    targets = [_tokens(reference) for reference in references]
-    common = [LCSseq.similarity(tokens, target) for target in targets]
-    precision = max(common) / len(tokens)
-    recall = max(length / len(target) for length, target in zip(common, targets, strict=True))
+def _rouge_l(prediction: Tokens, references: list[Tokens]) -> float:
+    """The best precision and the best recall are taken separately, as the official scorer does."""
+    if len(references) > _MANY_REFERENCES:
+        overlaps = process.cdist([prediction], references, scorer=LCSseq.similarity)[0].tolist()
+    else:
+        overlaps = [LCSseq.similarity(prediction, reference) for reference in references]
+    precision = max(overlaps) / len(prediction)
     if not precision:
         return 0.0
+    recall = max(
+        overlap / len(reference) for overlap, reference in zip(overlaps, references, strict=True)
+    )
     return (1 + BETA**2) * precision * recall / (recall + BETA**2 * precision)
 
 
-def _bleu_counts(tokens: Tokens, references: tuple[str, ...]) -> tuple[int, ...]:
-    words = " ".join(tokens).split()
-    targets = [" ".join(_tokens(reference)).split() for reference in references]
-    correct = []
-    for n in range(1, ORDERS + 1):
-        allowed = functools.reduce(Counter.__or__, (_ngrams(target, n) for target in targets))
-        correct.append((_ngrams(words, n) & allowed).total())
-    guessed = [max(0, len(words) - n) for n in range(ORDERS)]
-    closest = min(map(len, targets), key=lambda length: (abs(length - len(words)), length))
-    return (*correct, *guessed, closest)
+def _bleu_counts(prediction: Tokens, references: list[Tokens]) -> _BleuCounts:
+    # Unlike ROUGE-L, BLEU ignores the empty tokens that extra white space gives.
+    words = " ".join(prediction).split()
+    reference_words = [" ".join(reference).split() for reference in references]
+    correct = tuple(_clipped_matches(words, reference_words, n) for n in range(1, ORDERS + 1))
+    guessed = tuple(max(0, len(words) - n + 1) for n in range(1, ORDERS + 1))
+    lengths = map(len, reference_words)
+    closest = min(lengths, key=lambda length: (abs(length - len(words)), length))
+    return _BleuCounts(correct, guessed, closest)
+
+
+def _clipped_matches(words: list[str], references: list[list[str]], n: int) -> int:
+    """Counts the n-grams of `words`, each at most as often as any one reference has it."""
+    predicted = _ngrams(words, n)
+    matches: dict[Tokens, int] = {}
+    for reference in references:
+        for ngram, count in _ngrams(reference, n).items():
+            if ngram in predicted:
+                matches[ngram] = max(matches.get(ngram, 0), min(count, predicted[ngram]))
+    return sum(matches.values())
 
 
 def _ngrams(words: list[str], n: int) -> Counter[Tokens]:

@@ -32,6 +32,7 @@ def score(
     generic_rouge: bool = False,
     format: str | None = None,
     columns: Columns | None = None,
+    encoding: str | None = None,
 ) -> dict[str, Any]:
     """Scores predictions against references, matched by id. Figures run from 0 to 100.
 
@@ -44,14 +45,16 @@ def score(
         generic_rouge: Whether to add rouge-score's figures, as `generic_rouge_*`.
         format: The layout of the references, if it can't be recognised.
         columns: The references' own names for our fields.
+        encoding: The text encoding of the references' file, if it is not recognised.
 
     Returns:
-        `rouge_l`, `bleu_1` to `bleu_4`, `answerability_f1`, SQuAD's `exact_match` and `f1`, and
-        their 95% `intervals`; `span_f1` if some answers are lists of spans; and the numbers of
-        rows scored (`count`), `answerable`, left out (`unlabelled`) and failed (`errors`).
+        `rouge_l`, `bleu_1` to `bleu_4`, `answerability_f1`, SQuAD's `exact_match` and `f1`,
+        `character_f1`, and their 95% `intervals`; `span_f1` if some answers are lists of spans;
+        and the numbers of rows scored (`count`), `answerable`, left out (`unlabelled`) and failed
+        (`errors`).
     """
     predicted = load_predictions(predictions)
-    wanted = load_references(references, reference_kind, format, columns)
+    wanted = load_references(references, reference_kind, format, columns, encoding)
     _check_ids(predicted, wanted)
     by_id = {str(prediction.id): prediction for prediction in predicted}
     matched = [by_id.get(str(row.id), Prediction(row.id, None)) for row in wanted]
@@ -89,63 +92,85 @@ def _check_ids(predictions: list[Prediction], references: list[Reference]) -> No
         "extra, with no reference": [key for key in predicted if key not in known],
     }
     found = [
-        f"{len(ids):,} {problem} ({', '.join(ids[:_IDS_SHOWN])}{', ...' * (len(ids) > _IDS_SHOWN)})"
-        for problem, ids in problems.items()
-        if ids
+        f"{len(ids):,} {problem} ({_first_few(ids)})" for problem, ids in problems.items() if ids
     ]
     if found:
         raise InputError(f"the ids don't match: {'; '.join(found)}. Give one prediction for each")
 
 
+def _first_few(ids: list[str]) -> str:
+    return ", ".join(ids[:_IDS_SHOWN]) + (", ..." if len(ids) > _IDS_SHOWN else "")
+
+
 def _score(
-    predictions: list[Prediction],
-    references: list[Reference],
-    kind: str,
+    all_predictions: list[Prediction],
+    all_references: list[Reference],
+    reference_kind: str,
     per_example: bool,
     generic_rouge: bool,
 ) -> dict[str, Any]:
-    pairs = [
-        pair for pair in zip(predictions, references, strict=True) if pair[1].texts is not None
-    ]
-    if not pairs:
-        wanted = "answers" if kind == "answers" else "well-formed answers"
+    """Scores predictions against the references at the same positions, as `score` describes."""
+    labelled = [row for row, reference in enumerate(all_references) if reference.texts is not None]
+    if not labelled:
+        wanted = "answers" if reference_kind == "answers" else "well-formed answers"
         raise InputError(
-            f"none of the {len(references):,} references has {wanted} to score against"
+            f"none of the {len(all_references):,} references has {wanted} to score against"
         )
-    texts = [prediction.text for prediction, _ in pairs]
-    targets = [reference.texts or () for _, reference in pairs]
+    predictions = [all_predictions[row] for row in labelled]
+    references = [all_references[row] for row in labelled]
+    texts = [prediction.text for prediction in predictions]
+    targets = [reference.texts or () for reference in references]
 
     measurements = measure(texts, targets)
     result = measurements.summary()
     bounds = intervals.bootstrap(measurements)
-    rows = list(map(other_metrics.squad_scores, texts, targets))
-    if generic_rouge:
-        generic = other_metrics.generic_rouge_scores(texts, targets)
-        rows = [row | more for row, more in zip(rows, generic, strict=True)]
-    for name in rows[0]:
-        mean, low, high = intervals.mean_interval([100 * row[name] for row in rows])
-        result[name], bounds[name] = (0.0, (0.0, 0.0)) if math.isnan(mean) else (mean, (low, high))
-    if kind == "answers" and any(len(reference.spans) > 1 for _, reference in pairs):
+    other_scores = _other_scores(texts, targets, generic_rouge)
+    for name in other_scores[0]:
+        mean, low, high = intervals.mean_interval([100 * scores[name] for scores in other_scores])
+        is_defined = not math.isnan(mean)
+        result[name] = mean if is_defined else 0.0
+        bounds[name] = (low, high) if is_defined else (0.0, 0.0)
+    if reference_kind == "answers" and any(len(reference.spans) > 1 for reference in references):
         result["span_f1"] = 100 * other_metrics.span_f1(
-            [_parts(prediction) for prediction, _ in pairs],
-            [reference.spans or (reference.texts or ())[:1] for _, reference in pairs],
+            [_predicted_spans(prediction) for prediction in predictions],
+            [reference.spans or (reference.texts or ())[:1] for reference in references],
         )
-    result["unlabelled"] = len(references) - len(pairs)
-    result["errors"] = sum(prediction.failed for prediction, _ in pairs)
+    result["unlabelled"] = len(all_references) - len(references)
+    result["errors"] = sum(prediction.failed for prediction in predictions)
     result["intervals"] = {name: list(pair) for name, pair in bounds.items()}
+
     if per_example:
-        result["examples"] = [
-            {"id": reference.id, "answer": prediction.text, "references": list(target)}
-            | _percentages({"rouge_l": rouge} | row)
-            for (prediction, reference), target, rouge, row in zip(
-                pairs, targets, measurements.rouge_l.tolist(), rows, strict=True
-            )
-        ]
+        result["examples"] = []
+        for row, rouge in enumerate(measurements.rouge_l.tolist()):
+            entry = {
+                "id": references[row].id,
+                "answer": texts[row],
+                "references": list(targets[row]),
+            }
+            result["examples"].append(entry | _percentages({"rouge_l": rouge} | other_scores[row]))
     return result
 
 
-def _parts(prediction: Prediction) -> tuple[str, ...]:
-    return () if prediction.text is None else prediction.spans or (prediction.text,)
+def _other_scores(
+    texts: list[str | None], targets: Sequence[Sequence[str]], generic_rouge: bool
+) -> list[dict[str, float]]:
+    """Each example's scores, from 0 to 1, by the metrics that are not MS MARCO's."""
+    rows = []
+    for text, references in zip(texts, targets, strict=True):
+        scores = other_metrics.squad_scores(text, references)
+        scores["character_f1"] = other_metrics.character_f1(text, references)
+        rows.append(scores)
+    if generic_rouge:
+        generic = other_metrics.generic_rouge_scores(texts, targets)
+        rows = [scores | more for scores, more in zip(rows, generic, strict=True)]
+    return rows
+
+
+def _predicted_spans(prediction: Prediction) -> tuple[str, ...]:
+    """An answer that lists no spans is one span."""
+    if prediction.text is None:
+        return ()
+    return prediction.spans or (prediction.text,)
 
 
 def _percentages(scores: dict[str, float]) -> dict[str, float | None]:

@@ -10,17 +10,22 @@ from msmrc_jax.tasks.scores import Scores
 
 
 class Selection:
-    """ROUGE-L on the answerable examples. Keeps the best step's scores, which tuning needs too."""
+    """Measures ROUGE-L and BLEU-1 on the answerable examples.
+
+    `best_scores` holds the model's scores at the best step so far, which tuning can reuse.
+    """
 
     def __init__(self, pipeline: Pipeline, examples: Sequence[Example]) -> None:
         self.examples = [example for example in examples if example.answers]
         self.best_scores: dict[int, list[Scores]] = {}
-        self._pipeline, self._best = pipeline, 0.0
+        self._pipeline = pipeline
+        self._best_rouge_l = 0.0
 
     def __call__(self, params: Params, step: int) -> dict[str, float]:
-        batch = self._pipeline.all_scores(params, self.examples)
-        texts = [answer.text for answer in self._pipeline.answers(batch, abstain=False)]
+        scores, answers = self._pipeline.scores_and_answers(params, self.examples, abstain=False)
+        texts = [answer.text for answer in answers]
         summary = measure(texts, [example.answers or () for example in self.examples]).summary()
-        if summary["rouge_l"] >= self._best:
-            self._best, self.best_scores = summary["rouge_l"], {step: batch}
+        if summary["rouge_l"] >= self._best_rouge_l:
+            self._best_rouge_l = summary["rouge_l"]
+            self.best_scores = {step: scores}
         return {name: summary[name] for name in ("rouge_l", "bleu_1")}

@@ -1,4 +1,4 @@
-"""Choosing decoding settings and calibrating the score, from scores computed once."""
+"""Chooses decoding settings and calibrates the answer's score, from scores computed once."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -8,11 +8,12 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from msmrc_jax.artifacts.metadata import Calibration
-from msmrc_jax.dataset.supervision import made_unanswerable
+from msmrc_jax.dataset.negatives import made_unanswerable
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.metrics import measure
 from msmrc_jax.example import Example
-from msmrc_jax.inference.pipeline import Pipeline, signals
+from msmrc_jax.inference.abstention import signals
+from msmrc_jax.inference.pipeline import Pipeline
 from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.scores import Scores, sigmoid
 
@@ -23,6 +24,10 @@ _THRESHOLDS = [round(0.05 * step, 2) for step in range(1, 20)]
 # On a small dev set the best of many settings is mostly luck: a change must gain this many
 # standard errors over the current settings.
 _MIN_STANDARD_ERRORS = 1.0
+# The L2 penalties on the calibration's two weights and on its bias.
+_RIDGE = (1.0, 1.0, 1e-3)
+_NEWTON_STEPS = 100
+_NEWTON_STEP_SIZE = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,69 +47,96 @@ def tune(
     examples: Sequence[Example],
     answerable_scores: list[Scores] | None = None,
 ) -> Tuning:
-    """Tunes composition on ROUGE-L and abstention on answerability. Examples must be labelled."""
+    """Tunes the composer on ROUGE-L, and abstention on answerability F1.
+
+    The examples must be labelled. `answerable_scores` saves running the model on the answerable
+    ones again. With too few questions of either kind, abstention is left as it is.
+    """
     answerable = [example for example in examples if example.answers]
     unanswerable = [example for example in examples if not example.answers]
     if not answerable:
         raise InputError("the data has no question with an answer, so there is nothing to tune on")
     wanted = round(len(answerable) * _UNANSWERABLE_SHARE / (1 - _UNANSWERABLE_SHARE))
-    missing = max(wanted, _MIN_EACH_CLASS) - len(unanswerable)
-    made = made_unanswerable(examples) if missing > 0 else []
-    made = made[:: max(len(made) // max(missing, 1), 1)][:missing]
-    answerable_scores = answerable_scores or pipeline.all_scores(params, answerable)
-    batch = answerable_scores + pipeline.all_scores(params, unanswerable + made)
+    made = _make_unanswerable(examples, max(wanted, _MIN_EACH_CLASS) - len(unanswerable))
+    answerable_scores = answerable_scores or pipeline.scores(params, answerable)
+    all_scores = answerable_scores + pipeline.scores(params, unanswerable + made)
 
-    settings, decoding = _sweep(pipeline, answerable_scores)
-    read = [scores for scores in batch if scores.passages]
-    truth = np.array([bool(scores.example.answers) for scores in read])
+    settings, decoding_table = _tune_composer(pipeline, answerable_scores)
+
+    with_text = [scores for scores in all_scores if scores.passages]
+    truth = np.array([bool(scores.example.answers) for scores in with_text], bool)
     if min(truth.sum(), (~truth).sum()) < _MIN_EACH_CLASS:
-        return Tuning(settings, None, decoding, [], len(made))
-    inputs = np.array([(*signals(scores), 1.0) for scores in read])
+        return Tuning(settings, None, decoding_table, [], len(made))
+    inputs = np.array([(*signals(scores), 1.0) for scores in with_text])
     weights = _logistic_regression(inputs, truth)
-    abstention = [_abstention_row(sigmoid(inputs @ weights), truth, t) for t in _THRESHOLDS]
+    probabilities = sigmoid(inputs @ weights)
+    abstention_table = [_abstention_row(probabilities, truth, cut) for cut in _THRESHOLDS]
+    # Of equally good thresholds, the one nearest to a half.
     best = max(
-        abstention, key=lambda r: (r["answerability_f1"], -abs(r["abstain_threshold"] - 0.5))
+        abstention_table,
+        key=lambda row: (row["answerability_f1"], -abs(row["abstain_threshold"] - 0.5)),
     )
     settings |= {"abstain_threshold": best["abstain_threshold"], "ranker": pipeline.settings.ranker}
     calibration = Calibration(pipeline.settings.ranker, *weights.tolist())
-    return Tuning(settings, calibration, decoding, abstention, len(made))
+    return Tuning(settings, calibration, decoding_table, abstention_table, len(made))
 
 
-def _sweep(pipeline: Pipeline, batch: list[Scores]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+def _make_unanswerable(examples: Sequence[Example], count: int) -> list[Example]:
+    """At most `count` unanswerable questions, made from examples spread evenly over the data."""
+    if count <= 0:
+        return []
+    candidates = made_unanswerable(examples)
+    stride = max(len(candidates) // count, 1)
+    return candidates[::stride][:count]
+
+
+def _tune_composer(
+    pipeline: Pipeline, batch: list[Scores]
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The best overrides of the current settings, and a table of all that were tried."""
     references = [scores.example.answers or () for scores in batch]
-    table, rouge = [], []
-    for overrides in [{}, *pipeline.task.composer.tuning_grid()]:
+    grid = [{}, *pipeline.task.composer.tuning_grid()]
+    table = []
+    rouge_l = []
+    for overrides in grid:
         answers = pipeline.answers(batch, abstain=False, **overrides)
-        measured = measure([answer.text for answer in answers], references)
-        summary = measured.summary()
-        table.append({"settings": overrides} | {k: summary[k] for k in ("rouge_l", "bleu_1")})
-        rouge.append(measured.rouge_l)
-    gains = np.array(rouge) - rouge[0]
-    clear = gains.mean(1) > _MIN_STANDARD_ERRORS * gains.std(1) / np.sqrt(len(batch))
-    return dict(table[int(np.argmax(gains.mean(1) * clear))]["settings"]), table
+        measurements = measure([answer.text for answer in answers], references)
+        summary = measurements.summary()
+        table.append(
+            {"settings": overrides, "rouge_l": summary["rouge_l"], "bleu_1": summary["bleu_1"]}
+        )
+        rouge_l.append(measurements.rouge_l)
+
+    gains = np.array(rouge_l) - rouge_l[0]  # [settings, questions]
+    mean_gains = gains.mean(axis=1)
+    standard_errors = gains.std(axis=1) / np.sqrt(len(batch))
+    clear_gains = np.where(mean_gains > _MIN_STANDARD_ERRORS * standard_errors, mean_gains, 0)
+    return dict(grid[int(np.argmax(clear_gains))]), table
 
 
 def _logistic_regression(
     inputs: Float[np.ndarray, "questions 3"], truth: Bool[np.ndarray, " questions"]
 ) -> Float[np.ndarray, "3"]:
     """Newton's method, with Platt's soft targets so that separable data gives finite weights."""
-    targets = np.where(truth, (truth.sum() + 1) / (truth.sum() + 2), 1 / ((~truth).sum() + 2))
-    ridge, weights = np.diag([1.0, 1.0, 1e-3]), np.zeros(3)
-    for _ in range(100):
-        estimates = sigmoid(inputs @ weights)
-        curvature = (inputs.T * estimates * (1 - estimates)) @ inputs + ridge
-        weights -= 0.5 * np.linalg.solve(
-            curvature, inputs.T @ (estimates - targets) + ridge @ weights
-        )
+    positives = truth.sum()
+    negatives = (~truth).sum()
+    targets = np.where(truth, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    ridge = np.diag(_RIDGE)
+    weights = np.zeros(3)
+    for _ in range(_NEWTON_STEPS):
+        probabilities = sigmoid(inputs @ weights)
+        gradient = inputs.T @ (probabilities - targets) + ridge @ weights
+        hessian = (inputs.T * probabilities * (1 - probabilities)) @ inputs + ridge
+        weights -= _NEWTON_STEP_SIZE * np.linalg.solve(hessian, gradient)
     return weights
 
 
 def _abstention_row(
-    estimates: Float[np.ndarray, " questions"],
+    probabilities: Float[np.ndarray, " questions"],
     truth: Bool[np.ndarray, " questions"],
     threshold: float,
 ) -> dict[str, float]:
-    answered = estimates >= threshold
+    answered = probabilities >= threshold
     return {
         "abstain_threshold": threshold,
         "answerability_f1": float(200 * (answered & truth).sum() / (answered.sum() + truth.sum())),

@@ -9,12 +9,12 @@ from collections.abc import Iterable
 
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?|\.\d+")
 _WORD = re.compile(r"[^\W\d_]+")
-_SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
-fifteen sixteen seventeen eighteen nineteen"""
+_UNDER_TWENTY = """zero one two three four five six seven eight nine ten eleven twelve thirteen
+fourteen fifteen sixteen seventeen eighteen nineteen"""
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_SPELT = {
-    **{word: str(value) for value, word in enumerate(_SMALL.split())},
-    **{word: str(20 + 10 * value) for value, word in enumerate(_TENS.split())},
+_NUMBER_WORDS = {
+    **{word: str(value) for value, word in enumerate(_UNDER_TWENTY.split())},
+    **{word: str(20 + 10 * index) for index, word in enumerate(_TENS.split())},
     **{word: word for word in ("hundred", "thousand", "million", "billion", "trillion")},
 }
 _OPENERS = "a an the i it yes no in on at to by for from about around between up they he she you"
@@ -23,28 +23,40 @@ _NOT_NAMES = frozenset(_OPENERS.split())
 
 def unsupported(answer: str, sources: Iterable[str]) -> list[str]:
     """The numbers and names in `answer` that occur in none of `sources`, in order."""
-    source, answer = (unicodedata.normalize("NFC", text) for text in ("\n".join(sources), answer))
-    words = set(_WORD.findall(source.casefold()))
-    numbers = {_value(number) for number in _NUMBER.findall(source)}
-    numbers |= {_SPELT[word] for word in words & _SPELT.keys()}
-    found = [match for match in _NUMBER.finditer(answer) if _value(match[0]) not in numbers]
+    source = unicodedata.normalize("NFC", "\n".join(sources))
+    answer = unicodedata.normalize("NFC", answer)
+    known_words = set(_WORD.findall(source.casefold()))
+    known_numbers = {_canonical(number) for number in _NUMBER.findall(source)}
+    known_numbers |= {_NUMBER_WORDS[word] for word in known_words & _NUMBER_WORDS.keys()}
+
+    found = [
+        match for match in _NUMBER.finditer(answer) if _canonical(match[0]) not in known_numbers
+    ]
     for match in _WORD.finditer(answer):
         word = match[0].casefold()
-        # "One" is more often a pronoun than a claim.
-        is_new_number = word != "one" and word in _SPELT and _SPELT[word] not in numbers
-        if is_new_number or (word not in words and word not in _SPELT and _is_name(match)):
+        if word in _NUMBER_WORDS:
+            # "One" is more often a pronoun than a claim.
+            is_new = word != "one" and _NUMBER_WORDS[word] not in known_numbers
+        else:
+            is_new = word not in known_words and _is_name(match)
+        if is_new:
             found.append(match)
-    return list(dict.fromkeys(match[0] for match in sorted(found, key=lambda match: match.start())))
+    found.sort(key=lambda match: match.start())
+    return list(dict.fromkeys(match[0] for match in found))
 
 
-def _value(number: str) -> str:
+def _canonical(number: str) -> str:
+    """One spelling for equal numbers: "1,200.50" gives "1200.5"."""
     whole, _, fraction = number.replace(",", "").partition(".")
     return f"{whole.lstrip('0') or '0'}.{fraction.rstrip('0')}".rstrip(".")
 
 
 def _is_name(match: re.Match[str]) -> bool:
-    if not match[0][0].isupper() or match[0].casefold() in _NOT_NAMES:
+    word = match[0]
+    if not word[0].isupper() or word.casefold() in _NOT_NAMES:
         return False
-    before, after = match.string[: match.start()].strip(), match.string[match.end() :].strip(" .")
-    # Any word that opens a sentence has a capital: it counts only alone or before another.
-    return bool(before and before[-1] not in ".!?") or not after or after[0].isupper()
+    before = match.string[: match.start()].strip()
+    opens_sentence = not before or before[-1] in ".!?"
+    # Any word that opens a sentence has a capital, so it counts only alone or before another.
+    after = match.string[match.end() :].strip(" .")
+    return not opens_sentence or not after or after[0].isupper()

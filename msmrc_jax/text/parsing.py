@@ -56,32 +56,49 @@ class Parser:
         Every subtree counts, single words included. A sentence over `max_words` gives None, as
         does the rare one on which Stanza gives up.
         """
-        named = [{i: _sentence(words, i) for i in indices} for words, indices in requests]
-        wanted = {s for passage in named for s in passage.values() if 0 < len(s) <= self.max_words}
+        passages = [
+            {index: _sentence(words, index) for index in indices} for words, indices in requests
+        ]
+        wanted = {
+            sentence
+            for sentences in passages
+            for sentence in sentences.values()
+            if 0 < len(sentence) <= self.max_words
+        }
         trees = self._trees(wanted) if wanted else {}
-        return [{i: trees.get(sentence) for i, sentence in passage.items()} for passage in named]
+        return [
+            {index: trees.get(sentence) for index, sentence in sentences.items()}
+            for sentences in passages
+        ]
 
     def _trees(self, sentences: set[Sentence]) -> dict[Sentence, Ranges]:
+        """Takes what it can from the cache, and parses the rest in batches of similar lengths."""
         with self._lock:
             trees = self._cache.read(sentences) if self._cache else {}
             missing = sorted(sentences - trees.keys(), key=lambda words: (len(words), words))
-            for at in range(0, len(missing), BATCH_SIZE):
-                parsed = self._parse(missing[at : at + BATCH_SIZE])
+            for start in range(0, len(missing), BATCH_SIZE):
+                parsed = self._parse(missing[start : start + BATCH_SIZE])
                 if self._cache:
                     self._cache.write(parsed)
                 trees |= parsed
         return trees
 
     def _parse(self, sentences: list[Sentence]) -> dict[Sentence, Ranges]:
+        """Leaves out any sentence for which Stanza gives no whole tree."""
         try:
             document = self._pipeline([list(sentence) for sentence in sentences])
         except AssertionError:
             # Stanza drops a sentence on which it gets stuck, and then fails the whole batch.
+            if len(sentences) == 1:
+                return {}
             half = len(sentences) // 2
-            return self._parse(sentences[:half]) | self._parse(sentences[half:]) if half else {}
-        found = (_subtree_ranges(parsed.constituency) for parsed in document.sentences)
-        pairs = zip(sentences, found, strict=True)
-        return {sentence: ranges for sentence, ranges in pairs if (0, len(sentence)) in ranges}
+            return self._parse(sentences[:half]) | self._parse(sentences[half:])
+        trees = {}
+        for sentence, parsed in zip(sentences, document.sentences, strict=True):
+            ranges = _subtree_ranges(parsed.constituency)
+            if (0, len(sentence)) in ranges:
+                trees[sentence] = ranges
+        return trees
 
     @functools.cached_property
     def _cache(self) -> ParseCache | None:
@@ -125,15 +142,16 @@ class Parser:
         return Path(DEFAULT_MODEL_DIR)
 
     def _model_files(self) -> list[Path]:
-        """The default tagger and parser in the folder's index, and the files that they rest on."""
+        """The default tagger and parser in the folder's index, and the files that they need."""
         folder = self._folder()
         try:
             english = json.loads((folder / "resources.json").read_bytes())["en"]
             parts = set()
             for processor in ("pos", "constituency"):
                 package = english["packages"]["default"][processor]
-                needs = english[processor][package].get("dependencies", [])
-                parts |= {(processor, package), *((n["model"], n["package"]) for n in needs)}
+                parts.add((processor, package))
+                for dependency in english[processor][package].get("dependencies", []):
+                    parts.add((dependency["model"], dependency["package"]))
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise self._unusable("no resources.json there lists an English parser") from error
         files = [folder / "en" / kind / f"{package}.pt" for kind, package in sorted(parts)]
@@ -158,16 +176,19 @@ def _sentence(words: Words, index: int) -> Sentence:
 
 
 def _subtree_ranges(tree: Any) -> Ranges:
-    """Counts leaves and never reads them, since a tree's text escapes brackets."""
-    ranges, leaves = set(), 0
-    # No recursion: a weak parser can stack a thousand nodes on one another.
+    """The `(first, stop)` words under each node. It counts leaves, whose text is escaped."""
+    ranges = set()
+    leaf_count = 0
+    # No recursion: a weak parser can stack a thousand nodes on one another. A node is pushed twice:
+    # with None to be entered, and with its first leaf's number to be closed.
     stack: list[tuple[Any, int | None]] = [] if tree is None else [(tree, None)]
     while stack:
         node, first = stack.pop()
         if first is not None:
-            ranges.add((first, leaves))
+            ranges.add((first, leaf_count))
         elif node.children:
-            stack += [(node, leaves), *((child, None) for child in reversed(node.children))]
+            stack.append((node, leaf_count))
+            stack += [(child, None) for child in reversed(node.children)]
         else:
-            leaves += 1
+            leaf_count += 1
     return sorted(ranges)

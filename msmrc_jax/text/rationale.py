@@ -8,6 +8,8 @@ from msmrc_jax.text.words import Words
 
 
 class Rationale(NamedTuple):
+    """The words `first:stop` of a passage, and their bag-of-words F1 against the answer."""
+
     passage: int
     first: int
     stop: int
@@ -15,10 +17,13 @@ class Rationale(NamedTuple):
 
 
 def best_rationale(passages: Mapping[int, Words], answers: Sequence[str]) -> Rationale | None:
-    """The highest bag-of-words F1; then the shortest, then the earliest. None with no overlap."""
-    found = [
-        Rationale(index, *best[0], best[1])
-        for index, words in passages.items()
-        if (best := best_f1_span(words, answers))
-    ]
-    return min(found, key=lambda span: (-round(span.f1, 9), span.stop - span.first), default=None)
+    """The span with the highest F1, then the shortest, then the earliest. None with no overlap."""
+    candidates = []
+    for index, words in passages.items():
+        best = best_f1_span(words, answers, passage_count=len(passages))
+        if best:
+            (first, stop), f1 = best
+            candidates.append(Rationale(index, first, stop, f1))
+    return min(
+        candidates, key=lambda span: (-round(span.f1, 9), span.stop - span.first), default=None
+    )

@@ -1,4 +1,4 @@
-"""Passages as word pieces: overlapping windows, and the way between pieces and words."""
+"""Maps a passage's words to its word pieces, and cuts the pieces into overlapping windows."""
 
 import dataclasses
 from typing import NamedTuple
@@ -21,7 +21,9 @@ class Passage:
 
     @classmethod
     def read(cls, text: str, tokenizer: Tokenizer, *, mid_text: bool = False) -> "Passage":
-        words, pieces = split_words(text), tokenizer.encode(text, mid_text=mid_text)
+        """Splits `text` both ways. `mid_text` is as in `Tokenizer.encode`."""
+        words = split_words(text)
+        pieces = tokenizer.encode(text, mid_text=mid_text)
         first = np.maximum.accumulate(pieces.ends).searchsorted(words.starts, side="right")
         stop = np.maximum.accumulate(pieces.starts).searchsorted(words.ends, side="left")
         # A word that the tokenizer drops, such as a zero-width space, shares a neighbour's piece.
@@ -33,21 +35,26 @@ class Passage:
         return not len(self.words) or not len(self.pieces.ids)
 
     def label_pieces(self, marked: Bool[np.ndarray, " words"]) -> Bool[np.ndarray, " pieces"]:
+        """Marks every piece that overlaps a marked word."""
         size = len(self.pieces.ids) + 1
         opened = np.bincount(self.first[marked], minlength=size)
-        return (opened - np.bincount(self.stop[marked], minlength=size)).cumsum()[:-1] > 0
+        closed = np.bincount(self.stop[marked], minlength=size)
+        return (opened - closed).cumsum()[:-1] > 0
 
     def word_means(self, values: Float[np.ndarray, " read"]) -> Float[np.ndarray, " read_words"]:
-        """The mean over each word's pieces, for the words that `values` covers whole."""
-        count = np.searchsorted(self.stop, len(values), side="right")
-        first, stop = self.first[:count], self.stop[:count]
+        """Each word's mean of its pieces' values. If `values` ends early, so do the words."""
+        word_count = np.searchsorted(self.stop, len(values), side="right")
+        first = self.first[:word_count]
+        stop = self.stop[:word_count]
         totals = np.concatenate([[0.0], np.cumsum(values, dtype=np.float64)])
         return (totals[stop] - totals[first]) / (stop - first)
 
     def words_over(self, first_piece: int, stop_piece: int) -> tuple[int, int]:
-        """The whole words that hold these pieces; the nearest word if they are only spaces."""
-        first = min(int(np.searchsorted(self.stop, first_piece, side="right")), len(self.words) - 1)
-        return first, max(int(np.searchsorted(self.first, stop_piece, side="left")), first + 1)
+        """The `(first, stop)` words that hold these pieces; the nearest if they are only spaces."""
+        first = int(np.searchsorted(self.stop, first_piece, side="right"))
+        first = min(first, len(self.words) - 1)
+        stop = int(np.searchsorted(self.first, stop_piece, side="left"))
+        return first, max(stop, first + 1)
 
 
 class Window(NamedTuple):
@@ -73,9 +80,12 @@ def stitch(
     windows: list[Window], rows: list[Float[np.ndarray, "row ..."]]
 ) -> Float[np.ndarray, "read ..."]:
     """One value for each piece of a passage, from the window where it has the most context."""
-    parts, position = [], 0
+    parts = []
+    position = 0
     for window, following in zip(windows, [*windows[1:], None], strict=True):
+        # Two windows meet in the middle of their overlap.
         stop = window.stop if following is None else (following.start + window.stop) // 2
-        parts.append(rows[window.row][window.in_row][position - window.start : stop - window.start])
+        values = rows[window.row][window.in_row]
+        parts.append(values[position - window.start : stop - window.start])
         position = stop
     return np.concatenate(parts)

@@ -15,13 +15,19 @@ from msmrc_jax.text.tokens import token_ranges
 
 # spaCy's time is quadratic in a run with no whitespace, so it sees no more than this at once.
 MAX_RUN = 100
+# The metric's tokens are exact while a text's runs, times their punctuation marks, stay below this.
+_MAX_METRIC_COST = 2_000_000
+_METRIC_PIECE = 20
 
 _RUN = re.compile(r"\S+")
+_LONG_RUN = re.compile(rf"(?<!\S)\S{{{MAX_RUN + 1},}}")
+_MARK = re.compile(r"[\W_]")
 # What a reader sees as one character. regex's own \X is quadratic on a run of flags.
 _GLYPH = regex.compile(
     r"(?:\p{Regional_Indicator}{2}|.)"
     r"(?:\u200d\p{Extended_Pictographic}?|[\p{M}\p{GCB=Extend}\p{GCB=V}\p{GCB=T}])*"
 )
+# Scripts that put no spaces between words, and their punctuation.
 _UNSPACED = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}。、ー！？，]"
 )
@@ -31,12 +37,10 @@ _ABBREVIATIONS = frozenset(["dr", "mr", "mrs", "ms", "prof", "st", "mt", "jr", "
 _CLOSERS = frozenset(")]}\"'”’»」』）")
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 
-_Word = tuple[int, int, str]
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Words:
-    """Word `i` is `text[starts[i]:ends[i]]`; `keys[i]` is the form in which it is compared."""
+    """Word `i` is `text[starts[i]:ends[i]]`. Its key, in lower case and NFC, is for comparing."""
 
     text: str
     starts: Int[np.ndarray, "words"]
@@ -58,47 +62,62 @@ class Words:
 
 def split_words(text: str) -> Words:
     """Splits as spaCy does, but keeps glyphs whole and cuts unspaced scripts at every glyph."""
-    known = list(map(_known.__getitem__, split_chunks(text)))
-    starts, ends, _ = unpack_items([bounds for bounds, _ in known])
-    return Words(text, starts, ends, [key for _, keys in known for key in keys])
+    chunks = list(map(_words_of_chunk.__getitem__, split_chunks(text)))
+    starts, ends, _ = unpack_items([bounds for bounds, _ in chunks])
+    return Words(text, starts, ends, [key for _, keys in chunks for key in keys])
 
 
 def word_keys(text: str) -> list[str]:
     """The `keys` of `split_words`, at a third of the cost."""
-    return [key for chunk in split_chunks(text) for key in _known[chunk][1]]
+    return [key for chunk in split_chunks(text) for key in _words_of_chunk[chunk][1]]
 
 
 def spacy_tokens(text: str) -> list[str]:
-    """Exactly spaCy's tokens, whitespace tokens included, as MS MARCO's scorer sees them."""
-    return [text[start:end] for start, end in token_ranges(text)]
+    """spaCy's tokens, whitespace tokens included, as MS MARCO's scorer sees them.
+
+    The exception is a text with thousands of characters and much punctuation between two spaces,
+    on which spaCy could take hours. Its long runs are cut into pieces first.
+    """
+    long_runs = list(_LONG_RUN.finditer(text)) if len(text) > MAX_RUN else []
+    cuts = []
+    if sum(len(run[0]) * len(_MARK.findall(run[0])) for run in long_runs) > _MAX_METRIC_COST:
+        for run in long_runs:
+            cuts += range(run.start() + _METRIC_PIECE, run.end(), _METRIC_PIECE)
+    pieces = (text[start:end] for start, end in itertools.pairwise([0, *cuts, len(text)]))
+    return [piece[start:end] for piece in pieces for start, end in token_ranges(piece)]
 
 
-def _split_run(run: str) -> tuple[_Word, ...]:
-    if run.isascii() and len(run) <= MAX_RUN:
-        return tuple((start, end, run[start:end].lower()) for start, end in token_ranges(run))
+def _bounds_and_keys(chunk: str) -> tuple[bytes, tuple[str, ...]]:
+    """A chunk's words: their offsets in `pack_items`'s form, and their keys."""
+    bounds = []
+    keys = []
+    for run in _RUN.finditer(chunk):
+        text = run[0]
+        offset = run.start()
+        is_plain = text.isascii() and len(text) <= MAX_RUN
+        for start, end in token_ranges(text) if is_plain else _split_by_glyphs(text):
+            bounds.append((offset + start, offset + end, 0))
+            word = text[start:end]
+            keys.append(word.lower() if is_plain else _compose(_compose(word).casefold()))
+    return pack_items(chunk, bounds), tuple(keys)
+
+
+_words_of_chunk = ChunkCache(_bounds_and_keys)
+
+
+def _split_by_glyphs(run: str) -> list[tuple[int, int]]:
+    """The ranges of the words in a run with no whitespace, which is long or is not ASCII."""
     glyphs = list(run) if run.isascii() else _GLYPH.findall(run)
     # spaCy sees one character for each glyph. So it can't cut one, and it splits composed and
     # decomposed spellings alike.
     outline = run if run.isascii() else "".join(_compose(glyph)[0] for glyph in glyphs)
     cuts = {len(outline)}
-    for at in range(0, len(outline), MAX_RUN):
-        cuts.update(at + start for start, _ in token_ranges(outline[at : at + MAX_RUN]))
+    for offset in range(0, len(outline), MAX_RUN):
+        cuts.update(offset + start for start, _ in token_ranges(outline[offset : offset + MAX_RUN]))
     for match in _UNSPACED.finditer(outline):
         cuts.update(match.span())
-    offsets = [0, *itertools.accumulate(map(len, glyphs))]
-    return tuple(
-        (start, end, _compose(_compose(run[start:end]).casefold()))
-        for start, end in itertools.pairwise(offsets[cut] for cut in sorted(cuts))
-    )
-
-
-def _bounds_and_keys(chunk: str) -> tuple[bytes, tuple[str, ...]]:
-    words = [(run.start(), *word) for run in _RUN.finditer(chunk) for word in _split_run(run[0])]
-    bounds = pack_items(chunk, [(at + start, at + end, 0) for at, start, end, _ in words])
-    return bounds, tuple(key for *_, key in words)
-
-
-_known = ChunkCache(_bounds_and_keys)
+    glyph_starts = [0, *itertools.accumulate(map(len, glyphs))]
+    return list(itertools.pairwise(glyph_starts[cut] for cut in sorted(cuts)))
 
 
 def _compose(text: str) -> str:
@@ -113,15 +132,21 @@ def _number_sentences(
 
     Capitals are no part of the rule, since some corpora are in lower case.
     """
-    opens = np.zeros(len(keys) + 1, np.int64)
-    for index in [index + 1 for index, key in enumerate(keys) if key in _TERMINATORS]:
-        if index > 1 and keys[index - 1] == "." and keys[index - 2] in _ABBREVIATIONS:
+    count = len(keys)
+    opens_sentence = np.zeros(count + 1, np.int64)
+    for terminator in [index for index, key in enumerate(keys) if key in _TERMINATORS]:
+        if terminator and keys[terminator] == "." and keys[terminator - 1] in _ABBREVIATIONS:
             continue
-        while index < len(keys) and keys[index] in _CLOSERS and starts[index] == ends[index - 1]:
-            index += 1
-        if index < len(keys) and keys[index] not in _TERMINATORS:
-            opens[index] = 1
+        following = terminator + 1
+        while (
+            following < count
+            and keys[following] in _CLOSERS
+            and starts[following] == ends[following - 1]
+        ):
+            following += 1
+        if following < count and keys[following] not in _TERMINATORS:
+            opens_sentence[following] = 1
     if blank_lines := [match.start() for match in _BLANK_LINE.finditer(text)]:
-        opens[np.searchsorted(starts, blank_lines)] = 1
-    opens[0] = 0
-    return opens[:-1].cumsum()
+        opens_sentence[np.searchsorted(starts, blank_lines)] = 1
+    opens_sentence[0] = 0
+    return opens_sentence[:-1].cumsum()

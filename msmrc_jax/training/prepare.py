@@ -1,62 +1,41 @@
-"""Finding a config's prepared store, and filling in whatever it lacks."""
+"""Finds a config's prepared store, and shares out between the hosts whatever it lacks."""
 
 import hashlib
 import importlib.metadata
 import json
 import logging
-from collections.abc import Iterator
+import uuid
 from pathlib import Path
 
 import jax
-from tqdm import tqdm
 
 from msmrc_jax import __version__, storage
 from msmrc_jax.cache import default_cache_dir
-from msmrc_jax.config import flatten
-from msmrc_jax.dataset import sources
-from msmrc_jax.dataset import store as stores
+from msmrc_jax.config import row_settings
+from msmrc_jax.dataset import labelling
 from msmrc_jax.dataset.store import Store
 from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InputError
 from msmrc_jax.tasks.task import Task
-from msmrc_jax.training import labelling
 
 logger = logging.getLogger(__name__)
 
 # Raise this whenever the same data and settings would give other rows or files.
-_FEATURES_VERSION = 3
-_FEATURE_KEYS = (
-    "task",
-    "model.max_",
-    "model.window_overlap",
-    "model.relevance_head",
-    "model.yes_no_head",
-    "model.fusion",
-    "data.format",
-    "data.columns",
-    "data.references",
-    "data.skip_bad_records",
-    "data.negatives",
-    "data.borrow_share",
-    "data.unanswerable_share",
-)
+_FEATURES_VERSION = 4
 
 
 def prepare(task: Task, fingerprints: dict[str, list[str]]) -> Store:
-    """Opens the store for this data, tokenizer and settings. All processes call this together.
+    """Opens the store for this data, tokenizer and settings, after making or mending it if need be.
 
-    Each labels its share of the missing shards. Where they have no folder in common, each then
-    finds the others' shards still missing, and makes those too.
+    `fingerprints` comes from `sources.fingerprints`. All processes must call this together.
     """
-    folder = _folder(task, fingerprints)
+    folder = store_folder(task, fingerprints)
     with hosts.failing_together():
         store = Store.open(folder)
-        if store is None:
-            count = _fill(task, folder, jax.process_index(), jax.process_count())
-    with hosts.failing_together():
-        store = store or Store.seal(folder, count) or Store.seal(folder, _fill(task, folder, 0, 1))
-        if store is None:
-            raise InputError(f"{folder} does not keep what is written to it; change data.cache_dir")
+    if any(hosts.gather(store is None)):
+        store = _complete(task, folder, store)
+    assert store is not None
+
     summary = "; ".join(f"{name}: {count:,}" for name, count in store.counts.items() if count)
     if not store.size:
         raise InputError(
@@ -67,31 +46,59 @@ def prepare(task: Task, fingerprints: dict[str, list[str]]) -> Store:
     return store
 
 
-def _folder(task: Task, fingerprints: dict[str, list[str]]) -> Path:
-    config = task.config
+def store_folder(task: Task, fingerprints: dict[str, list[str]]) -> Path:
+    """The store's folder, named by a digest of all that its rows depend on."""
     identity = {
         "code": [__version__, _FEATURES_VERSION, importlib.metadata.version("spacy")],
-        "data": [fingerprints["data.train"], config.data.dev == ""],
-        "tokenizer": [task.tokenizer.fingerprint, task.architecture.decoder_prefix],
-        "settings": {k: v for k, v in flatten(config).items() if k.startswith(_FEATURE_KEYS)},
-        "boundaries": config.loss.boundary_weight > 0,
+        "data": fingerprints["data.train"],
+        "tokenizer": task.tokenizer.fingerprint,
+        "frame": [task.featurizer.frame, task.architecture.decoder_prefix],
+        "settings": row_settings(task.config),
     }
     key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
-    return storage.as_path(config.data.cache_dir or default_cache_dir()) / "prepared" / key
+    return storage.as_path(task.config.data.cache_dir or default_cache_dir()) / "prepared" / key
 
 
-def _fill(task: Task, folder: Path, share: int, shares: int) -> int:
-    """Writes every `shares`th shard that is not whole yet, and returns the number of all."""
-    count = 0
+def _complete(task: Task, folder: Path, store: Store | None) -> Store:
+    """Makes the store for the processes that lack it. One that has its `store` only waits.
 
-    def missing() -> Iterator[tuple[int, sources.Chunk]]:
-        nonlocal count
-        with tqdm(desc="Preparing", unit=" questions", disable=share > 0 or None) as bar:
-            for number, chunk in enumerate(sources.chunks(task.config)):
-                count = number + 1
-                bar.update(chunk.counts["questions read"])
-                if number % shares == share and not stores.is_whole(folder, number):
-                    yield number, chunk
+    Each file has one writer, since Cloud Storage allows one write a second to an object. The
+    processes that share a folder divide its shards, and the first of them writes the manifest.
+    """
+    writers = _writers_sharing(folder, is_writer=store is None)
+    with hosts.failing_together():
+        if store is None:
+            writer = writers.index(jax.process_index())
+            shards = labelling.write_missing_shards(task.featurizer, folder, writer, len(writers))
+    with hosts.failing_together():
+        if store is None:
+            store = Store.seal(folder, shards, write_manifest=writer == 0)
+        if store is None:
+            raise InputError(f"{folder} does not keep what is written to it; change data.cache_dir")
+    return store
 
-    labelling.write_shards(task, folder, missing())
-    return count
+
+def _writers_sharing(folder: Path, is_writer: bool) -> list[int]:
+    """The processes that will write to the same folder as this one.
+
+    The same path may be one network folder, or a different one on each machine's disk. So each
+    writer puts a marker there, and looks for the others'.
+    """
+    marker_names = hosts.gather(f".writer-{uuid.uuid4().hex}" if is_writer else None)
+    writers = [process for process, name in enumerate(marker_names) if name]
+    if storage.is_remote(folder) or len(writers) == 1:
+        return writers
+
+    markers = {process: folder / str(marker_names[process]) for process in writers}
+    own_marker = markers.get(jax.process_index())
+    try:
+        with hosts.failing_together():
+            if own_marker:
+                folder.mkdir(parents=True, exist_ok=True)
+                own_marker.touch()
+        first_seen = next((process for process in writers if markers[process].exists()), None)
+        first_seen_by = hosts.gather(first_seen)
+    finally:
+        if own_marker:
+            own_marker.unlink(missing_ok=True)
+    return [process for process in writers if first_seen_by[process] == first_seen]

@@ -3,13 +3,9 @@ import collections
 import pytest
 
 from msmrc_jax import Example
-from msmrc_jax.dataset.supervision import (
-    Sampling,
-    made_unanswerable,
-    support,
-    training_examples,
-    yes_or_no,
-)
+from msmrc_jax.dataset.negatives import made_unanswerable, training_examples
+from msmrc_jax.dataset.supervision import AnswerLabeller, Sampling, support, yes_or_no
+from msmrc_jax.text.words import split_words
 
 FERRY = "The ferry leaves from Pier 4."
 OTHERS = ["Bicycles travel free on the ferry.", "The weir is made of stone."]
@@ -34,12 +30,12 @@ def test_borrowed_negatives_never_hold_the_answer():
         Example("what is free", OTHERS, ["bicycles"]),
     ]
     counts = collections.Counter()
-    taught = list(training_examples(examples, Sampling(2, 1.0, 1.0), counts))
-    (first, order), (made, _) = taught[:2]
+    chosen = list(training_examples(examples, Sampling(2, 1.0, 1.0), counts))
+    (first, order), (made, _) = chosen[:2]
     assert (first.selected, order, made.answers) == ((True, False), [0, 1], ())
     assert sorted([*first.passages[1:], *made.passages]) == OTHERS
     assert (counts["negative passages borrowed"], counts["unanswerable questions made"]) == (2, 3)
-    assert taught == list(training_examples(examples, Sampling(2, 1.0, 1.0), collections.Counter()))
+    assert chosen == list(training_examples(examples, Sampling(2, 1.0, 1.0), collections.Counter()))
 
 
 def test_without_a_relevance_head_only_support_is_trained_on():
@@ -47,6 +43,21 @@ def test_without_a_relevance_head_only_support_is_trained_on():
     counts = collections.Counter()
     assert [order for _, order in training_examples(examples, Sampling(), counts)] == [[2]]
     assert counts["dropped: unanswerable, with nothing to learn from it"] == 1
+
+
+def test_a_large_number_keeps_every_negative_that_is_not_in_doubt():
+    passages = [OTHERS[0], FERRY, "Go to Pier 4.", OTHERS[1]]
+    inferred = Example("where does the ferry leave", passages, ["Pier 4"])
+    marked = Example("q", passages, ["Pier 4"], selected=[0, 1, 0, 0])
+    chosen = training_examples([inferred, marked], Sampling(10_000), collections.Counter())
+    assert [order for _, order in chosen] == [[1, 0, 3], [1, 0, 2, 3]]
+
+
+def test_given_spans_mark_every_word_that_they_touch():
+    spans = [(0, 5, 6), (0, 22, 27), (0, 24, 28), (0, 9, 10)]  # The last is only a space.
+    labeller = AnswerLabeller(Example("q", [FERRY], ["ferry Pier 4"], gold_spans=spans))
+    marks, coverage = labeller.gold_words(0, split_words(FERRY))
+    assert (marks.nonzero()[0].tolist(), coverage) == ([1, 4, 5], 1)
 
 
 def test_a_made_unanswerable_loses_every_passage_with_the_answer():

@@ -32,6 +32,7 @@ def test_only_unanswerable_rows(cases):
 @pytest.mark.smoke
 def test_best_precision_and_recall_come_from_different_references():
     assert rouge_l("b c", ["b", "b c d e"]) == 1
+    assert rouge_l("b c", ["b", *(f"x{n}" for n in range(20)), "b c d e"]) == 1
 
 
 def test_bleu_clips_counts_and_breaks_length_ties_downwards():

@@ -91,3 +91,19 @@ def test_span_f1_uses_predicted_spans(tmp_path):
 def test_generic_rouge_has_its_own_names():
     result = score_examples(["fee is 8"], [Example("q", "p", "Fee is 8%.")], generic_rouge=True)
     assert result["generic_rouge_l"] == 100 > result["rouge_l"]
+
+
+def test_character_f1_gives_partial_credit_without_spaces():
+    gold = [Example("q", "p", ["黄河", "柳河上游。"]), Example("q", "p", "明 代"), EXAMPLES[2]]
+    result = score_examples(["柳河", "明代", None], gold, per_example=True)
+    assert [row["f1"] for row in result["examples"]] == [0, 0, 100]
+    assert [row["character_f1"] for row in result["examples"]] == pytest.approx([200 / 3, 100, 100])
+    low, high = result["intervals"]["character_f1"]
+    assert low < result["character_f1"] == pytest.approx(800 / 9) and high == 100
+
+
+def test_the_references_encoding_can_be_named(tmp_path):
+    path = tmp_path / "references.csv"
+    path.write_bytes("id,question,passage,answer\n1,where,In Łódź,Łódź\n".encode("cp1250"))
+    assert score({1: "Łódź"}, path, encoding="cp1250")["exact_match"] == 100
+    assert score({1: "Łódź"}, path, encoding="cp1252")["exact_match"] == 0

@@ -1,4 +1,5 @@
 import itertools
+import random
 from collections import Counter
 from fractions import Fraction
 
@@ -8,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rapidfuzz.distance import LCSseq
 
-from msmrc_jax.text.labels import align, best_f1_span, best_rouge_span, label_words, runs
+from msmrc_jax.text.alignment import align, approximate_alignment
+from msmrc_jax.text.labels import best_f1_span, best_rouge_span, label_words, runs
+from msmrc_jax.text.span_search import BAG_OF_WORDS_F1, ROUGE_L, best_span
 from msmrc_jax.text.words import split_words
 
 pytestmark = pytest.mark.smoke
@@ -61,7 +64,10 @@ def test_align_equals_brute_force(passage, answer):
         for chosen in itertools.combinations(range(len(passage)), size)
         if is_subsequence([passage[i] for i in chosen], answer)
     ]
-    assert tuple(np.flatnonzero(align(passage, answer))) == min(subsets, key=rank)
+    assert tuple(align(passage, answer, max_steps=10_000)) == min(subsets, key=rank)
+    if answer:
+        rough = approximate_alignment(passage, answer, max_steps=1, max_width=len(passage))
+        assert tuple(rough) in subsets and len(rough) == max(map(len, subsets))
 
 
 @settings(max_examples=200)
@@ -72,6 +78,25 @@ def test_best_spans_equal_brute_force(passage, answers):
     assert best_rouge_span(words, texts) == (rouge and rouge[0])
     f1 = brute_span(passage, answers, lambda a, b: (Counter(a) & Counter(b)).total(), 1)
     assert best_f1_span(words, texts) == f1
+
+
+@pytest.mark.parametrize("measure", [ROUGE_L, BAG_OF_WORDS_F1])
+@pytest.mark.parametrize("vocabulary", [30, 1000])
+def test_a_search_that_runs_out_of_steps_is_nearly_the_best(measure, vocabulary):
+    rng = random.Random(0)
+    passage = [f"w{rng.randrange(vocabulary)}" for _ in range(2000)]
+    answer = [word if rng.random() < 0.8 else "other" for word in passage[1500:1560]]
+    exact = best_span(passage, answer, measure, max_steps=10**9)
+    rough = best_span(passage, answer, measure, max_steps=100)
+    assert exact.minus_score <= rough.minus_score <= 0.9 * exact.minus_score
+    assert abs(rough.first - 1500) < 10
+
+
+def test_the_one_answer_of_thousands_that_fits_is_found():
+    words = split_words("The well is 42 metres deep.")
+    answers = [*(f"the mill number {n % 90} and {n // 90}" for n in range(6000)), "42 metres"]
+    assert marked(words, label_words(words, answers)[0]) == ["42 metres"]
+    assert best_rouge_span(words, answers) == (3, 5)
 
 
 def test_the_best_covered_answer_gives_the_labels():

@@ -45,6 +45,17 @@ def test_metric_tokens_are_spacys(english, text):
     assert spacy_tokens(text) == [token.text for token in english(text)]
 
 
+@given(text=st.from_regex(r"[A-Za-z]{0,3}[0-9]{0,2}[.,;?!]?", fullmatch=True))
+def test_words_that_bypass_spacy_are_split_as_it_splits_them(english, text):
+    assert spacy_tokens(text) == [token.text for token in english(text)]
+
+
+def test_the_metric_cuts_only_runs_that_spacy_could_not_finish(english):
+    for text in ["see http://a.example/" + "b-c/d?" * 60, "北京在哪里，" * 300]:
+        assert spacy_tokens(text) == [token.text for token in english(text)]
+    assert "".join(spacy_tokens("!?" * 20_000)) == "!?" * 20_000
+
+
 def test_plain_english_is_split_as_spacy_splits_it(english):
     text = (
         "Dr. McArdle can't and cannot pay 6.375% (or $1,204.50), e.g. for a well-known U.S. quay."

@@ -1,12 +1,17 @@
+import collections
 import concurrent.futures
 import shutil
+import sys
+import threading
 
 import numpy as np
 import pytest
 
-from msmrc_jax import InputError
-from msmrc_jax.dataset import sources
-from msmrc_jax.training import labelling, prepare
+from msmrc_jax import InputError, atomic
+from msmrc_jax.dataset import labelling, sources
+from msmrc_jax.devices import hosts
+from msmrc_jax.training import prepare
+from msmrc_jax.workers import WorkerPool
 from tests.processes import config_flag, run, started, wait_until
 from tests.toy import records, write
 
@@ -21,21 +26,62 @@ def store(toy, tmp_path):
 
 
 @pytest.fixture
-def small_shards(monkeypatch):
-    monkeypatch.setattr(sources, "_CHUNK_QUESTIONS", 100)
+def small_store(store, toy, monkeypatch):
+    """Prepares 40 questions, as 8 shards."""
+    monkeypatch.setattr(sources, "_CHUNK_QUESTIONS", 5)
+    toy.checkpoint("bert")  # Made before any thread asks for it.
+    return lambda cache="cache", **overrides: store(cache, data__train=toy.test, **overrides)
 
 
 @pytest.fixture
 def written(monkeypatch):
     """The numbers of the shards that this process labels."""
-    numbers, write_shard = [], labelling._write_shard
+    numbers = []
+    write_shard = labelling._write_shard
 
-    def counted(task, folder, number, chunk):
-        numbers.append(number)
-        write_shard(task, folder, number, chunk)
+    def counted(featurizer, folder, chunk):
+        numbers.append(chunk.number)
+        write_shard(featurizer, folder, chunk)
 
     monkeypatch.setattr(labelling, "_write_shard", counted)
     return numbers
+
+
+@pytest.fixture
+def on_hosts(small_store, monkeypatch):
+    """Prepares in a thread for each named cache, as hosts would. Returns who wrote each file."""
+
+    def prepare_on(*caches):
+        host = threading.local()
+        barrier = threading.Barrier(len(caches), timeout=60)
+        values = [None] * len(caches)
+        writers = collections.defaultdict(list)
+        staged = atomic.staged
+
+        def gather(value):
+            values[host.index] = value
+            barrier.wait()
+            gathered = list(values)
+            barrier.wait()
+            return gathered
+
+        def recorded(path):
+            writers[path.parents[2].name, path.name].append(host.index)
+            return staged(path)
+
+        def prepare_as(index):
+            host.index = index
+            return small_store(caches[index]).counts["questions read"]
+
+        with monkeypatch.context() as patch:
+            patch.setattr(hosts, "gather", gather)
+            patch.setattr("jax.process_index", lambda: host.index)
+            patch.setattr(atomic, "staged", recorded)
+            with concurrent.futures.ThreadPoolExecutor(len(caches)) as pool:
+                assert list(pool.map(prepare_as, range(len(caches)))) == [40] * len(caches)
+        return writers
+
+    return prepare_on
 
 
 def contents(store):
@@ -54,38 +100,71 @@ def test_the_store_follows_content_and_the_dev_slice_ignores_the_seed(toy, store
         store(data__train=unlabelled)
 
 
-def test_workers_write_what_one_process_writes(store, small_shards):
-    one, several = store("one"), store("several", data__workers=2)
+def test_the_encoding_is_obeyed_and_is_part_of_the_key(store, tmp_path):
+    data = tmp_path / "data.csv"
+    # Read as Windows-1252, the "č" is an "è".
+    data.write_bytes("question,passage,answer\nwhere,in Peč,Peč\n".encode("cp1250"))
+    settings = {"data__train": data, "data__dev": "none"}
+    right, wrong = (store(data__encoding=name, **settings) for name in ("cp1250", "cp1252"))
+    assert right.folder != wrong.folder and contents(right) != contents(wrong)
+
+
+def test_workers_without_jax_write_what_one_process_writes(small_store, monkeypatch):
+    imported = set()
+
+    class WatchedPool(WorkerPool):
+        def close(self):
+            imported.update(self.submit(lambda _: list(sys.modules)).result())
+            super().close()
+
+    monkeypatch.setattr(labelling, "WorkerPool", WatchedPool)
+    one, several = small_store("one"), small_store("several", data__workers=2)
     assert contents(one) == contents(several) and len(contents(one)) == 3 * 8 + 1
     np.testing.assert_equal(one[one.size - 1], several[one.size - 1])
+    assert "msmrc_jax.tasks.features" in imported
+    assert not imported & {"jax", "flax", "grain", "torch"}
 
 
-def test_two_runs_can_prepare_at_once(store, small_shards, toy):
-    toy.checkpoint("bert")
+def test_two_runs_can_prepare_at_once(small_store):
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(store, ["shared"] * 2)
-    assert contents(first) == contents(store("alone")) and first.counts == second.counts
+        first, second = pool.map(small_store, ["shared"] * 2)
+    assert contents(first) == contents(small_store("alone")) and first.counts == second.counts
 
 
-def test_only_missing_or_damaged_shards_are_made_again(store, small_shards, written):
-    first = store()
+def test_only_missing_or_damaged_shards_are_made_again(small_store, written):
+    first = small_store()
     before, folder = contents(first), first.folder
     (folder / "00001.array_record").write_bytes(before["00001.array_record"][:-9])
     (folder / "00004.json").write_bytes(before["00004.json"].replace(b"1", b"2"))
     (folder / "00006.array_record").unlink()
     written.clear()
-    assert contents(store()) == before and written == [1, 4, 6]
+    assert contents(small_store()) == before and written == [1, 4, 6]
     (folder / "manifest.json").write_text("{")
-    assert contents(store()) == before and written == [1, 4, 6]
+    assert contents(small_store()) == before and written == [1, 4, 6]
 
 
-def test_hosts_share_the_shards(toy, store, small_shards, written, tmp_path):
-    task = toy.task(data__cache_dir=tmp_path / "cache", data__workers=1)
-    folder = prepare._folder(task, sources.fingerprints(task.config))
-    for host in (0, 2):
-        prepare._fill(task, folder, host, 3)
-    assert written == [0, 3, 6, 2, 5]
-    assert store().counts["questions read"] == 800 and written[5:] == [1, 4, 7]
+def test_hosts_share_the_shards_and_each_file_has_one_writer(on_hosts, small_store):
+    writers = on_hosts("cache", "cache", "cache")
+    assert len(writers) == 3 * 8 + 1 and all(len(found) == 1 for found in writers.values())
+    assert [writers["cache", f"{n:05}.json"][0] for n in range(8)] == [0, 1, 2, 0, 1, 2, 0, 1]
+    assert writers["cache", "manifest.json"] == [0]
+    assert not on_hosts("cache", "cache", "cache")
+
+    folder = small_store().folder
+    assert not list(folder.glob(".*"))
+    (folder / "00004.json").unlink()
+    mended = on_hosts("cache", "cache", "cache")
+    assert list(mended.values()) == [[1]] * 3 and ("cache", "00004.json") in mended
+    (folder / "manifest.json").write_text("{")
+    assert on_hosts("cache", "cache", "cache") == {("cache", "manifest.json"): [0]}
+
+
+def test_hosts_with_disks_of_their_own_each_get_a_whole_store(on_hosts, small_store):
+    expected = contents(small_store("ready"))
+    writers = on_hosts("ready", "left", "right", "left")
+    assert len(writers) == 2 * (3 * 8 + 1) and all(len(found) == 1 for found in writers.values())
+    assert [writers["left", f"{n:05}.json"][0] for n in range(8)] == [1, 3] * 4
+    assert contents(small_store("left")) == contents(small_store("right")) == expected
 
 
 def test_a_bad_record_stops_training_unless_skipped(store, tmp_path):
