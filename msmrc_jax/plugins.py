@@ -56,8 +56,13 @@ class Registry(Generic[Entry]):
         return iter(self._entries)
 
     def __getitem__(self, name: str) -> Entry:
+        self.require(name)
+        return self._entries[name]
+
+    def require(self, name: str) -> None:
+        """Refuses an unknown name, with the nearest known one and the way to load a plugin."""
         if name in self._entries:
-            return self._entries[name]
+            return
         known = f"one of {', '.join(self._entries)}" if self._entries else "registered"
         nearest = difflib.get_close_matches(name.lower(), self._entries, n=1)
         suggestion = f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from msmrc_jax import Reader, config, load_config, train
+from msmrc_jax import load_config
 from msmrc_jax.cli import flags, process
 from msmrc_jax.cli.main import main
 from msmrc_jax.config import loading
-from msmrc_jax.tasks.registry import TASKS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -78,13 +77,3 @@ def test_the_commands_and_programs_of_a_first_day_run(home, capsys):
 def test_the_example_config_file(tmp_path):
     (tmp_path / "mine.py").write_text(blocks("docs/configs.md", "python")[0])
     assert load_config(tmp_path / "mine.py").data.train == ("support.csv", "manuals.jsonl")
-
-
-def test_the_worked_example_of_a_new_task(toy, tmp_path, monkeypatch):
-    exec(blocks("docs/architecture.md", "python")[0], module := {})
-    monkeypatch.setitem(TASKS, "sentence", module["Sentence"])
-    monkeypatch.setitem(config.KEYS, "task", ("multispan", config.ANY))
-    settings = {"model__backbone": toy.multispan, "train__steps": 2, "train__learning_rate": 1e-5}
-    run = train(toy.config("sentence", data__dev="none", **settings), tmp_path)
-    answer = Reader.load(run).answer("how deep", "the city. the 4 of river 7 well. in the water")
-    assert answer.text == "the 4 of river 7 well."

@@ -7,33 +7,41 @@ from ml_collections import ConfigDict
 
 from msmrc_jax.analysis.table import Table
 from msmrc_jax.errors import InputError
-from msmrc_jax.tasks.multispan.compose import parser
+from msmrc_jax.tasks.multispan.composers.syntactic import load_parser, longest_constituent
 from msmrc_jax.tasks.scores import PassageScores
-from msmrc_jax.text.compose import longest_constituent
+from msmrc_jax.text.words import Words
 
 
-def candidates(reading: PassageScores, settings: ConfigDict) -> Table:
-    """Best first. A span's score is the geometric mean of its words' scores."""
-    logs, rows = np.log(np.maximum(reading.word_scores, 1e-300)), []
-    for first, stop in _ranges(reading, settings):
-        score = float(np.exp(logs[first:stop].mean()))
-        text = reading.words.text[slice(*reading.words.char_range(first, stop))]
+def candidates(passage: PassageScores, settings: ConfigDict) -> Table:
+    """Returns a passage's candidates, best first. A score is the geometric mean of its words'."""
+    if settings.composer not in ("ngram", "syntactic"):
+        raise InputError(
+            f'{settings.composer} has no candidates; give composer="ngram" or "syntactic"'
+        )
+    log_scores = np.log(np.maximum(passage.word_scores, 1e-300))
+    rows = []
+    for first, stop in _word_ranges(passage.words, settings):
+        score = float(np.exp(log_scores[first:stop].mean()))
+        start, end = passage.words.char_range(first, stop)
+        text = passage.words.text[start:end]
         rows.append({"span": text, "score": score, "passes": score > settings.threshold})
     return Table(sorted(rows, key=lambda row: -row["score"]))
 
 
-def _ranges(reading: PassageScores, settings: ConfigDict) -> Iterator[tuple[int, int]]:
-    if settings.composer == "expected_overlap":
-        raise InputError('expected overlap has no candidates; give composer="ngram" or "syntactic"')
-    sentences = reading.words.sentences
-    numbers, trees = np.unique(sentences).tolist(), {}
+def _word_ranges(words: Words, settings: ConfigDict) -> Iterator[tuple[int, int]]:
+    """Yields each sentence's constituents if it is parsed, and otherwise its n-grams."""
+    sentence_numbers = np.unique(words.sentences).tolist()
+    trees = {}
     if settings.composer == "syntactic":
-        (trees,) = parser(settings.parser).constituents([(reading.words, numbers)])
-    for number in numbers:
-        start, end = np.searchsorted(sentences, [number, number + 1]).tolist()
-        if tree := trees.get(number):
-            longest = longest_constituent(settings.alpha, end - start)
-            yield from ((start + a, start + b) for a, b in tree if b - a <= longest)
-            continue
-        for first in range(start, end):
-            yield from ((first, b) for b in range(first + 1, min(first + settings.n_max, end) + 1))
+        (trees,) = load_parser(settings.parser).constituents([(words, sentence_numbers)])
+    for number in sentence_numbers:
+        start, end = np.searchsorted(words.sentences, [number, number + 1]).tolist()
+        if constituents := trees.get(number):
+            max_length = longest_constituent(settings.alpha, end - start)
+            for first, stop in constituents:
+                if stop - first <= max_length:
+                    yield start + first, start + stop
+        else:
+            for first in range(start, end):
+                for length in range(1, min(settings.n_max, end - first) + 1):
+                    yield first, first + length

@@ -1,1 +1,5 @@
-"""The methods. Each has a featurizer, a model and a composer; only the model imports JAX."""
+"""The methods that a config's `task` can name.
+
+Each has three parts. A featurizer turns an example into rows of tokens, a model turns rows into
+logits, and a composer turns those into an answer. Only the model imports JAX.
+"""

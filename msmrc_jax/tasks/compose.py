@@ -15,7 +15,10 @@ from msmrc_jax.text.tokenizer import Tokenizer
 
 
 class Composer(abc.ABC):
-    """Turns outputs into answers. It imports no JAX and can be pickled."""
+    """Turns a model's outputs into answers. It may be pickled and run in a worker process.
+
+    The work has two steps, so that tuning can try many settings on scores that are computed once.
+    """
 
     def __init__(
         self, config: ConfigDict, architecture: Architecture, tokenizer: Tokenizer
@@ -26,12 +29,19 @@ class Composer(abc.ABC):
 
     @abc.abstractmethod
     def scores(self, features: Features, outputs: list[Row]) -> Scores:
-        """One question's scores, from the model's outputs for each of its rows."""
+        """Returns one question's scores.
+
+        `outputs` has an entry for each of `features.rows`: the arrays that `Model.predict` gave for
+        it, by name.
+        """
 
     @abc.abstractmethod
     def answers(self, batch: Sequence[Scores], settings: ConfigDict) -> list[Answer]:
-        """The best answer to each question, under the `decode` settings. It never abstains."""
+        """Returns the best answer to each question. The caller decides whether to abstain.
+
+        `settings` is a config's `decode` section. `batch` may be empty.
+        """
 
     def tuning_grid(self) -> list[dict[str, Any]]:
-        """The `decode` settings that tuning should try."""
+        """Returns the changes to the `decode` settings that tuning should try."""
         return []

@@ -1,28 +1,33 @@
 """A task's first part: from an `Example` to rows of tokens, and their training labels."""
 
 import abc
-import collections
 import dataclasses
 from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
+from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from msmrc_jax.dataset.packing import Row
-from msmrc_jax.dataset.supervision import Sampling
+from msmrc_jax.dataset.supervision import Counts, Sampling
 from msmrc_jax.example import Example
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.text.tokenizer import Frame, Tokenizer
-from msmrc_jax.text.windows import Passage, Window, window_ranges
-
-# What happened to the examples while they were labelled, by a description for the user.
-Counts = collections.Counter[str]
+from msmrc_jax.text.windows import Passage, Window, stitch, window_ranges
 
 
 @dataclasses.dataclass
 class Features:
-    """One question's rows, and where each passage, by the caller's index, lies in them."""
+    """One question as the model's input.
+
+    Attributes:
+        example: The question and its passages.
+        rows: The sequences that the model reads. Each is a dict of arrays.
+        passages: The words and tokens of each passage with any text, by its index in `example`.
+        windows: For each passage that was read, where its tokens lie in `rows`.
+        warnings: What was cut, in words for the user.
+    """
 
     example: Example
     rows: list[Row] = dataclasses.field(default_factory=list)
@@ -30,11 +35,27 @@ class Features:
     windows: dict[int, list[Window]] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
 
+    def token_outputs(
+        self, index: int, outputs: list[Row], name: str
+    ) -> Float[np.ndarray, "tokens ..."]:
+        """Returns the model's output `name` for each token that was read of passage `index`.
+
+        Where windows overlap, a token takes the output of the one that gives it more context.
+        """
+        return stitch(self.windows[index], [row[name] for row in outputs])
+
+    def word_means(
+        self, index: int, token_values: Float[np.ndarray, " tokens"]
+    ) -> Float[np.ndarray, " words"]:
+        """Averages values of the tokens of passage `index` over each word that was read whole."""
+        return self.passages[index].word_means(token_values)
+
 
 class Featurizer(abc.ABC):
-    """Turns examples into rows. It imports no JAX and can be pickled, so workers start quickly.
+    """Turns examples into rows of tokens. It may be pickled and run in a worker process.
 
-    `prompt` is the words that the backbone expects before the question and before the passage.
+    `prompt` is the text that the backbone expects before the question and before the passage, such
+    as T5's "question:" and "context:". Without one, the tokenizer's special tokens frame them.
     """
 
     # Whether texts are tokenised as they would be in the middle of a sentence.
@@ -52,23 +73,27 @@ class Featurizer(abc.ABC):
         self.tokenizer = tokenizer
         self.frame = tokenizer.pair_frame()
         if prompt:
-            before, between = (tokenizer.encode(words).ids.tolist() for words in prompt)
+            before, between = (tokenizer.encode(text).ids.tolist() for text in prompt)
             self.frame = Frame(before, between, self.frame.after, passage_type=0)
 
     @abc.abstractmethod
     def features(self, example: Example, order: Sequence[int]) -> Features:
-        """Token rows for the passages whose indices are in `order`."""
+        """Returns the rows that hold the passages whose indices are in `order`."""
 
     @abc.abstractmethod
     def label(self, features: Features, counts: Counts) -> list[Row]:
-        """The rows with their training labels, or no rows if the example is of no use."""
+        """Returns the rows with their training labels, or no rows if the example is of no use.
+
+        A label is an array with one value for each token, or a scalar. The model's losses find it
+        in the batch under the same name.
+        """
 
     def sampling(self) -> Sampling | None:
-        """Which passages to train on. None means all of them, in the given order."""
+        """Says which passages to train on. None means all of them, in the given order."""
         return None
 
     def tokenize(self, example: Example, order: Sequence[int]) -> tuple[Features, list[int]]:
-        """Features with tokenised passages and no rows yet, and the ids that start every row."""
+        """Returns features that have passages but no rows yet, and the ids that start each row."""
         features = Features(example)
         limit = self.config.model.max_question_length
         question = self.tokenizer.encode(example.question.strip(), mid_text=self.mid_text).ids
@@ -78,7 +103,8 @@ class Featurizer(abc.ABC):
             passage = Passage.read(example.passages[index], self.tokenizer, mid_text=self.mid_text)
             if not passage.is_blank:
                 features.passages[index] = passage
-        return features, self.frame.before + question[:limit].tolist() + self.frame.between
+        prefix = self.frame.before + question[:limit].tolist() + self.frame.between
+        return features, prefix
 
     def add_window_rows(self, features: Features, prefix: list[int]) -> None:
         """Adds rows that hold every passage whole, in as many overlapping windows as it needs."""
@@ -87,13 +113,14 @@ class Featurizer(abc.ABC):
         for index, passage in features.passages.items():
             features.windows[index] = []
             for start, stop in window_ranges(len(passage.pieces.ids), room, overlap):
-                features.windows[index].append(Window(start, stop, len(features.rows), len(prefix)))
+                window = Window(start, stop, row=len(features.rows), offset=len(prefix))
+                features.windows[index].append(window)
                 body = passage.pieces.ids[start:stop].tolist()
                 features.rows.append(token_row(prefix, body, self.frame))
 
 
 def token_row(prefix: list[int], body: Sequence[int], frame: Frame) -> Row:
-    """A row of `prefix`, the passage's tokens `body`, and the frame's closing tokens."""
+    """Returns a row of `prefix`, the passage's tokens `body`, and the frame's closing tokens."""
     tokens = np.array([*prefix, *body, *frame.after], np.int32)
     types = np.zeros(len(tokens), np.int8)
     types[len(prefix) :] = frame.passage_type

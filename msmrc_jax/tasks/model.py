@@ -1,39 +1,36 @@
-"""A task's middle part: its parameters, loss and prediction, as pure functions of a batch."""
+"""A task's middle part: its parameters, losses and prediction, as pure functions of a batch."""
 
 import abc
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, ClassVar, cast
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
+from msmrc_jax.dataset.supervision import Counts
+from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.generator import Decoder
 from msmrc_jax.models.heads import TokenHead
-from msmrc_jax.tasks.features import Counts
+from msmrc_jax.tasks.losses import ForwardPass, Loss, extra_loss, extra_loss_weights
 from msmrc_jax.text.tokenizer import Tokenizer
 
 # "backbone", and one entry for each head.
 Params = dict[str, Any]
 DeviceBatch = Mapping[str, Array]
-
-
-class Loss(NamedTuple):
-    """A loss as a sum and its weight, so that hosts and microbatches add up exactly."""
-
-    total: Float[Array, ""]
-    weight: Float[Array, ""]
-
-    @classmethod
-    def weighted(cls, errors: Float[Array, "*shape"], weights: Float[Array, "*shape"]) -> "Loss":
-        return cls(jnp.sum(errors * weights), weights.sum())
+# What each mean loss is multiplied by.
+Coefficients = Mapping[str, Float[Array, ""] | float]
 
 
 class Model(abc.ABC):
-    """The part of a task that runs on the devices."""
+    """The part of a task that runs on the devices. Its methods are traced by `jax.jit`.
 
-    # Losses whose coefficient changes during training, and the name that it is logged under.
+    A subclass defines `init`, `forward`, `task_losses`, `task_coefficients` and `predict`. Training
+    calls `loss` and `coefficients`, which add the config's `loss.extra` to the task's own.
+    """
+
+    # For each loss whose coefficient changes during training, the name that it is logged under.
     scheduled: ClassVar[Mapping[str, str]] = {}
 
     def __init__(
@@ -50,42 +47,64 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def init(self, key: Array) -> Params:
-        """Random parameters. Training keeps those that the backbone's checkpoint lacks."""
+        """Returns random parameters. Training keeps those that the backbone's checkpoint lacks."""
 
     @abc.abstractmethod
-    def loss(self, params: Params, batch: DeviceBatch, key: Array) -> dict[str, Loss]:
-        """Each loss of a labelled batch, by name. `key` is for dropout."""
+    def forward(self, params: Params, batch: DeviceBatch, key: Array) -> ForwardPass:
+        """Runs the model on a labelled batch. `key` is for dropout."""
 
     @abc.abstractmethod
-    def coefficients(self, progress: Float[Array, ""]) -> Mapping[str, Float[Array, ""] | float]:
-        """What each mean loss is multiplied by, as training goes from 0 to 1."""
+    def task_losses(self, forward: ForwardPass) -> dict[str, Loss]:
+        """Returns each of the task's own losses, by name."""
+
+    @abc.abstractmethod
+    def task_coefficients(self, progress: Float[Array, ""]) -> Coefficients:
+        """Returns what each of those is multiplied by, as `progress` goes from 0 to 1."""
 
     @abc.abstractmethod
     def predict(self, params: Params, batch: DeviceBatch) -> dict[str, dict[str, Array]]:
-        """Named arrays: under "token" those for each token, under "slot" for each sequence."""
+        """Returns the named arrays that the composer needs.
+
+        Those under "token" are [rows, length, ...]. Those under "slot" are [rows, slots, ...], with
+        one slot for each of the sequences that are packed into a row.
+        """
+
+    def loss(self, params: Params, batch: DeviceBatch, key: Array) -> dict[str, Loss]:
+        """Returns every loss of a labelled batch, by name."""
+        forward = self.forward(params, batch, key)
+        losses = self.task_losses(forward)
+        for name in extra_loss_weights(self.config):
+            if name in losses:
+                raise InputError(f"task {self.config.task!r} has a loss {name!r} of its own")
+            losses[name] = extra_loss(name, forward)
+        return losses
+
+    def coefficients(self, progress: Float[Array, ""]) -> Coefficients:
+        """Returns the coefficient of every loss."""
+        return {**self.task_coefficients(progress), **extra_loss_weights(self.config)}
 
     def decoder(self) -> Decoder | None:
-        """A generator's search.
+        """Returns a generator's search, or None for a task that generates nothing.
 
-        It reads the "memory" that `predict` gives for each token, and its result joins the outputs
-        of the question's first row.
+        The search reads the "memory" that `predict` gives for each token. Its result joins the
+        outputs of the question's first row.
         """
         return None
 
     def generator_params(self, params: Params) -> Params:
-        """The parameters of the decoder's model."""
+        """Returns the parameters of the model that `decoder` searches with."""
         return params["backbone"]
 
     def teacher_params(self, initial: Params) -> Params | None:
-        """The starting parameters that `add_distillation_targets` needs, if any."""
+        """Returns the starting parameters that `add_distillation_targets` needs, if any."""
         return None
 
     def add_distillation_targets(self, teacher: Params, batch: DeviceBatch) -> DeviceBatch:
-        """The batch, with the labels that come from the starting model."""
+        """Returns the batch, with the labels that come from the starting model."""
         return batch
 
     def heads_without_labels(self, counts: Counts) -> list[str]:
-        """The heads that the prepared data gives nothing to learn from."""
+        """Names the heads that have nothing to learn from data with these labelling counts."""
         return []
 
 
@@ -94,14 +113,14 @@ def encoder_inputs(batch: DeviceBatch) -> tuple[Array, Array, Array, Array]:
 
 
 def dummy_inputs() -> tuple[Array, ...]:
-    """An encoder's inputs, for `init`."""
+    """Returns inputs with which to initialise an encoder."""
     return (jnp.zeros((1, 8), jnp.int32),) * 4
 
 
 def apply_head(
     params: Params, x: Float[Array, "*batch width"], activation: str = "relu"
 ) -> Float[Array, "*batch outputs"]:
-    """Sizes come from the parameters: a public checkpoint's head may be shallower than ours."""
+    """Applies a head whose sizes are read from `params`: a public checkpoint's may not be ours."""
     hidden = params["hidden"]["bias"].size if "hidden" in params else 0
     head = TokenHead(params["out"]["bias"].size, hidden, activation)
     return cast(Array, head.apply({"params": params}, x))

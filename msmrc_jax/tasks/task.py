@@ -1,4 +1,4 @@
-"""A method's three parts, set up for one config and backbone."""
+"""A task's three parts, set up for one config and backbone."""
 
 import dataclasses
 import functools
@@ -17,54 +17,65 @@ from msmrc_jax.text.tokenizer import Tokenizer
 
 
 @dataclasses.dataclass(frozen=True)
-class Method:
-    """The classes of a task's parts."""
+class TaskParts:
+    """The classes that make a task.
+
+    Attributes:
+        generative: Whether it writes its answers, and does not only copy spans.
+        needs_decoder: Whether its backbone is an encoder-decoder, and not an encoder.
+    """
 
     featurizer: type[Featurizer]
     model: type[Model]
     composer: type[Composer]
-    generative: bool = False  # Whether it writes its answers, and does not only copy spans.
-    needs_decoder: bool = False  # Whether its backbone is an encoder-decoder, and not an encoder.
+    generative: bool = False
+    needs_decoder: bool = False
 
 
 class Task:
     """Holds a `featurizer`, a `model` and a `composer`, which share a config and a tokenizer.
 
     `planned_device` is a device to compile the model for, in place of this process's own.
+    `featurizer_fingerprint` changes with a plugin featurizer's source, and is otherwise empty.
     """
 
     def __init__(
         self,
-        method: Method,
+        parts: TaskParts,
         config: ConfigDict,
         architecture: Architecture,
         tokenizer: Tokenizer,
         planned_device: Any = None,
+        featurizer_fingerprint: str = "",
     ) -> None:
-        _check_backbone(method, config, architecture, tokenizer)
-        self.method = method
+        _check_backbone(parts, config, architecture, tokenizer)
         self.config = config
         self.architecture = architecture
         self.tokenizer = tokenizer
         self.planned_device = planned_device
-        self.generative = method.generative
+        self.featurizer_fingerprint = featurizer_fingerprint
+        self.generative = parts.generative
         prompt = family_of(architecture).prompt
-        self.featurizer = method.featurizer(config, architecture, tokenizer, prompt)
-        self.composer = method.composer(config, architecture, tokenizer)
+        self.featurizer = parts.featurizer(config, architecture, tokenizer, prompt)
+        self.composer = parts.composer(config, architecture, tokenizer)
+        self._model_class = parts.model
 
     @functools.cached_property
     def model(self) -> Model:
         """Made on first use, which checks the devices' kernels: all processes do that together."""
         numerics = choose_numerics(self.config, self.architecture, self.planned_device)
-        return self.method.model(self.config, self.architecture, self.tokenizer, numerics)
+        return self._model_class(self.config, self.architecture, self.tokenizer, numerics)
 
 
 def _check_backbone(
-    method: Method, config: ConfigDict, architecture: Architecture, tokenizer: Tokenizer
+    parts: TaskParts, config: ConfigDict, architecture: Architecture, tokenizer: Tokenizer
 ) -> None:
+    """Refuses a backbone that does not suit the task, the config or the tokenizer."""
     model = config.model
-    if architecture.generative != method.needs_decoder:
-        suitable = [name for name, f in FAMILIES.items() if f.has_decoder == method.needs_decoder]
+    if architecture.generative != parts.needs_decoder:
+        suitable = [
+            name for name, family in FAMILIES.items() if family.has_decoder == parts.needs_decoder
+        ]
         raise InputError(
             f"task {config.task!r} needs a {' or '.join(suitable)} backbone, but"
             f" {model.backbone} is a {architecture.family}; change task or model.backbone"

@@ -66,7 +66,7 @@ def test_an_answer_across_a_window_edge_is_one_span_at_any_length(toy, cases):
 
 
 def test_a_long_question_is_cut_and_flagged(toy):
-    features = toy.task().features(Example("how " * 99, ["the well"]), [0])
+    features = toy.task().featurizer.features(Example("how " * 99, ["the well"]), [0])
     assert features.warnings == ["the question was cut from 99 tokens to 12"]
     assert features.rows[0]["in_passage"].sum() == 2
 
@@ -109,8 +109,9 @@ def test_one_span_is_trained_on_the_best_rouge_span_and_decodes_it(toy):
 
 def test_packed_losses_equal_their_definitions(toy):
     task = toy.task(model__dropout=0, model__attention_dropout=0)
-    params = jax.jit(task.model.init)(jax.random.key(0))
-    params = jax.tree.map(lambda array: array * 3, params)
+    # Drawn by NumPy, since compiling the initialisers would take most of this test's time.
+    rng, shapes = np.random.default_rng(0), jax.eval_shape(task.model.init, jax.random.key(0))
+    params = jax.tree.map(lambda array: rng.normal(0, 0.3, array.shape).astype("float32"), shapes)
     rows = labelled(task, Example("how", ["the 4 of 7", "a well"], ["4 7"]), [True, False])[1]
     rows += labelled(task, Example("who", ["people in the city"], ["the city"]))[1]
 

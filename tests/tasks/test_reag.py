@@ -9,7 +9,7 @@ from msmrc_jax import Example, Reader, read_examples, train
 from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.dataset import packing
 from tests.tiny import make_checkpoint
-from tests.toy import example_of
+from tests.toy import example_of, write
 
 LONG = {"model__max_length": 512, "model__max_question_length": 64, "model__max_answer_length": 80}
 
@@ -156,10 +156,18 @@ def test_a_trained_generator_logs_beta_and_cites_its_rationale(toy):
     ],
 )
 def test_other_generators_train_and_answer(toy, tmp_path, task, family, overrides):
-    overrides |= {"train__steps": 30, "train__log_every": 10, "data__dev": "none"}
-    run = train(toy.config(task, family, **overrides), tmp_path / "run")
+    # Every batch has the same shape, so the step is compiled once.
+    record = {"question": "how deep", "passages": ["the well", "at 4 in the 7"], "answer": "4 7"}
+    settings = {
+        "data__train": write(tmp_path / "train.jsonl", [record] * 2),
+        "data__dev": "none",
+        "train__batch_size": 2,
+        "train__steps": 30,
+        "train__log_every": 10,
+    }
+    run = train(toy.config(task, family, **settings, **overrides), tmp_path / "run")
     lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     first, *_, last = (line["generation_loss"] for line in lines)
     assert last < 0.7 * first
-    answer = Reader.load(run, beams=1).answer("how deep", ["the well", "at 4 in the 7", "of and"])
-    assert set(answer.text.lower()) <= set("123456789 yes")
+    answer = Reader.load(run, beams=1).answer(record["question"], record["passages"])
+    assert answer.text == "4 7"

@@ -13,26 +13,26 @@ from msmrc_jax.dataset.packing import Row
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.features import Features
 from msmrc_jax.tasks.scores import PassageScores, Scores
-from msmrc_jax.text.windows import Passage, Window
 
 
-class Choice(NamedTuple):
-    """The ranges of a passage's words that go into the answer."""
+class SpanChoice(NamedTuple):
+    """The `(first, stop)` ranges of a passage's words that go into the answer, in order."""
 
     ranges: list[tuple[int, int]]
     warning: str = ""
 
 
 class ExtractiveComposer(Composer):
-    """Subclasses say how a passage's words are scored, and which of them are chosen."""
+    """Answers with spans. A subclass says how words are scored, and which of them are chosen."""
 
     def scores(self, features: Features, outputs: list[Row]) -> Scores:
         scores = Scores(features.example, warnings=features.warnings)
         for index, windows in features.windows.items():
-            passage = self.score_passage(features.passages[index], windows, outputs)
-            best_row = outputs[windows[0].row]
+            passage = self.score_passage(features, index, outputs)
+            rows = [outputs[window.row] for window in windows]
+            best_row = rows[0]
             if "relevance" in best_row:
-                rows = [outputs[window.row] for window in windows]
+                # A passage is as relevant as its best window.
                 best_row = max(rows, key=lambda row: row["relevance"][0])
                 scores.relevance[index] = float(best_row["relevance"][0])
             if "yes_no" in best_row:
@@ -47,27 +47,28 @@ class ExtractiveComposer(Composer):
             for scores, indices in zip(batch, best_indices, strict=True)
             for index in indices
         ]
-        # All questions' passages are composed in one call, which is vectorised.
-        choices = iter(self.choose(passages, settings))
+        # All questions' passages are composed in one call, which can be vectorised.
+        choices = iter(self.choose_spans(passages, settings))
         return [
-            _answer(scores, {index: next(choices) for index in indices})
+            _join_spans(scores, {index: next(choices) for index in indices})
             for scores, indices in zip(batch, best_indices, strict=True)
         ]
 
-    def score_passage(
-        self, passage: Passage, windows: list[Window], outputs: list[Row]
-    ) -> PassageScores:
-        return PassageScores(passage.words, np.zeros(len(passage.words)), confidence=0.0)
+    def score_passage(self, features: Features, index: int, outputs: list[Row]) -> PassageScores:
+        """Returns the scores of passage `index`, from the outputs of all the question's rows."""
+        words = features.passages[index].words
+        return PassageScores(words, np.zeros(len(words)), confidence=0.0)
 
-    def choose(self, passages: list[PassageScores], settings: ConfigDict) -> list[Choice]:
-        return [Choice([passage.best_span]) for passage in passages]
+    def choose_spans(self, passages: list[PassageScores], settings: ConfigDict) -> list[SpanChoice]:
+        """Returns the spans that each passage gives to its answer."""
+        return [SpanChoice([passage.best_span]) for passage in passages]
 
 
-def _answer(scores: Scores, choices: dict[int, Choice]) -> Answer:
-    """Joins the chosen spans. `choices` is keyed by passage, best first."""
-    best = next(iter(choices))
-    if yes_no := scores.passages[best].yes_no:
-        return Answer(yes_no, spans=(_best_sentence(scores, best),))
+def _join_spans(scores: Scores, choices: dict[int, SpanChoice]) -> Answer:
+    """Makes the answer from the chosen spans. `choices` is keyed by passage, best first."""
+    best_index = next(iter(choices))
+    if yes_no := scores.passages[best_index].yes_no:
+        return Answer(yes_no, spans=(_best_sentence(scores, best_index),))
     spans: list[Span] = []
     warnings = []
     for index, choice in choices.items():
@@ -79,14 +80,17 @@ def _answer(scores: Scores, choices: dict[int, Choice]) -> Answer:
 
 
 def _yes_or_no(logits: Float[np.ndarray, "3"]) -> str | None:
-    span, yes, no = logits
-    if span > np.logaddexp(yes, no):
+    """Returns None if spans are likelier than yes and no together."""
+    spans, yes, no = logits
+    if spans > np.logaddexp(yes, no):
         return None
     return "Yes" if yes >= no else "No"
 
 
 def _best_sentence(scores: Scores, index: int) -> Span:
+    """Returns the evidence for a yes or no: the sentence with the highest total word score."""
     passage = scores.passages[index]
     sentences = passage.words.sentences
-    inside = np.flatnonzero(sentences == np.bincount(sentences, passage.word_scores).argmax())
-    return scores.span(index, int(inside[0]), int(inside[-1]) + 1)
+    totals = np.bincount(sentences, weights=passage.word_scores)
+    word_indices = np.flatnonzero(sentences == totals.argmax())
+    return scores.span(index, int(word_indices[0]), int(word_indices[-1]) + 1)

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 from msmrc_jax.dataset.packing import Row
-from msmrc_jax.dataset.supervision import Sampling, yes_or_no
+from msmrc_jax.dataset.supervision import Counts, Sampling, yes_or_no
 from msmrc_jax.example import Example
-from msmrc_jax.tasks.extractive import labels
-from msmrc_jax.tasks.features import Counts, Features, Featurizer
+from msmrc_jax.tasks.extractive.labels import label_rows
+from msmrc_jax.tasks.features import Features, Featurizer
 
 
 class ExtractiveFeaturizer(Featurizer):
+    """Gives each passage its own rows. Unselected passages are used only to teach ranking."""
+
     def sampling(self) -> Sampling:
         if not self.config.model.relevance_head:
             return Sampling()
@@ -24,8 +26,8 @@ class ExtractiveFeaturizer(Featurizer):
     def label(self, features: Features, counts: Counts) -> list[Row]:
         answers = features.example.answers or ()
         yes_no = yes_or_no(answers) if self.config.model.yes_no_head else None
-        return labels.label_rows(features, yes_no, self.labels_boundaries(), counts)
+        return label_rows(features, yes_no, self.has_pointer(), counts)
 
-    def labels_boundaries(self) -> bool:
-        """Whether the model has a pointer, which learns the best span's start and end."""
+    def has_pointer(self) -> bool:
+        """Whether the model learns the start and end of the best single span."""
         return True

@@ -1,79 +1,110 @@
 """The training labels of a span reader's rows."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Bool
 
 from msmrc_jax.dataset.packing import Row
-from msmrc_jax.dataset.supervision import gold_words
+from msmrc_jax.dataset.supervision import AnswerLabeller, Counts
 from msmrc_jax.example import Example
-from msmrc_jax.tasks.features import Counts, Features
-from msmrc_jax.text import labels
+from msmrc_jax.tasks.features import Features
+from msmrc_jax.text.labels import runs
 from msmrc_jax.text.windows import Passage, Window
 
 YES_NO_COUNT = "yes/no answers"
-_KINDS = {None: 0, "yes": 1, "no": 2}
+# The classes of the yes/no head. The first means that the answer is made of spans.
+_ANSWER_KINDS = {None: 0, "yes": 1, "no": 2}
 
 
-def label_rows(features: Features, yes_no: str | None, pointer: bool, counts: Counts) -> list[Row]:
-    """A `yes_no` answer is left to its own head; its passage teaches the span heads nothing."""
-    example, rows = features.example, []
+class _Boundary(NamedTuple):
+    """The first and last token of the best single span, counted within its passage."""
+
+    first: int
+    last: int
+
+
+def label_rows(
+    features: Features, yes_no: str | None, has_pointer: bool, counts: Counts
+) -> list[Row]:
+    """Returns the rows of a question, each with these labels.
+
+    | Label | Meaning | Its weight in the loss |
+    |---|---|---|
+    | word_labels | For each token, whether it is in the answer | word_mask, span_weight |
+    | start, end | The best single span's place in the row | boundary_weight |
+    | relevant | Whether the passage supports the answer | relevance_weight |
+    | answer_kind | Spans, yes or no | kind_weight |
+
+    `yes_no` is the answer, if it is one that the yes/no head gives. It then labels no spans.
+    """
+    example = features.example
+    labeller = AnswerLabeller(example)
     counts[YES_NO_COUNT] += yes_no is not None
+    rows = []
     for index, passage in features.passages.items():
-        selected = bool(example.selected and example.selected[index])
-        marked = np.zeros(len(passage.pieces.ids), bool)
+        is_selected = bool(example.selected and example.selected[index])
+        has_spans = is_selected and not yes_no
+        in_answer = np.zeros(len(passage.pieces.ids), bool)
         boundary = None
-        if selected and not yes_no:
-            words, coverage = gold_words(example, index, passage.words)
+        if has_spans:
+            answer_words, coverage = labeller.gold_words(index, passage.words)
             counts["passages labelled"] += 1
             counts["passages labelled with part of the answer only"] += bool(0 < coverage < 1)
-            counts["passages with no word of the answer"] += not words.any()
-            marked = passage.label_pieces(words)
-            boundary = _boundary(example, passage, words, coverage) if pointer else None
+            counts["passages with no word of the answer"] += not answer_words.any()
+            in_answer = passage.label_pieces(answer_words)
+            if has_pointer:
+                span = _given_span(example, answer_words, coverage)
+                boundary = _boundary(passage, span or labeller.best_span(passage.words))
+
         windows = features.windows[index]
         counts["passages read in several windows"] += len(windows) > 1
         for window in windows:
             row = features.rows[window.row]
             word_labels = np.zeros(len(row["tokens"]), bool)
-            word_labels[window.in_row] = marked[window.start : window.stop]
+            word_labels[window.in_row] = in_answer[window.start : window.stop]
+            token_labels = {"word_labels": word_labels, "word_mask": row["in_passage"] & has_spans}
             # A window of a selected passage that misses the answer is neither good nor bad.
-            informative = word_labels.any() or not marked.any()
-            teaches_spans = selected and not yes_no
-            start, end = _in_window(boundary, window)
+            is_informative = word_labels.any() or not in_answer.any()
             scalars = {
-                "start": start,
-                "end": end,
-                "answer_kind": _KINDS[yes_no],
-                "relevant": float(selected),
-                "span_weight": teaches_spans / len(windows),
+                "start": _place_in_row(boundary.first, window) if boundary else 0,
+                "end": _place_in_row(boundary.last, window) if boundary else 0,
+                "answer_kind": _ANSWER_KINDS[yes_no],
+                "relevant": float(is_selected),
+                # A passage weighs the same however many windows it has.
+                "span_weight": has_spans / len(windows),
                 "boundary_weight": (boundary is not None) / len(windows),
-                "relevance_weight": float(informative),
-                "kind_weight": float(selected and informative),
+                "relevance_weight": float(is_informative),
+                "kind_weight": float(is_selected and is_informative),
             }
-            rows.append(
-                row
-                | {"word_labels": word_labels, "word_mask": row["in_passage"] & teaches_spans}
-                | {name: np.array(value) for name, value in scalars.items()}
-            )
+            row_labels = {name: np.array(value) for name, value in scalars.items()}
+            rows.append(row | token_labels | row_labels)
     return rows
 
 
-def _boundary(
-    example: Example, passage: Passage, marked: Bool[np.ndarray, " words"], coverage: float
+def _given_span(
+    example: Example, answer_words: Bool[np.ndarray, " words"], coverage: float
 ) -> tuple[int, int] | None:
-    """The first and last piece of the best single span."""
-    runs = labels.runs(marked)
-    word_for_word = coverage == 1 and len(runs) == len(example.answers or ()) == 1
-    if word_for_word or (example.gold_spans and runs):
-        span: tuple[int, int] | None = max(runs, key=lambda run: run[1] - run[0])
-    else:
-        span = labels.best_rouge_span(passage.words, example.answers or ())
-    return span and (int(passage.first[span[0]]), int(passage.stop[span[1] - 1]) - 1)
+    """Returns the best single span where it needs no search.
+
+    That is the longest gold span, or the one answer if it stands in the passage word for word.
+    """
+    answer_runs = runs(answer_words)
+    is_verbatim = coverage == 1 and len(answer_runs) == 1 and len(example.answers or ()) == 1
+    if is_verbatim or (example.gold_spans and answer_runs):
+        return max(answer_runs, key=lambda run: run[1] - run[0])
+    return None
 
 
-def _in_window(boundary: tuple[int, int] | None, window: Window) -> tuple[int, int]:
-    """The boundary's positions in the window's row; 0 for one that lies outside."""
-    start, end = (
-        piece - window.start + window.offset if window.start <= piece < window.stop else 0
-        for piece in boundary or (-1, -1)
-    )
-    return start, end
+def _boundary(passage: Passage, word_range: tuple[int, int] | None) -> _Boundary | None:
+    if word_range is None:
+        return None
+    first_word, stop_word = word_range
+    return _Boundary(int(passage.first[first_word]), int(passage.stop[stop_word - 1]) - 1)
+
+
+def _place_in_row(token: int, window: Window) -> int:
+    """Returns where a passage's token stands in the window's row, or 0 if it lies outside."""
+    if window.start <= token < window.stop:
+        return token - window.start + window.offset
+    return 0

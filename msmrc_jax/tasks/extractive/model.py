@@ -1,23 +1,23 @@
 """An encoder with heads: word scores, a pointer, relevance and yes/no."""
 
 import functools
-from collections.abc import Mapping
-from typing import cast
+from typing import ClassVar, NamedTuple, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from msmrc_jax.models import losses
+from msmrc_jax.dataset.supervision import Counts
 from msmrc_jax.models.attention.inputs import MASKED
 from msmrc_jax.models.families import family_of
 from msmrc_jax.models.heads import TokenHead
+from msmrc_jax.models.losses import binary_cross_entropy, cross_entropy
 from msmrc_jax.tasks.extractive.labels import YES_NO_COUNT
-from msmrc_jax.tasks.features import Counts
+from msmrc_jax.tasks.losses import ForwardPass, Loss
 from msmrc_jax.tasks.model import (
+    Coefficients,
     DeviceBatch,
-    Loss,
     Model,
     Params,
     apply_head,
@@ -25,78 +25,45 @@ from msmrc_jax.tasks.model import (
     encoder_inputs,
 )
 
-# These read a sequence's first token; the others read every token.
-_SEQUENCE_HEADS: tuple[str, ...] = ("relevance", "yes_no")
+
+class Head(NamedTuple):
+    """The sizes of a head on the encoder. With `hidden` above 0, it has a second dense layer."""
+
+    outputs: int
+    hidden: int = 0
 
 
 class ExtractiveModel(Model):
-    """Subclasses add the heads that read a passage."""
+    """Ranks passages, and says yes or no. Subclasses add the heads that find spans."""
+
+    # These heads read each sequence's first token. The others read every token.
+    sequence_heads: ClassVar[tuple[str, ...]] = ("relevance", "yes_no")
 
     @functools.cached_property
     def encoder(self) -> nn.Module:
         return family_of(self.architecture).module(self.architecture, self.numerics)
 
-    def heads(self) -> dict[str, TokenHead]:
+    def heads(self) -> dict[str, Head]:
+        """Returns the heads to train, by the name of their parameters and logits."""
+        settings = self.config.model
+        width = self.architecture.width
         heads = {}
-        if self.config.model.relevance_head:
-            heads["relevance"] = TokenHead(1, self.architecture.width)
-        if self.config.model.yes_no_head:
-            heads["yes_no"] = TokenHead(3, self.architecture.width)
+        if settings.relevance_head:
+            heads["relevance"] = Head(1, hidden=width if settings.relevance_hidden_layer else 0)
+        if settings.yes_no_head:
+            heads["yes_no"] = Head(3, hidden=width)
         return heads
 
     def init(self, key: Array) -> Params:
         params = {"backbone": self.encoder.init(key, *dummy_inputs())["params"]}
         vector = jnp.zeros((1, self.architecture.width))
         for index, (name, head) in enumerate(self.heads().items()):
-            params[name] = head.init(jax.random.fold_in(key, index), vector)["params"]
+            module = TokenHead(head.outputs, head.hidden)
+            params[name] = module.init(jax.random.fold_in(key, index), vector)["params"]
         return params
 
-    def heads_without_labels(self, counts: Counts) -> list[str]:
-        needed = {"relevance": "negative passages", "yes_no": YES_NO_COUNT}
-        return [head for head, count_name in needed.items() if not counts[count_name]]
-
-    def teacher_params(self, initial: Params) -> Params | None:
-        """A starting model that can rank keeps the relevance head near its own scores."""
-        both_rank = self.config.model.relevance_head and "relevance" in initial
-        if both_rank and self.config.loss.anchor_weight:
-            return {name: initial[name] for name in ("backbone", "relevance")}
-        return None
-
-    def add_distillation_targets(self, teacher: Params, batch: DeviceBatch) -> DeviceBatch:
-        return {**batch, "anchor_relevance": self.logits(teacher, batch)["relevance"][..., 0]}
-
-    def loss(self, params: Params, batch: DeviceBatch, key: Array) -> dict[str, Loss]:
-        logits = self.logits(params, batch, key)
-        terms = {}
-        if "words" in logits:
-            terms["word"] = self._word_loss(logits["words"][..., 0], batch)
-        if "pointer" in logits:
-            terms["boundary"] = _boundary_loss(logits["pointer"], batch)
-        if "relevance" in logits:
-            relevance = logits["relevance"][..., 0]
-            errors = losses.binary_cross_entropy(relevance, batch["relevant"])
-            terms["relevance"] = Loss.weighted(errors, batch["relevance_weight"])
-            if "anchor_relevance" in batch:
-                errors = (relevance - batch["anchor_relevance"]) ** 2
-                terms["anchor"] = Loss.weighted(errors, batch["relevance_weight"])
-        if "yes_no" in logits:
-            errors = losses.cross_entropy(logits["yes_no"], batch["answer_kind"])
-            terms["yes_no"] = Loss.weighted(errors, batch["kind_weight"])
-        return terms
-
-    def coefficients(self, progress: Float[Array, ""]) -> Mapping[str, float]:
-        names = ("word", "boundary", "relevance", "anchor")
-        return {name: self.config.loss[f"{name}_weight"] for name in names} | {"yes_no": 1.0}
-
-    def predict(self, params: Params, batch: DeviceBatch) -> dict[str, dict[str, Array]]:
-        logits = self.logits(params, batch)
-        per_sequence = {name: logits.pop(name) for name in _SEQUENCE_HEADS if name in logits}
-        return {"token": logits, "slot": per_sequence}
-
-    def logits(
-        self, params: Params, batch: DeviceBatch, key: Array | None = None
-    ) -> dict[str, Float[Array, "rows tokens_or_slots outputs"]]:
-        """The outputs of the heads that `params` has. With a key, dropout is on."""
+    def forward(self, params: Params, batch: DeviceBatch, key: Array | None = None) -> ForwardPass:
+        """Runs the encoder, and each head that `params` has. Without a key, dropout is off."""
         hidden = self.encoder.apply(
             {"params": params["backbone"]},
             *encoder_inputs(batch),
@@ -107,29 +74,89 @@ class ExtractiveModel(Model):
         first_tokens = jnp.take_along_axis(hidden, batch["first_tokens"][..., None], axis=1)
         pooler_activation = family_of(self.architecture).pooler_activation
         logits = {}
-        for name, head in params.items():
-            if name in _SEQUENCE_HEADS:
-                logits[name] = apply_head(head, first_tokens, pooler_activation)
+        for name, head_params in params.items():
+            if name in self.sequence_heads:
+                logits[name] = apply_head(head_params, first_tokens, pooler_activation)
             elif name != "backbone":
-                logits[name] = apply_head(head, hidden)
-        return logits
+                logits[name] = apply_head(head_params, hidden)
+        return ForwardPass(params, batch, hidden, logits)
 
-    def _word_loss(self, logits: Float[Array, "rows length"], batch: DeviceBatch) -> Loss:
-        """Summed within a passage, and averaged over passages."""
-        if self.config.loss.word == "squared":
-            errors = (jax.nn.sigmoid(logits) - batch["word_labels"]) ** 2
-        else:
-            errors = losses.binary_cross_entropy(logits, batch["word_labels"])
-        return Loss(jnp.sum(errors * batch["word_mask"]), batch["span_weight"].sum())
+    def task_losses(self, forward: ForwardPass) -> dict[str, Loss]:
+        batch = forward.batch
+        logits = forward.logits
+        losses = {}
+        if "words" in logits:
+            losses["word"] = _word_loss(logits["words"][..., 0], batch, self.config.loss.word)
+        if "pointer" in logits:
+            losses["boundary"] = _boundary_loss(logits["pointer"], batch)
+        if "relevance" in logits:
+            relevance = logits["relevance"][..., 0]
+            errors = binary_cross_entropy(relevance, batch["relevant"])
+            losses["relevance"] = Loss.weighted(errors, batch["relevance_weight"])
+            if "teacher_relevance" in batch:
+                errors = (relevance - batch["teacher_relevance"]) ** 2
+                losses["anchor"] = Loss.weighted(errors, batch["relevance_weight"])
+        if "yes_no" in logits:
+            errors = cross_entropy(logits["yes_no"], batch["answer_kind"])
+            losses["yes_no"] = Loss.weighted(errors, batch["kind_weight"])
+        return losses
+
+    def task_coefficients(self, progress: Float[Array, ""]) -> Coefficients:
+        settings = self.config.loss
+        return {
+            "word": settings.word_weight,
+            "boundary": settings.boundary_weight,
+            "relevance": settings.relevance_weight,
+            "anchor": settings.anchor_weight,
+            "yes_no": 1.0,
+        }
+
+    def predict(self, params: Params, batch: DeviceBatch) -> dict[str, dict[str, Array]]:
+        outputs: dict[str, dict[str, Array]] = {"token": {}, "slot": {}}
+        for name, logits in self.forward(params, batch).logits.items():
+            outputs["slot" if name in self.sequence_heads else "token"][name] = logits
+        return outputs
+
+    def heads_without_labels(self, counts: Counts) -> list[str]:
+        needed = {"relevance": "negative passages", "yes_no": YES_NO_COUNT}
+        return [head for head, count_name in needed.items() if not counts[count_name]]
+
+    def teacher_params(self, initial: Params) -> Params | None:
+        """A starting model that can rank is kept, so that training stays near its ranking."""
+        both_can_rank = self.config.model.relevance_head and "relevance" in initial
+        if both_can_rank and self.config.loss.anchor_weight:
+            return {name: initial[name] for name in ("backbone", "relevance")}
+        return None
+
+    def add_distillation_targets(self, teacher: Params, batch: DeviceBatch) -> DeviceBatch:
+        relevance = self.forward(teacher, batch).logits["relevance"][..., 0]
+        return {**batch, "teacher_relevance": relevance}
+
+
+def _word_loss(logits: Float[Array, "rows length"], batch: DeviceBatch, kind: str) -> Loss:
+    """The error of the word scores, summed within a passage and averaged over passages."""
+    if kind == "squared":
+        errors = (jax.nn.sigmoid(logits) - batch["word_labels"]) ** 2
+    else:
+        errors = binary_cross_entropy(logits, batch["word_labels"])
+    return Loss(jnp.sum(errors * batch["word_mask"]), batch["span_weight"].sum())
 
 
 def _boundary_loss(logits: Float[Array, "rows length 2"], batch: DeviceBatch) -> Loss:
-    """Cross-entropy of start and end. A sequence's first token stands for "not in this window"."""
-    segment_ids = jnp.arange(batch["first_tokens"].shape[1]) + 1
+    """The mean of the cross-entropies of the span's start and of its end.
+
+    A packed row holds several sequences, and each has its own softmax. That is over its passage's
+    tokens and its first token, which stands for "not in this window".
+    """
+    slots = batch["first_tokens"].shape[1]
+    segment_ids = jnp.arange(1, slots + 1)
+    in_sequence = batch["segments"][:, None, :] == segment_ids[:, None]  # [rows, slots, length]
     is_candidate = (batch["in_passage"] > 0) | (batch["positions"] == 0)
-    # A row holds several sequences, and each has a softmax over its own tokens.
-    in_softmax = (batch["segments"][:, None] == segment_ids[:, None]) & is_candidate[:, None]
-    log_totals = jax.nn.logsumexp(jnp.where(in_softmax[..., None], logits[:, None], MASKED), axis=2)
+    in_softmax = in_sequence & is_candidate[:, None, :]
+    masked_logits = jnp.where(in_softmax[..., None], logits[:, None], MASKED)
+    log_normalizers = jax.nn.logsumexp(masked_logits, axis=2)  # [rows, slots, 2]
+
+    # Labels count from the start of their sequence, and logits from the start of the row.
     targets = jnp.stack([batch["start"], batch["end"]], -1) + batch["first_tokens"][..., None]
-    errors = log_totals - jnp.take_along_axis(logits, targets, axis=1)
+    errors = log_normalizers - jnp.take_along_axis(logits, targets, axis=1)
     return Loss.weighted(errors.mean(-1), batch["boundary_weight"])

@@ -1,87 +1,90 @@
-"""Composes an answer from word scores: by expected overlap, n-grams or constituents."""
+"""Scores each word of a passage, and lets the composer that the settings name choose among them."""
 
-import functools
-import itertools
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from msmrc_jax.cache import default_cache_dir
+from msmrc_jax.config import KEYS
+from msmrc_jax.config.key import Key
 from msmrc_jax.dataset.packing import Row
-from msmrc_jax.tasks.extractive.compose import Choice, ExtractiveComposer
+from msmrc_jax.errors import InputError
+from msmrc_jax.models.architecture import Architecture
+from msmrc_jax.tasks.extractive.compose import ExtractiveComposer, SpanChoice
+from msmrc_jax.tasks.features import Features
+from msmrc_jax.tasks.multispan.composers import COMPOSERS
+from msmrc_jax.tasks.multispan.composers.syntactic import load_parser as parser  # noqa: F401
+from msmrc_jax.tasks.multispan.span_composer import SpanComposer
 from msmrc_jax.tasks.scores import PassageScores, logit, sigmoid
-from msmrc_jax.text import compose, labels
-from msmrc_jax.text.compose_batch import compose_expected_overlap_batch, compose_ngrams_batch
-from msmrc_jax.text.parsing import Parser
-from msmrc_jax.text.windows import Passage, Window, stitch
-
-_THRESHOLDS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
+from msmrc_jax.text.tokenizer import Tokenizer
 
 
 class MultiSpanComposer(ExtractiveComposer):
+    """Answers with the spans that a `SpanComposer` chooses from the word scores."""
+
+    def __init__(
+        self, config: ConfigDict, architecture: Architecture, tokenizer: Tokenizer
+    ) -> None:
+        super().__init__(config, architecture, tokenizer)
+        # Held here so that it is pickled too: a worker process has loaded no plugin.
+        self._composers = COMPOSERS
+
+    def score_passage(self, features: Features, index: int, outputs: list[Row]) -> PassageScores:
+        passage = features.passages[index]
+        token_logits = features.token_outputs(index, outputs, "words")[:, 0]
+        word_scores = passage.word_means(sigmoid(token_logits))
+        return PassageScores(passage.words, word_scores, confidence=logit(word_scores.max()))
+
+    def choose_spans(self, passages: list[PassageScores], settings: ConfigDict) -> list[SpanChoice]:
+        return self._span_composer(settings.composer, settings).choose_batch(passages)
+
     def tuning_grid(self) -> list[dict[str, Any]]:
-        grid: list[dict[str, Any]] = [
-            {"composer": "expected_overlap", "length_weight": weight, "run_charge": charge}
-            for weight, charge in itertools.product((0.4, 0.7, 1.0, 1.4), (0.15, 0.5))
-        ]
-        grid += [
-            {"composer": "ngram", "n_max": n_max, "threshold": threshold}
-            for n_max, threshold in itertools.product((1, 2, 3, 4), _THRESHOLDS)
-        ]
-        if self.config.decode.parser or self.config.decode.composer == "syntactic":
-            grid += [
-                {"composer": "syntactic", "alpha": alpha, "threshold": threshold}
-                for alpha, threshold in itertools.product((0.2, 0.5, 1.0), _THRESHOLDS)
-            ]
+        """Tries all the built-in composers, or else only the plugin's composer that is in use.
+
+        So tuning never changes whether a model needs a plugin.
+        """
+        current = self.config.decode.composer
+        names = [current]
+        if self._composers.is_built_in(current):
+            names = [name for name in self._composers if self._composers.is_built_in(name)]
+        grid = []
+        for name in names:
+            composer = self._span_composer(name, self.config.decode)
+            grid += [_as_decode_keys(name, composer, trial) for trial in composer.tuning_grid()]
         return grid
 
-    def score_passage(
-        self, passage: Passage, windows: list[Window], outputs: list[Row]
-    ) -> PassageScores:
-        logits = stitch(windows, [row["words"] for row in outputs])[:, 0]
-        word_scores = passage.word_means(sigmoid(logits))
-        return PassageScores(passage.words, word_scores, logit(word_scores.max()))
-
-    def choose(self, readings: list[PassageScores], settings: ConfigDict) -> list[Choice]:
-        if settings.composer == "syntactic":
-            return _choose_constituents(readings, settings)
-        scores = [reading.word_scores for reading in readings]
-        if settings.composer == "ngram":
-            sentences = [reading.words.sentences for reading in readings]
-            masks = compose_ngrams_batch(scores, sentences, settings.n_max, settings.threshold)
-            return [Choice(labels.runs(mask)) for mask in masks]
-        masks = compose_expected_overlap_batch(scores, settings.length_weight, settings.run_charge)
-        return [
-            Choice(
-                compose.without_echoes(labels.runs(mask), reading.word_scores, reading.words.keys)
-            )
-            for mask, reading in zip(masks, readings, strict=True)
-        ]
+    def _span_composer(self, name: str, settings: ConfigDict) -> SpanComposer:
+        """Makes the named composer, with its own options added to the `decode` settings."""
+        composer_class = self._composers[name]
+        options = dict(composer_class.options)
+        # Options that were stored for another composer don't hinder one that takes none.
+        if not options:
+            return composer_class(settings)
+        for pair in KEYS["decode.composer_options"].check(settings.composer_options):
+            option, _, value = (part.strip() for part in pair.partition("="))
+            options[option] = _checked_option(name, composer_class, option, value)
+        return composer_class(ConfigDict(settings.to_dict() | options))
 
 
-@functools.cache
-def parser(model: str) -> Parser:
-    """Fails at once if Stanza or the model is missing, though it loads them only when needed."""
-    found = Parser(model, default_cache_dir() / "parses")
-    found.check()
-    return found
-
-
-def _choose_constituents(readings: list[PassageScores], settings: ConfigDict) -> list[Choice]:
-    """Parses only the sentences whose trees can change an answer."""
-    limits = settings.alpha, settings.threshold
-    requests = [
-        (r.words, compose.sentences_to_parse(r.word_scores, r.words.sentences, *limits))
-        for r in readings
-    ]
-    choices = []
-    for reading, trees in zip(
-        readings, parser(settings.parser).constituents(requests), strict=True
-    ):
-        mask = compose.compose_constituents(
-            reading.word_scores, reading.words.sentences, trees, *limits, settings.n_max
+def _checked_option(name: str, composer_class: type[SpanComposer], option: str, value: Any) -> Any:
+    """Converts the value of a composer's option to the type of its default."""
+    if option not in composer_class.options:
+        raise InputError(
+            f"composer {name!r} has no option {option!r}; it has"
+            f" {', '.join(composer_class.options) or 'none'}"
         )
-        unparsed = sum(tree is None for tree in trees.values())
-        warning = f"{unparsed} sentence(s) too long to parse fell back to n-grams"
-        choices.append(Choice(labels.runs(mask), warning if unparsed else ""))
-    return choices
+    key = Key(f"the option {option} of composer {name!r}", composer_class.options[option], "")
+    return key.check(value)
+
+
+def _as_decode_keys(name: str, composer: SpanComposer, trial: dict[str, Any]) -> dict[str, Any]:
+    """Spells one entry of a composer's tuning grid as `decode` keys, which a model can store."""
+    decode_keys: dict[str, Any] = {"composer": name}
+    options = {option: composer.settings[option] for option in composer.options}
+    for setting, value in trial.items():
+        if key := KEYS.get(f"decode.{setting}"):
+            decode_keys[setting] = key.check(value)
+        else:
+            options[setting] = _checked_option(name, type(composer), setting, value)
+    if options:
+        decode_keys["composer_options"] = [f"{option}={value}" for option, value in options.items()]
+    return decode_keys

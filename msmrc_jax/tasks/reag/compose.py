@@ -1,41 +1,42 @@
 """Turns generated tokens into text, and finds their rationale in the passages."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Float
 from ml_collections import ConfigDict
 
-from msmrc_jax.answer import Answer
+from msmrc_jax.answer import Answer, Span
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.features import Features
 from msmrc_jax.tasks.scores import PassageScores, Scores, logit, sigmoid
-from msmrc_jax.text import compose, lexical, restoring
+from msmrc_jax.text import lexical, restoring
 from msmrc_jax.text.rationale import best_rationale
-from msmrc_jax.text.windows import stitch
 
 
 class ReagComposer(Composer):
+    """Answers with the generated text, and cites its rationale as the answer's one span."""
+
     def scores(self, features: Features, outputs: list[Row]) -> Scores:
-        output, settings = outputs[0], self.config.decode
-        ids = output["tokens"][: output["lengths"]].tolist()
+        # The search's result stands among the outputs of the question's first row.
+        search = outputs[0]
+        ids = search["tokens"][: search["lengths"]].tolist()
         scores = Scores(features.example, warnings=features.warnings, generated=ids)
-        mean_log_probability = output["scores"] * (len(ids) + 1) ** (settings.length_penalty - 1)
-        scores.confidence = logit(float(np.exp(mean_log_probability)))
-        if not output["finished"]:
+        if not search["finished"]:
             scores.warnings.append(f"the answer hit the length limit of {len(ids)} tokens")
-        for index, windows in features.windows.items():
-            passage = features.passages[index]
-            reading = PassageScores(passage.words, np.zeros(len(passage.words)), -np.inf)
-            if "rationale" in output:
-                logits = stitch(windows, [row["rationale"] for row in outputs])
-                first, stop, reading.confidence = compose.best_sum_span(logits)
-                reading.best_span = passage.words_over(first, stop)
-                means = passage.word_means(sigmoid(logits))
-                reading.word_scores[: len(means)] = means
-            scores.passages[index] = reading
-        if "rationale" not in output:
-            _match_rationale(scores, self.tokenizer.decode(ids))
+
+        # The search's score is the log probability over length ** length_penalty.
+        length = len(ids) + 1
+        mean_log_probability = search["scores"] * length ** (self.config.decode.length_penalty - 1)
+        scores.confidence = logit(float(np.exp(mean_log_probability)))
+
+        if "rationale" in search:
+            for index in features.windows:
+                scores.passages[index] = _predicted_rationale(features, index, outputs)
+        else:
+            scores.passages = _matched_rationale(features, self.tokenizer.decode(ids))
         return scores
 
     def answers(self, batch: Sequence[Scores], settings: ConfigDict) -> list[Answer]:
@@ -43,25 +44,69 @@ class ReagComposer(Composer):
 
     def _answer(self, scores: Scores, settings: ConfigDict) -> Answer:
         example = scores.example
-        text = self.tokenizer.decode(scores.generated, restoring.UNKNOWN)
         warnings: list[str] = []
         if settings.restore_characters and self.architecture.generative:
-            sources = [example.question, *(example.passages[i] for i in scores.passages)]
+            sources = [example.question, *(example.passages[index] for index in scores.passages)]
             text, warnings = restoring.restore(self.tokenizer, scores.generated, sources)
-        if settings.lexical_check and (
-            terms := lexical.unsupported(text, [example.question, *example.passages])
-        ):
-            listed = ", ".join(map(repr, terms))
-            warnings.append(f"lexical check: in neither the question nor the passages: {listed}")
-        index, reading = max(scores.passages.items(), key=lambda item: item[1].confidence)
-        spans = (scores.span(index, *reading.best_span),) if reading.best_span[1] else ()
-        return Answer(text, spans=spans, warnings=tuple(warnings))
+        else:
+            text = self.tokenizer.decode(scores.generated, restoring.UNKNOWN)
+        if settings.lexical_check:
+            unsupported = lexical.unsupported(text, [example.question, *example.passages])
+            if unsupported:
+                terms = ", ".join(map(repr, unsupported))
+                warnings.append(f"lexical check: in neither the question nor the passages: {terms}")
+        return Answer(text, spans=_cited_spans(scores), warnings=tuple(warnings))
 
 
-def _match_rationale(scores: Scores, answer: str) -> None:
-    """With no rationale head, the source is the span most like the answer, scored by its F1."""
-    best = best_rationale({i: reading.words for i, reading in scores.passages.items()}, [answer])
-    if best:
-        reading = scores.passages[best.passage]
-        reading.best_span, reading.confidence = (best.first, best.stop), logit(best.f1)
-        reading.word_scores[best.first : best.stop] = best.f1
+def best_sum_span(logits: Float[np.ndarray, " tokens"]) -> tuple[int, int, float]:
+    """Returns `(first, stop, sum)` for the non-empty span with the highest sum.
+
+    Ties go to the earliest end, then the shortest. The passage must not be empty.
+    """
+    # Kadane's scan. Differences of cumulative sums would lose the logits after a masked token.
+    best_span = (0, 1)
+    best_total = -math.inf
+    first = 0
+    total = 0.0
+    for index, value in enumerate(logits.tolist()):
+        if total <= 0:
+            first = index
+            total = 0.0
+        total += value
+        if total > best_total:
+            best_span = (first, index + 1)
+            best_total = total
+    return *best_span, best_total
+
+
+def _predicted_rationale(features: Features, index: int, outputs: list[Row]) -> PassageScores:
+    """Scores a passage by the rationale head. Words that were cut off score 0."""
+    passage = features.passages[index]
+    logits = features.token_outputs(index, outputs, "rationale")
+    first, stop, total = best_sum_span(logits)
+    scores_of_words_read = passage.word_means(sigmoid(logits))
+    word_scores = np.zeros(len(passage.words))
+    word_scores[: len(scores_of_words_read)] = scores_of_words_read
+    return PassageScores(passage.words, word_scores, total, passage.words_over(first, stop))
+
+
+def _matched_rationale(features: Features, answer: str) -> dict[int, PassageScores]:
+    """Scores the passages of a model with no rationale head, by the span most like its answer."""
+    words_by_passage = {index: features.passages[index].words for index in features.windows}
+    passages = {
+        index: PassageScores(words, np.zeros(len(words)), confidence=-np.inf)
+        for index, words in words_by_passage.items()
+    }
+    if match := best_rationale(words_by_passage, [answer]):
+        passage = passages[match.passage]
+        passage.best_span = (match.first, match.stop)
+        passage.confidence = logit(match.f1)
+        passage.word_scores[match.first : match.stop] = match.f1
+    return passages
+
+
+def _cited_spans(scores: Scores) -> tuple[Span, ...]:
+    """Returns the best rationale of any passage, or nothing if none has one."""
+    index = max(scores.passages, key=lambda index: scores.passages[index].confidence)
+    first, stop = scores.passages[index].best_span
+    return (scores.span(index, first, stop),) if stop > first else ()

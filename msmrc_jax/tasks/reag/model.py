@@ -2,19 +2,20 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar, cast
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from msmrc_jax.models import losses
 from msmrc_jax.models.generator import Decoder, Generator, build_generator
 from msmrc_jax.models.heads import TokenHead
+from msmrc_jax.models.losses import binary_cross_entropy, cross_entropy
 from msmrc_jax.models.search import Rules
+from msmrc_jax.tasks.losses import ForwardPass, Loss
 from msmrc_jax.tasks.model import (
+    Coefficients,
     DeviceBatch,
-    Loss,
     Model,
     Params,
     apply_head,
@@ -24,6 +25,8 @@ from msmrc_jax.tasks.model import (
 
 
 class ReagModel(Model):
+    """Its loss is generation + beta * rationale. With beta always 0 it has no rationale head."""
+
     scheduled: ClassVar[Mapping[str, str]] = {"rationale": "beta"}
 
     @functools.cached_property
@@ -34,51 +37,74 @@ class ReagModel(Model):
         params = {"backbone": self.generator.init(key, *dummy_inputs())["params"]}
         if self.config.loss.beta_start or self.config.loss.beta_end:
             width = self.architecture.width
-            head = TokenHead(1, width).init(jax.random.fold_in(key, 1), jnp.zeros((1, width)))
-            params["rationale"] = head["params"]
+            head = TokenHead(1, hidden=width)
+            variables = head.init(jax.random.fold_in(key, 1), jnp.zeros((1, width)))
+            params["rationale"] = variables["params"]
         return params
 
-    def loss(self, params: Params, batch: DeviceBatch, key: Array) -> dict[str, Loss]:
-        def apply(method: str, stream: int, *inputs: Array) -> Any:
-            rngs = {"dropout": jax.random.fold_in(key, stream)}
-            variables = {"params": self.generator_params(params)}
-            return self.generator.apply(variables, *inputs, train=True, rngs=rngs, method=method)
-
-        hidden = apply("encode", 0, *encoder_inputs(batch))
-        targets = [batch[f"target_{name}"] for name in ("inputs", "positions", "owners")]
-        logits = apply("decode", 1, *_memory(hidden, batch), *targets)
-        errors = losses.cross_entropy(logits, batch["target_tokens"])
-        terms = {"generation": Loss.weighted(errors, batch["target_weights"])}
+    def forward(self, params: Params, batch: DeviceBatch, key: Array) -> ForwardPass:
+        hidden = self._apply("encode", params, jax.random.fold_in(key, 0), *encoder_inputs(batch))
+        # The decoder attends to all the rows of a group, laid end to end. With fusion, those are
+        # the passages of one question.
+        groups = len(batch["target_owners"])
+        memory = hidden.reshape(groups, -1, hidden.shape[-1])
+        memory_owners = batch["owners"].reshape(groups, -1)
+        vocabulary_logits = self._apply(
+            "decode",
+            params,
+            jax.random.fold_in(key, 1),
+            memory,
+            memory_owners,
+            batch["target_inputs"],
+            batch["target_positions"],
+            batch["target_owners"],
+        )
+        logits = {"vocabulary": vocabulary_logits}
         if "rationale" in params:
-            scores = apply_head(params["rationale"], hidden)[..., 0]
-            errors = losses.binary_cross_entropy(scores, batch["rationale"])
-            terms["rationale"] = Loss.weighted(errors, batch["rationale_weights"])
-        return terms
+            logits["rationale"] = apply_head(params["rationale"], hidden)
+        return ForwardPass(params, batch, hidden, logits)
 
-    def coefficients(self, progress: Float[Array, ""]) -> Mapping[str, Float[Array, ""] | float]:
-        start, end = self.config.loss.beta_start, self.config.loss.beta_end
-        return {"generation": 1.0, "rationale": start + (end - start) * progress}
+    def task_losses(self, forward: ForwardPass) -> dict[str, Loss]:
+        batch = forward.batch
+        errors = cross_entropy(forward.logits["vocabulary"], batch["target_tokens"])
+        losses = {"generation": Loss.weighted(errors, batch["target_weights"])}
+        if "rationale" in forward.logits:
+            errors = binary_cross_entropy(forward.logits["rationale"][..., 0], batch["rationale"])
+            losses["rationale"] = Loss.weighted(errors, batch["rationale_weights"])
+        return losses
+
+    def task_coefficients(self, progress: Float[Array, ""]) -> Coefficients:
+        settings = self.config.loss
+        beta = settings.beta_start + (settings.beta_end - settings.beta_start) * progress
+        return {"generation": 1.0, "rationale": beta}
 
     def predict(self, params: Params, batch: DeviceBatch) -> dict[str, dict[str, Array]]:
-        encode: Any = functools.partial(self.generator.apply, method="encode")
-        hidden = encode({"params": self.generator_params(params)}, *encoder_inputs(batch))
-        tokens = {"memory": hidden}
+        hidden = self._apply("encode", params, None, *encoder_inputs(batch))
+        outputs = {"memory": hidden}
         if "rationale" in params:
-            tokens["rationale"] = apply_head(params["rationale"], hidden)[..., 0]
-        return {"token": tokens}
+            outputs["rationale"] = apply_head(params["rationale"], hidden)[..., 0]
+        return {"token": outputs}
 
     def decoder(self) -> Decoder:
-        decode, limit = self.config.decode, self.config.model.max_answer_length
-        search = decode.beams, limit, decode.length_penalty, decode.early_stopping
+        settings = self.config.decode
+        end_id = self.tokenizer.pair_frame().after[-1]
         rules = Rules(
-            self.architecture.decoder_prefix, self.tokenizer.pair_frame().after[-1], *search
+            self.architecture.decoder_prefix,
+            end_id,
+            settings.beams,
+            self.config.model.max_answer_length,
+            settings.length_penalty,
+            settings.early_stopping,
         )
         return Decoder(self.generator, rules, self.tokenizer.size)
 
-
-def _memory(
-    hidden: Float[Array, "rows length width"], batch: DeviceBatch
-) -> tuple[Float[Array, "groups memory width"], Array]:
-    """All rows of a group, end to end: with fusion, every passage of one question."""
-    groups = len(batch["target_owners"])
-    return hidden.reshape(groups, -1, hidden.shape[-1]), batch["owners"].reshape(groups, -1)
+    def _apply(self, method: str, params: Params, key: Array | None, *inputs: Array) -> Array:
+        """Calls the generator's "encode" or "decode". Without a key, dropout is off."""
+        output = self.generator.apply(
+            {"params": self.generator_params(params)},
+            *inputs,
+            train=key is not None,
+            rngs=None if key is None else {"dropout": key},
+            method=method,
+        )
+        return cast(Array, output)

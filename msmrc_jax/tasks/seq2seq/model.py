@@ -12,7 +12,12 @@ class Seq2SeqModel(ReagModel):
     def init(self, key: Array) -> Params:
         params = super().init(key)
         generator = dict(params.pop("backbone"))
-        return {"backbone": generator.pop("encoder"), **generator, **params}
+        encoder = generator.pop("encoder")
+        return {"backbone": encoder, **generator, **params}
 
     def generator_params(self, params: Params) -> Params:
-        return {"encoder": params["backbone"], **{k: params[k] for k in ("decoder", "lm_head")}}
+        return {
+            "encoder": params["backbone"],
+            "decoder": params["decoder"],
+            "lm_head": params["lm_head"],
+        }

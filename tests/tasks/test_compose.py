@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from msmrc_jax.text import compose, compose_batch
+from msmrc_jax.tasks.multispan.composers import expected_overlap, ngram, syntactic
+from msmrc_jax.tasks.onespan.compose import best_pointer_span
+from msmrc_jax.tasks.reag.compose import best_sum_span
 from msmrc_jax.text.labels import runs
 
 pytestmark = pytest.mark.smoke
@@ -36,13 +38,13 @@ def union(sentence, ranges, threshold):
 @given(SENTENCES, st.integers(1, 7), THRESHOLDS)
 def test_ngrams_equal_brute_force(sentences, n_max, threshold):
     expected = [x for s in sentences for x in union(s, all_ranges(len(s), n_max), threshold)]
-    assert compose.compose_ngrams(*flatten(sentences), n_max, threshold).tolist() == expected
+    assert ngram.compose_ngrams(*flatten(sentences), n_max, threshold).tolist() == expected
 
 
 def test_overlapping_ngrams_are_united():
     scores, sentences = flatten([[0.05, 0.9, 0.4, 0.9, 0.05, 0.6]])
-    assert runs(compose.compose_ngrams(scores, sentences, 2, 0.5)) == [(1, 4), (5, 6)]
-    assert runs(compose.compose_ngrams(scores, sentences, 1, 0.5)) == [(1, 2), (3, 4), (5, 6)]
+    assert runs(ngram.compose_ngrams(scores, sentences, 2, 0.5)) == [(1, 4), (5, 6)]
+    assert runs(ngram.compose_ngrams(scores, sentences, 1, 0.5)) == [(1, 2), (3, 4), (5, 6)]
 
 
 @given(SENTENCES, st.sampled_from(["0.1", "0.5", "1"]), THRESHOLDS, st.data())
@@ -53,20 +55,20 @@ def test_selected_trees_give_what_all_trees_give(sentences, alpha, threshold, da
         allowed = [(a, b) for a, b in tree if b - a <= Fraction(alpha) * len(sentence)]
         expected += union(sentence, allowed + all_ranges(len(sentence), 1), threshold)
     arrays = flatten(sentences)
-    needed = {i: trees[i] for i in compose.sentences_to_parse(*arrays, float(alpha), threshold)}
-    found = compose.compose_constituents(*arrays, needed, float(alpha), threshold, 2)
+    needed = {i: trees[i] for i in syntactic.sentences_to_parse(*arrays, float(alpha), threshold)}
+    found = syntactic.compose_constituents(*arrays, needed, float(alpha), threshold, 2)
     assert found.tolist() == expected
 
 
 def test_only_mixed_sentences_are_parsed():
     arrays = flatten([[0.1, 0.5], [0.9, 0.4], [0.9, 0.6], [0.1, 0.2, 0.7, 0.1]])
-    assert compose.sentences_to_parse(*arrays, 1.0, 0.5) == [1, 3]
-    assert compose.sentences_to_parse(*arrays, 0.5, 0.5) == [3]
+    assert syntactic.sentences_to_parse(*arrays, 1.0, 0.5) == [1, 3]
+    assert syntactic.sentences_to_parse(*arrays, 0.5, 0.5) == [3]
 
 
 def test_a_sentence_with_no_tree_falls_back_to_ngrams():
     arrays = flatten([[0.9, 0.4, 0.1], [0.9, 0.4, 0.1]])
-    found = compose.compose_constituents(*arrays, {0: [(0, 3)], 1: None}, 1.0, 0.5, 2)
+    found = syntactic.compose_constituents(*arrays, {0: [(0, 3)], 1: None}, 1.0, 0.5, 2)
     assert runs(found) == [(0, 1), (3, 5)]
 
 
@@ -81,7 +83,7 @@ def test_expected_overlap_equals_brute_force(scores, weight, charge):
         overlap = sum(itertools.compress(scores, mask)) - charge * count
         return overlap / (sum(mask) + weight * sum(scores))
 
-    found = compose.compose_expected_overlap(np.array(scores), weight, charge).tolist()
+    found = expected_overlap.compose_expected_overlap(np.array(scores), weight, charge).tolist()
     masks = filter(any, itertools.product([False, True], repeat=len(scores)))
     assert any(found)
     assert value(found) == pytest.approx(max(map(value, masks)), abs=1e-12)
@@ -89,37 +91,40 @@ def test_expected_overlap_equals_brute_force(scores, weight, charge):
 
 @pytest.mark.parametrize(("weight", "charge"), [(0.7, 0.15), (0.1, 0.0), (2.0, 1.5)])
 def test_batches_equal_single_passages(monkeypatch, weight, charge):
-    monkeypatch.setattr(compose_batch, "GROUP_CELLS", 2000)
+    monkeypatch.setattr(expected_overlap, "GROUP_CELLS", 2000)
     rng = np.random.default_rng(0)
     lengths = [0, 1, 300, *rng.integers(0, 60, 300)]
     scores = [rng.random(n, np.float32) ** 3 * rng.choice([0, 0.02, 0.3, 1, 1]) for n in lengths]
     sentences = [np.arange(n) // 20 for n in lengths]
-    overlap = compose_batch.compose_expected_overlap_batch(scores, weight, charge)
-    ngrams = compose_batch.compose_ngrams_batch(scores, sentences, 3, 0.3)
+    overlap = expected_overlap.compose_expected_overlap_batch(scores, weight, charge)
+    ngrams = ngram.compose_ngrams_batch(scores, sentences, 3, 0.3)
     for own, numbers, first, second in zip(scores, sentences, overlap, ngrams, strict=True):
-        assert first.tolist() == compose.compose_expected_overlap(own, weight, charge).tolist()
-        assert second.tolist() == compose.compose_ngrams(own, numbers, 3, 0.3).tolist()
+        assert (
+            first.tolist()
+            == expected_overlap.compose_expected_overlap(own, weight, charge).tolist()
+        )
+        assert second.tolist() == ngram.compose_ngrams(own, numbers, 3, 0.3).tolist()
 
 
 @given(st.lists(st.tuples(LOGITS, LOGITS), min_size=1, max_size=8), st.integers(1, 10))
 def test_pointer_span_equals_brute_force(logits, max_words):
     starts, ends = np.array(logits).T
     spans = [(a, b, starts[a] + ends[b - 1]) for a, b in all_ranges(len(logits), max_words)]
-    assert compose.best_pointer_span(starts, ends, max_words) == max(spans, key=lambda s: s[2])
+    assert best_pointer_span(starts, ends, max_words) == max(spans, key=lambda s: s[2])
 
 
 @given(st.lists(LOGITS | st.just(-1e30), min_size=1, max_size=8))
 def test_sum_span_equals_brute_force(logits):
     spans = [(a, b, sum(logits[a:b])) for a, b in all_ranges(len(logits))]
     expected = max(spans, key=lambda span: (span[2], -span[1], span[0]))
-    assert compose.best_sum_span(np.array(logits)) == expected
+    assert best_sum_span(np.array(logits)) == expected
 
 
-def test_only_an_unlikely_repeat_is_an_echo():
+def test_only_an_unlikely_repeat_is_dropped():
     keys, spans = (
         ["oak", "x", "oak", "x", ",", "x", ",", "x", "elm"],
         [(i, i + 1) for i in range(0, 9, 2)],
     )
     torn = np.array([0.3, 0, 0.4, 0, 0.4, 0, 0.3, 0, 0.2])
-    assert compose.without_echoes(spans, torn, keys) == spans[1:]
-    assert compose.without_echoes(spans, torn + 0.5, keys) == spans
+    assert expected_overlap.without_repeats(spans, torn, keys) == spans[1:]
+    assert expected_overlap.without_repeats(spans, torn + 0.5, keys) == spans
