@@ -1,7 +1,6 @@
 """Passages as HTML, with word scores as shading. Styles are inline, since Jupyter drops others."""
 
 import html
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,13 +8,16 @@ if TYPE_CHECKING:
     import numpy as np
     from jaxtyping import Float, Int
 
-_FAINTEST = 0.05
-_MARK = "background:none;color:inherit;font-weight:600;border-bottom:3px solid #1a73e8"
-_PASSAGE = "margin:.4em 0;line-height:1.7;white-space:pre-wrap;overflow-wrap:anywhere"
+# A word that scores less than this is not shaded.
+_MIN_SHADED_SCORE = 0.05
+# The opacity, out of 255, of the shading of a word that scores 1.
+_MAX_OPACITY = 180
+_MARK_STYLE = "background:none;color:inherit;font-weight:600;border-bottom:3px solid #1a73e8"
+_PASSAGE_STYLE = "margin:.4em 0;line-height:1.7;white-space:pre-wrap;overflow-wrap:anywhere"
 
 
 class Shading(NamedTuple):
-    """The characters and the score of each word of a passage."""
+    """For each word of a passage, the offsets of its characters, and its score."""
 
     starts: "Int[np.ndarray, ' words']"
     ends: "Int[np.ndarray, ' words']"
@@ -23,7 +25,7 @@ class Shading(NamedTuple):
 
 
 class Context(NamedTuple):
-    """What an answer was drawn from. `shadings` has the passages that were read."""
+    """What an answer was drawn from. `shadings` has the passages that were read, by index."""
 
     question: str
     passages: Sequence[str]
@@ -31,45 +33,66 @@ class Context(NamedTuple):
 
 
 def text(value: object) -> str:
-    """Jupyter would read what lies between two dollar signs of one element as a formula."""
+    """Escapes a value for HTML."""
+    # Jupyter would read what lies between two dollar signs of one element as a formula.
     return html.escape(str(value)).replace("$", "<span>$</span>")
 
 
 def note(value: object) -> str:
+    """Escapes a value, and sets it in small, faint type."""
     return f'<small style="opacity:.75">{text(value)}</small>'
 
 
 def passages(context: Context, spans: Iterable[tuple[int, int, int]]) -> str:
-    """Marks each `(passage, start, end)`. If some passage has a mark, the others fold away."""
+    """Returns all the passages, with each `(passage, start, end)` of `spans` underlined.
+
+    Those with a span are shown, or the first if none has one. The others are folded away.
+    """
     marks: dict[int, list[tuple[int, int]]] = {}
     for index, start, end in spans:
         marks.setdefault(index, []).append((start, end))
-    shown = {
-        index: f'<p dir="auto" style="{_PASSAGE}">{note(f"[{index}]")} '
-        f"{_marked(passage, context.shadings.get(index), marks.get(index, []))}</p>"
-        for index, passage in enumerate(context.passages)
-    }
-    cited = "".join(shown.pop(index) for index in marks or list(shown)[:1])
-    if not shown:
-        return cited
-    summary = note(f"{len(shown)} other passage{'s' * (len(shown) > 1)}")
-    return f"{cited}<details><summary>{summary}</summary>{''.join(shown.values())}</details>"
+
+    def paragraph(index: int) -> str:
+        body = _marked(context.passages[index], context.shadings.get(index), marks.get(index, []))
+        return f'<p dir="auto" style="{_PASSAGE_STYLE}">{note(f"[{index}]")} {body}</p>'
+
+    all_indices = range(len(context.passages))
+    shown = marks.keys() or all_indices[:1]
+    shown_html = "".join(map(paragraph, shown))
+    folded = [index for index in all_indices if index not in shown]
+    if not folded:
+        return shown_html
+    summary = note("1 other passage" if len(folded) == 1 else f"{len(folded)} other passages")
+    folded_html = "".join(map(paragraph, folded))
+    return f"{shown_html}<details><summary>{summary}</summary>{folded_html}</details>"
 
 
 def _marked(passage: str, shading: Shading | None, marks: list[tuple[int, int]]) -> str:
-    edges, parts = [0, *itertools.chain(*sorted(marks)), len(passage)], []
-    for number, (start, end) in enumerate(itertools.pairwise(edges)):
-        part = _shaded(passage, shading, start, end) if shading else text(passage[start:end])
-        parts.append(f'<mark style="{_MARK}">{part}</mark>' if number % 2 else part)
+    """Returns one shaded passage, with the character ranges `marks` underlined."""
+    parts = []
+    position = 0
+    for start, end in sorted(marks):
+        parts.append(_shaded(passage, shading, position, start))
+        parts.append(f'<mark style="{_MARK_STYLE}">{_shaded(passage, shading, start, end)}</mark>')
+        position = end
+    parts.append(_shaded(passage, shading, position, len(passage)))
     return "".join(parts)
 
 
-def _shaded(passage: str, shading: Shading, position: int, stop: int) -> str:
-    inside = (shading.starts >= position) & (shading.ends <= stop) & (shading.scores >= _FAINTEST)
+def _shaded(passage: str, shading: Shading | None, start: int, end: int) -> str:
+    """Returns the characters `start:end`, with each word among them shaded by its score."""
+    if shading is None:
+        return text(passage[start:end])
+    in_range = (shading.starts >= start) & (shading.ends <= end)
+    is_shaded = in_range & (shading.scores >= _MIN_SHADED_SCORE)
+    words = zip(*(array[is_shaded].tolist() for array in shading), strict=True)
     parts = []
-    for start, end, score in zip(*(array[inside].tolist() for array in shading), strict=True):
-        style = f"background:#ffbe00{round(180 * min(score, 1)):02x}"
-        word = f'<span title="{score:.2f}" style="{style}">{text(passage[start:end])}</span>'
-        parts += [text(passage[position:start]), word]
-        position = end
-    return "".join([*parts, text(passage[position:stop])])
+    position = start
+    for word_start, word_end, score in words:
+        style = f"background:#ffbe00{round(_MAX_OPACITY * min(score, 1)):02x}"
+        word = text(passage[word_start:word_end])
+        parts.append(text(passage[position:word_start]))
+        parts.append(f'<span title="{score:.2f}" style="{style}">{word}</span>')
+        position = word_end
+    parts.append(text(passage[position:end]))
+    return "".join(parts)

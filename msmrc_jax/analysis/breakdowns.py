@@ -2,72 +2,96 @@
 
 import collections
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from msmrc_jax.analysis.table import Table, with_interval
-from msmrc_jax.dataset.supervision import terms
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.inspection import KINDS, label
 from msmrc_jax.evaluation.intervals import bootstrap
 from msmrc_jax.evaluation.metrics import Measurements
 from msmrc_jax.example import Example
+from msmrc_jax.text.coverage import terms
 
-# The bins of the multi-span paper's Figure 6.
-_LENGTHS = ("1-5", "6-10", "11-15", "16-20", "21-25", "26+")
-_WORDS = ("what", "how", "who", "when", "where", "why", "which")
-_BINS = 10
-_FEWEST = 5  # An interval from fewer questions means nothing.
+# The bins of the multi-span paper's Figure 6, in words.
+_ANSWER_LENGTHS = ("1-5", "6-10", "11-15", "16-20", "21-25", "26+")
+_WORDS_PER_BIN = 5
+_QUESTION_WORDS = ("what", "how", "who", "when", "where", "why", "which")
+_SCORE_BINS = 10
+# An interval from fewer questions means nothing.
+_MIN_QUESTIONS_FOR_INTERVAL = 5
+
+
+class Grouping(NamedTuple):
+    """One way to group questions: the group of an example, and all groups in the order shown."""
+
+    group_of: Callable[[Example], str]
+    groups: Sequence[str]
+
+
+def answer_kind(example: Example) -> str:
+    return label(example).kind
 
 
 def _answer_length(example: Example) -> str:
-    words = len(example.answers[0].split()) if example.answers else 0
-    return _LENGTHS[min((words - 1) // 5, len(_LENGTHS) - 1)] if words else "unanswerable"
+    word_count = len(example.answers[0].split()) if example.answers else 0
+    if not word_count:
+        return "unanswerable"
+    bin_number = (word_count - 1) // _WORDS_PER_BIN
+    return _ANSWER_LENGTHS[min(bin_number, len(_ANSWER_LENGTHS) - 1)]
 
 
 def _question_word(example: Example) -> str:
-    return next((word for word in terms(example.question) if word in _WORDS), "other")
+    return next((word for word in terms(example.question) if word in _QUESTION_WORDS), "other")
 
 
-# For each way to group: an example's group, and the order of the groups.
-GROUPINGS: dict[str, tuple[Callable[[Example], str], Sequence[str]]] = {
-    "answer_kind": (lambda example: label(example).kind, KINDS),
-    "answer_length": (_answer_length, (*_LENGTHS, "unanswerable")),
-    "question_word": (_question_word, (*_WORDS, "other")),
+GROUPINGS = {
+    "answer_kind": Grouping(answer_kind, KINDS),
+    "answer_length": Grouping(_answer_length, (*_ANSWER_LENGTHS, "unanswerable")),
+    "question_word": Grouping(_question_word, (*_QUESTION_WORDS, "other")),
 }
 
 
-def breakdown(by: str, examples: Sequence[Example], measured: Measurements) -> Table:
+def breakdown(by: str, examples: Sequence[Example], measurements: Measurements) -> Table:
+    """Returns a row of figures for each group of `GROUPINGS[by]` that has any question."""
     if by not in GROUPINGS:
         raise InputError(f"there is no breakdown by {by!r}; use one of {', '.join(GROUPINGS)}")
-    group_of, order = GROUPINGS[by]
+    grouping = GROUPINGS[by]
     members = collections.defaultdict(list)
     for index, example in enumerate(examples):
-        members[group_of(example)].append(index)
-    return Table([{by: g} | _figures(measured.take(members[g])) for g in order if g in members])
+        members[grouping.group_of(example)].append(index)
+    rows = [
+        {by: group} | _group_figures(measurements.take(members[group]))
+        for group in grouping.groups
+        if group in members
+    ]
+    return Table(rows)
 
 
-def calibration(scores: Sequence[float], measured: Measurements) -> Table:
-    bins = np.minimum((np.asarray(scores) * _BINS).astype(int), _BINS - 1)
+def calibration(scores: Sequence[float], measurements: Measurements) -> Table:
+    """Returns a row of figures for each tenth of the range of `scores` that has any question."""
+    bin_numbers = np.minimum((np.asarray(scores) * _SCORE_BINS).astype(int), _SCORE_BINS - 1)
     rows = []
-    for number in np.unique(bins):
-        own = measured.take(bins == number)
+    for bin_number in np.unique(bin_numbers):
+        in_bin = bin_numbers == bin_number
+        group = measurements.take(in_bin)
         rows.append(
             {
-                "score": float(np.mean(scores, where=bins == number)),
-                "count": len(own),
-                "answerable": float(100 * own.answerable.mean()),
-                "rouge_l": own.summary()["rouge_l"] if own.answerable.any() else None,
+                "score": float(np.mean(scores, where=in_bin)),
+                "count": len(group),
+                "answerable": float(100 * group.answerable.mean()),
+                "rouge_l": group.summary()["rouge_l"] if group.answerable.any() else None,
             }
         )
     return Table(rows)
 
 
-def _figures(measured: Measurements) -> dict[str, Any]:
-    row = {"count": len(measured), "answered": float(100 * measured.answered.mean())}
-    summary, bounds = measured.summary(), bootstrap(measured)
-    for name in ("rouge_l", "bleu_1"):
-        value = summary[name] if measured.answerable.any() else None
-        row |= with_interval(name, value, len(measured) >= _FEWEST and bounds[name])
+def _group_figures(group: Measurements) -> dict[str, Any]:
+    row: dict[str, Any] = {"count": len(group), "answered": float(100 * group.answered.mean())}
+    summary = group.summary()
+    intervals = bootstrap(group) if len(group) >= _MIN_QUESTIONS_FOR_INTERVAL else {}
+    for metric in ("rouge_l", "bleu_1"):
+        value = summary[metric] if group.answerable.any() else None
+        row |= with_interval(metric, value, intervals.get(metric))
     return row

@@ -16,7 +16,7 @@ _COLUMNS = (
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Cards:
-    """Shows itself in a notebook."""
+    """Questions with their answers, which a notebook displays."""
 
     html: str
 
@@ -28,24 +28,42 @@ class Cards:
         return f'<div style="max-width:60em">{self.html}</div>'
 
 
-def card(example: Example, references: Sequence[str], answers: Mapping[str, Answer]) -> str:
-    """`answers` are keyed by their titles. With several, each shows its own passages."""
+def card(example: Example, answers: Mapping[str, Answer]) -> str:
+    """Returns the HTML of one question. `answers` are keyed by the titles of their columns."""
+    question = f"<b>{markup.text(example.question)}</b> "
+    if example.id is not None:
+        question += markup.note(f"id {example.id}")
+
+    references = example.answers or ()
     gold = "<br>".join(map(markup.text, references)) or "<i>Unanswerable</i>"
-    columns = [f'{markup.note("Gold")}<div dir="auto">{gold}</div>']
+    columns = [_column("Gold", gold)]
+    columns += [_answer_column(title, answer, references) for title, answer in answers.items()]
+
+    # Each answer has its own spans and shading, so each shows its own copy of the passages.
+    passages = ""
     for title, answer in answers.items():
-        quality = 100 * rouge_l(answer.text, references)
-        facts = [title, f"score {answer.score:.2f}"]
-        facts += [f"ROUGE-L {quality:.0f}"] * (not math.isnan(quality))
-        said = markup.text(answer.text) if answer.text else "<i>Empty</i>"
-        if answer.text is None:
-            said = f"<i>No answer: {markup.text(answer.reason)}</i>"
-        warnings = "".join(f"<div>{markup.note(f'warning: {w}')}</div>" for w in answer.warnings)
-        columns.append(f'{markup.note(" · ".join(facts))}<div dir="auto">{said}</div>{warnings}')
-    sides = "".join(f'<div style="overflow-wrap:anywhere">{column}</div>' for column in columns)
-    sources = "".join(
-        (markup.note(title) if len(answers) > 1 else "") + passages_html(answer)
-        for title, answer in answers.items()
+        if len(answers) > 1:
+            passages += markup.note(title)
+        passages += passages_html(answer)
+    return (
+        f'<div dir="auto">{question}</div>'
+        f'<div class="sides" style="{_COLUMNS}">{"".join(columns)}</div>{passages}'
     )
-    name = "" if example.id is None else markup.note(f"id {example.id}")
-    question = f'<div dir="auto"><b>{markup.text(example.question)}</b> {name}</div>'
-    return f'{question}<div class="sides" style="{_COLUMNS}">{sides}</div>{sources}'
+
+
+def _answer_column(title: str, answer: Answer, references: Sequence[str]) -> str:
+    heading = f"{title} · score {answer.score:.2f}"
+    quality = 100 * rouge_l(answer.text, references)
+    if not math.isnan(quality):
+        heading += f" · ROUGE-L {quality:.0f}"
+    if answer.text is None:
+        body = f"<i>No answer: {markup.text(answer.reason)}</i>"
+    else:
+        body = markup.text(answer.text) or "<i>Empty</i>"
+    return _column(heading, body, answer.warnings)
+
+
+def _column(heading: str, body_html: str, warnings: Sequence[str] = ()) -> str:
+    notes = "".join(f"<div>{markup.note(f'warning: {warning}')}</div>" for warning in warnings)
+    content = f'{markup.note(heading)}<div dir="auto">{body_html}</div>{notes}'
+    return f'<div style="overflow-wrap:anywhere">{content}</div>'

@@ -1,31 +1,51 @@
 """A blinded sheet on which people rate two models' answers, as in the REAG paper's Table 4."""
 
 import csv
+import dataclasses
 import json
 import os
 import random
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from msmrc_jax import atomic
-from msmrc_jax.analysis.comparison import check_paired
+from msmrc_jax.analysis.comparison import check_same_questions
 from msmrc_jax.analysis.study import Study
 from msmrc_jax.analysis.table import Table, with_interval
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.intervals import mean_interval
+from msmrc_jax.example import Example
 from msmrc_jax.formats.files import DataFile
-from msmrc_jax.formats.grids import cells_under_header
+from msmrc_jax.formats.layouts.delimited import cells_under_header
 from msmrc_jax.formats.names import plain
 
 _HEADER = ("row", "question", "passages", "gold", "answer_a", "answer_b", "a_correct", "b_correct")
-_RATED = ("row", "acorrect", "bcorrect")
+# The columns that are read back, as `plain` spells them.
+_RATED_COLUMNS = ("row", "acorrect", "bcorrect")
+# What a rater may write, and the accuracy that it stands for.
 _VERDICTS = {
     **dict.fromkeys(["1", "1.0", "y", "yes", "true"], 100.0),
     **dict.fromkeys(["0", "0.0", "n", "no", "false"], 0.0),
 }
 # A spreadsheet refuses a cell of more than 32,767 characters.
-_MAX_CELL = 30_000
+_MAX_CELL_LENGTH = 30_000
+
+
+@dataclasses.dataclass(frozen=True)
+class _SheetKey:
+    """What the raters must not see. It is stored as JSON beside the sheet.
+
+    Attributes:
+        models: The names of the two studies.
+        figures: Each study's metrics on the sheet's questions.
+        orders: For each row, the study behind answer A and that behind answer B, as 0 or 1.
+        answers: For each row, those two answers.
+    """
+
+    models: list[str]
+    figures: list[dict[str, float]]
+    orders: list[list[int]]
+    answers: list[list[str]]
 
 
 def write_rating_sheet(
@@ -36,93 +56,119 @@ def write_rating_sheet(
     Returns the path of the key that says which is which; keep that from the raters. A sheet that
     is there already may hold ratings, so it is never replaced.
     """
-    check_paired(first, second)
-    rng, studies, path = random.Random(seed), (first, second), Path(sheet).expanduser()
+    check_same_questions(first, second)
+    studies = (first, second)
+    rng = random.Random(seed)
     answerable = [index for index, example in enumerate(first.examples) if example.answers]
-    chosen = rng.sample(answerable, min(count, len(answerable)))
-    orders, rows = [rng.sample([0, 1], 2) for _ in chosen], []
-    for index, order in zip(chosen, orders, strict=True):
-        example, said = first.examples[index], [studies[i].answers[index].text for i in order]
-        texts = [example.question, "\n\n".join(example.passages), "\n".join(example.answers or ())]
-        rows.append(texts + [text or "(no answer)" for text in said])
-    key = {
-        "models": [study.name for study in studies],
-        "figures": [study._measured.take(chosen).summary() for study in studies],
-        "orders": orders,
-        "answers": [row[-2:] for row in rows],
-    }
-    if path.exists() or _key_path(path).exists():
-        if not _key_path(path).exists() or _read_key(_key_path(path)) != key:
-            raise InputError(f"{path} or its key is there from other answers; use another name")
-    else:
-        atomic.write_json(_key_path(path), key)
-    if not path.exists():
-        # The byte-order mark tells Excel that this is UTF-8.
-        with atomic.staged(path) as staged, staged.open("w", -1, "utf-8-sig", newline="") as file:
-            numbered = ([n, *map(_as_text, row), "", ""] for n, row in enumerate(rows, 1))
-            csv.writer(file).writerows([_HEADER, *numbered])
-    return _key_path(path)
+    indices = rng.sample(answerable, min(count, len(answerable)))
+    orders = [rng.sample([0, 1], 2) for _ in indices]
+    key = _SheetKey(
+        models=[study.name for study in studies],
+        figures=[study.measurements.take(indices).summary() for study in studies],
+        orders=orders,
+        answers=[
+            [studies[number].answers[index].text or "(no answer)" for number in order]
+            for index, order in zip(indices, orders, strict=True)
+        ],
+    )
+
+    sheet_path = Path(sheet).expanduser()
+    key_path = _key_path(sheet_path)
+    if not sheet_path.exists() and not key_path.exists():
+        atomic.write_json(key_path, dataclasses.asdict(key))
+    elif not key_path.exists() or _read_key(key_path) != key:
+        raise InputError(f"{sheet_path} or its key is there from other answers; use another name")
+    if not sheet_path.exists():
+        _write_sheet(sheet_path, [first.examples[index] for index in indices], key.answers)
+    return key_path
 
 
 def score_ratings(
     sheet: str | os.PathLike[str], key: str | os.PathLike[str] | None = None
 ) -> Table:
-    """Each model's share of answers that are rated right. `key` is by default beside the sheet."""
-    found = _read_key(Path(key or _key_path(Path(sheet))).expanduser())
-    verdicts: list[list[float]] = [[], []]
-    for row, pair in _ratings(DataFile(sheet), len(found["orders"])):
-        for model, verdict in zip(found["orders"][row - 1], pair, strict=True):
-            verdicts[model] += [_VERDICTS[verdict]] if verdict else []
+    """Returns each model's percentage of answers that are rated right.
+
+    `key` is the file that `write_rating_sheet` returned. By default it is found beside the sheet.
+    """
+    sheet_key = _read_key(Path(key or _key_path(Path(sheet))).expanduser())
+    ratings_by_model: list[list[float]] = [[], []]
+    for row_number, verdicts in _read_verdicts(DataFile(sheet), len(sheet_key.orders)):
+        for model, verdict in zip(sheet_key.orders[row_number - 1], verdicts, strict=True):
+            if verdict:
+                ratings_by_model[model].append(_VERDICTS[verdict])
+
     rows = []
-    for name, own, figures in zip(found["models"], verdicts, found["figures"], strict=True):
-        mean, *bounds = mean_interval(own)
+    for model, ratings in enumerate(ratings_by_model):
+        mean, low, high = mean_interval(ratings)
         rows.append(
-            {"model": name, "rated": len(own)}
-            | with_interval("semantic_accuracy", mean if own else None, bounds)
-            | {metric: figures[metric] for metric in ("rouge_l", "bleu_1")}
+            {"model": sheet_key.models[model], "rated": len(ratings)}
+            | with_interval("semantic_accuracy", mean if ratings else None, (low, high))
+            | {metric: sheet_key.figures[model][metric] for metric in ("rouge_l", "bleu_1")}
         )
     return Table(rows)
 
 
+def _write_sheet(path: Path, examples: list[Example], answer_pairs: list[list[str]]) -> None:
+    # The byte-order mark tells Excel that this is UTF-8.
+    with atomic.staged(path) as staged, staged.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(_HEADER)
+        for number, (example, answers) in enumerate(zip(examples, answer_pairs, strict=True), 1):
+            passages = "\n\n".join(example.passages)
+            gold = "\n".join(example.answers or ())
+            cells = map(_as_text, [example.question, passages, gold, *answers])
+            writer.writerow([number, *cells, "", ""])
+
+
 def _as_text(cell: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, and rewrites one like a date."""
-    changed = cell.lstrip().startswith(("=", "+", "-", "@")) or cell[:1].isdigit()
-    return "'" * changed + cell[:_MAX_CELL]
+    """Guards a cell that a spreadsheet would run as a formula, or rewrite as a date or a number."""
+    needs_guard = cell.lstrip().startswith(("=", "+", "-", "@")) or cell[:1].isdigit()
+    guard = "'" if needs_guard else ""
+    return guard + cell[:_MAX_CELL_LENGTH]
 
 
 def _key_path(sheet: Path) -> Path:
     return sheet.with_suffix(".key.json")
 
 
-def _read_key(path: Path) -> dict[str, Any]:
+def _read_key(path: Path) -> _SheetKey:
     try:
-        key = json.loads(path.read_bytes())
-        return {name: key[name] for name in ("models", "figures", "orders", "answers")}
+        stored = json.loads(path.read_bytes())
+        return _SheetKey(*(stored[field.name] for field in dataclasses.fields(_SheetKey)))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not a rating sheet's key ({error}); name it") from error
 
 
-def _ratings(file: DataFile, count: int) -> Iterator[tuple[int, list[str]]]:
-    """Each row's number and verdicts. Raters may sort the rows, and leave some blank."""
+def _read_verdicts(file: DataFile, row_count: int) -> Iterator[tuple[int, list[str]]]:
+    """Yields each row's number and two verdicts. Raters may sort rows, and leave cells blank."""
 
     def is_header(cells: list[str]) -> bool:
-        return set(_RATED) <= set(map(plain, cells))
+        return set(_RATED_COLUMNS) <= set(map(plain, cells))
 
     def no_header(_: list[list[str]]) -> InputError:
         return InputError(f"{file.name}: no header has row, a_correct and b_correct; save as CSV")
 
     (_, header, _), *rows = cells_under_header(file, is_header, no_header)
-    columns, seen = [list(map(plain, header)).index(name) for name in _RATED], set()
+    names = [plain(cell) for cell in header]
+    columns = [names.index(name) for name in _RATED_COLUMNS]
+    seen = set()
     for line, cells, fault in rows:
+        place = f"{file.name}:{line}"
         if fault:
-            raise InputError(f"{file.name}:{line}: {fault}")
+            raise InputError(f"{place}: {fault}")
         if not "".join(cells).strip():
             continue
-        row, *pair = ("".join(cells[i : i + 1]).strip().lower() for i in columns)
-        row = row.removesuffix(".0")
-        if not row.isdecimal() or not 0 < int(row) <= count or int(row) in seen:
-            raise InputError(f"{file.name}:{line}: row {row!r} is unknown or repeated; restore it")
-        if wrong := [verdict for verdict in pair if verdict and verdict not in _VERDICTS]:
-            raise InputError(f"{file.name}:{line}: {wrong[0]!r} is no rating; write yes or no")
-        seen.add(int(row))
-        yield int(row), pair
+        number, *verdicts = (_cell_at(cells, column) for column in columns)
+        number = number.removesuffix(".0")
+        if not number.isdecimal() or not 0 < int(number) <= row_count or int(number) in seen:
+            raise InputError(f"{place}: row {number!r} is unknown or repeated; restore it")
+        for verdict in verdicts:
+            if verdict and verdict not in _VERDICTS:
+                raise InputError(f"{place}: {verdict!r} is no rating; write yes or no")
+        seen.add(int(number))
+        yield int(number), verdicts
+
+
+def _cell_at(cells: list[str], column: int) -> str:
+    """A row may leave out its trailing blank cells."""
+    return cells[column].strip().lower() if column < len(cells) else ""

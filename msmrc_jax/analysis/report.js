@@ -1,7 +1,10 @@
 "use strict";
-const PAGE = 25;
-const [controls, shown, count, more, template] =
-  ["controls", "shown", "count", "more", "questions"].map((id) => document.getElementById(id));
+const PAGE_SIZE = 25;
+const controls = document.getElementById("controls");
+const shown = document.getElementById("shown");
+const count = document.getElementById("count");
+const more = document.getElementById("more");
+const template = document.getElementById("questions");
 const questions = [...template.content.children].map((card) => ({
   card,
   text: card.textContent.toLowerCase(),
@@ -11,19 +14,24 @@ let matching = [];
 
 function showMore() {
   const start = shown.children.length;
-  shown.append(...matching.slice(start, start + PAGE).map(({ card }) => card));
+  shown.append(...matching.slice(start, start + PAGE_SIZE).map(({ card }) => card));
   count.textContent = `${matching.length} of ${questions.length} questions match.`;
   more.hidden = shown.children.length === matching.length;
 }
 
 function update() {
   const { search, kind, outcome, low, high, order } = Object.fromEntries(new FormData(controls));
-  const [key, sign] = order.split(" ");
+  // The value of `order` is a field to sort by, then 1 for rising or -1 for falling.
+  const [field, direction] = order.split(" ");
+  const wantedText = search.trim().toLowerCase();
+  const lowestScore = Number(low || 0);
+  const highestScore = Number(high || 1);
   matching = questions
-    .filter((q) => q.text.includes(search.trim().toLowerCase()))
-    .filter((q) => (!kind || q.kind === kind) && q.outcome.includes(outcome))
-    .filter((q) => +q.score >= +(low || 0) && +q.score <= +(high || 1))
-    .sort((a, b) => sign * (a[key] - b[key]) || b.score - a.score);
+    .filter((question) => question.text.includes(wantedText))
+    .filter((question) => !kind || question.kind === kind)
+    .filter((question) => question.outcome.includes(outcome))
+    .filter((question) => question.score >= lowestScore && question.score <= highestScore)
+    .sort((a, b) => direction * (a[field] - b[field]) || b.score - a.score);
   shown.replaceChildren();
   showMore();
 }

@@ -4,78 +4,111 @@ import base64
 import hashlib
 import os
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jinja2
 import numpy as np
+from matplotlib.figure import Figure
 
 from msmrc_jax import __version__
-from msmrc_jax.analysis import breakdowns, runs
-from msmrc_jax.analysis.study import Study, quality
-from msmrc_jax.evaluation.evaluating import decoding_keys
+from msmrc_jax.analysis import breakdowns, plots, runs
+from msmrc_jax.analysis.study import Study, answer_quality
+from msmrc_jax.config import Trait, values_with
 
 _HERE = Path(__file__).parent
 _HEADLINES = {"rouge_l": "ROUGE-L", "bleu_1": "BLEU-1", "answerability_f1": "Answerability F1"}
+# The charts of a run's log, after that of its losses. Each is drawn if its first figure is logged.
+_CURVES = {
+    "Dev figures": ("rouge_l", "bleu_1"),
+    "Learning rate": ("learning_rate",),
+    "Beta": ("beta",),
+}
+
+
+class _Question(NamedTuple):
+    """One example's HTML, and what the page's script sorts and filters it by."""
+
+    card: str
+    score: float
+    quality: float
+    kind: str
+    abstained: bool
+    warned: bool
 
 
 def report(study: Study, data: str, run: str | os.PathLike[str] | None, shown: int) -> str:
-    """`run` is the folder with the logs, if there is one. The browser gets `shown` questions."""
-    script = (_HERE / "report.js").read_text(encoding="utf-8")
+    """Returns the page's HTML.
+
+    Args:
+        study: The model's answers.
+        data: What to call the data in the page's title.
+        run: The folder with the training log, if the model is a run.
+        shown: The most questions to include as examples.
+    """
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters["image"] = _image
-    metrics, tables = study.metrics(), {by: study.breakdown(by) for by in breakdowns.GROUPINGS}
+    environment.filters["image"] = _image_url
+    # The page's security policy lets only the script with this hash run.
+    script = (_HERE / "report.js").read_text(encoding="utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
+    metrics = study.metrics()
+    headlines = {
+        _HEADLINES[row["metric"]]: row for row in metrics.rows if row["metric"] in _HEADLINES
+    }
     return environment.get_template("report.html").render(
         study=study,
         data=data,
         version=__version__,
-        headlines={_HEADLINES[r["metric"]]: r for r in metrics.rows if r["metric"] in _HEADLINES},
+        headlines=headlines,
         metrics=metrics,
-        settings=decoding_keys(study._pipeline.task.config),
-        abstains=study._abstain,
-        curves=_curves(run) if run else {},
-        breakdowns=tables,
-        calibrated=study._pipeline.calibration is not None,
-        all_answerable=study._measured.answerable.all(),
+        settings=_settings(study),
+        curves=_training_curves(runs.read_run_log(run)) if run else {},
+        breakdowns={by: study.breakdown(by) for by in breakdowns.GROUPINGS},
+        all_answerable=study.measurements.answerable.all(),
         questions=_questions(study, shown),
         script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script_hash=script_hash,
     )
 
 
-def _image(chart: Any) -> str:
-    return f"data:image/svg+xml;base64,{base64.b64encode(chart._repr_svg_().encode()).decode()}"
+def _image_url(figure: Figure) -> str:
+    encoded = base64.b64encode(plots.to_svg(figure).encode()).decode()
+    return f"data:image/svg+xml;base64,{encoded}"
 
 
-def _curves(run: str | os.PathLike[str]) -> dict[str, Any]:
-    logged = {
-        name for s in ("train", "dev") for row in runs.training_log(run, s).rows for name in row
-    }
-    wanted = {
-        "Losses": ("loss", ()),
-        "Dev figures": ("rouge_l", ("rouge_l", "bleu_1")),
-        "Learning rate": ("learning_rate", ("learning_rate",)),
-        "Beta": ("beta", ("beta",)),
-    }
+def _settings(study: Study) -> dict[str, object]:
     return {
-        title: runs.plot_training(run, *names)
-        for title, (needed, names) in wanted.items()
-        if needed in logged
+        name: ", ".join(value) if isinstance(value, tuple) else value
+        for name, value in values_with(study.config, Trait.STORED).items()
     }
 
 
-def _questions(study: Study, shown: int) -> list[dict[str, Any]]:
-    count, qualities = len(study.examples), quality(study)
-    kind_of, _ = breakdowns.GROUPINGS["answer_kind"]
+def _training_curves(log: runs.RunLog) -> dict[str, Figure]:
+    logged = {name for row in log.train.rows + log.dev.rows for name in row}
+    curves = {}
+    if "loss" in logged:
+        curves["Losses"] = runs.plot_log(log, ())
+    for title, names in _CURVES.items():
+        if names[0] in logged:
+            curves[title] = runs.plot_log(log, names)
+    return curves
+
+
+def _questions(study: Study, shown: int) -> list[_Question]:
+    """Returns up to `shown` questions, evenly spaced through the data."""
+    count = len(study.examples)
+    indices = np.linspace(0, count, min(shown, count), endpoint=False, dtype=int).tolist()
+    qualities = answer_quality(study)
     return [
-        {
-            "card": study.show(index).html,
-            "score": study.answers[index].score,
-            "quality": round(qualities[index], 2),
-            "kind": kind_of(study.examples[index]),
-            "abstained": study.answers[index].text is None,
-            "warned": bool(study.answers[index].warnings),
-        }
-        for index in np.linspace(0, count, min(shown, count), endpoint=False, dtype=int).tolist()
+        _Question(
+            card=study.show(index).html,
+            score=study.answers[index].score,
+            quality=round(qualities[index], 2),
+            kind=breakdowns.answer_kind(study.examples[index]),
+            abstained=study.answers[index].text is None,
+            warned=bool(study.answers[index].warnings),
+        )
+        for index in indices
     ]

@@ -1,8 +1,9 @@
 """What a run's folder says of its training."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msmrc_jax import storage
 from msmrc_jax.analysis.table import Table
@@ -14,32 +15,61 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+class RunLog(NamedTuple):
+    """The lines that a run has logged, for each split."""
+
+    train: Table
+    dev: Table
+
+
+def read_run_log(run: str | os.PathLike[str]) -> RunLog:
+    lines = read_log(_run_folder(run))
+    splits = [line.pop("split") for line in lines]
+
+    def table(wanted: str) -> Table:
+        return Table([line for line, split in zip(lines, splits, strict=True) if split == wanted])
+
+    return RunLog(table("train"), table("dev"))
+
+
 def training_log(run: str | os.PathLike[str], split: str = "train") -> Table:
-    """The logged lines of "train" or "dev", also while the run trains."""
+    """Returns the logged lines of "train" or "dev". It works while the run still trains."""
     if split not in ("train", "dev"):
         raise InputError(f"a run logs no split called {split!r}; use train or dev")
-    return Table([line for line in read_log(_folder(run)) if line.pop("split") == split])
+    log = read_run_log(run)
+    return log.train if split == "train" else log.dev
 
 
 def plot_training(run: str | os.PathLike[str], *names: str) -> "Figure":
-    """Logged figures over the steps, such as "beta" or "rouge_l". By default, each loss."""
-    train, dev = training_log(run), training_log(run, "dev")
-    losses = [name for row in train.rows[:1] for name in row if name.endswith("_loss")]
-    figure = Table(train.rows + dev.rows).plot("step", *names or losses or ["loss"])
-    if losses and not names:  # Their sizes differ a hundredfold.
-        figure.axes[0].set_yscale("log", nonpositive="mask")
+    """Draws logged figures, such as "beta" or "rouge_l", over the steps. By default, each loss."""
+    return plot_log(read_run_log(run), names)
+
+
+def plot_log(log: RunLog, names: Sequence[str]) -> "Figure":
+    """`plot_training`, for a log that has been read."""
+    table = Table(log.train.rows + log.dev.rows)
+    if names:
+        return table.plot("step", *names)
+    losses = [name for row in log.train.rows[:1] for name in row if name.endswith("_loss")]
+    if not losses:
+        return table.plot("step", "loss")
+    figure = table.plot("step", *losses)
+    # The losses differ a hundredfold in size.
+    figure.axes[0].set_yscale("log", nonpositive="mask")
     return figure
 
 
 def checkpoints(run: str | os.PathLike[str]) -> Table:
-    """The steps that the run has kept, with the dev figures of those that were evaluated."""
+    """Returns the steps that the run has kept, with the dev figures of those that have any."""
+    # Orbax takes seconds to import.
     from msmrc_jax.artifacts.checkpoints import saved_steps
 
     figures = {line["step"]: line for line in training_log(run, "dev").rows}
-    return Table([figures.get(step, {"step": step}) for step in saved_steps(_folder(run))])
+    steps = saved_steps(_run_folder(run))
+    return Table([figures.get(step, {"step": step}) for step in steps])
 
 
-def _folder(run: str | os.PathLike[str]) -> Path:
+def _run_folder(run: str | os.PathLike[str]) -> Path:
     folder = storage.as_path(run)
     if not is_run(folder):
         raise InputError(f"{run} is not a run's folder; exports and public models have no logs")

@@ -1,5 +1,6 @@
 """`Study`: a model's scores on labelled data, computed once and then looked at in many ways."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -7,6 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jaxtyping import Float
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
@@ -16,6 +18,7 @@ from msmrc_jax.analysis.cards import Cards, card
 from msmrc_jax.analysis.table import Table, with_interval
 from msmrc_jax.answer import Answer, Span, in_context
 from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.config import Trait, settings_with, with_settings
 from msmrc_jax.dataset.reading import read_examples
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import evaluating
@@ -23,23 +26,28 @@ from msmrc_jax.evaluation.inspection import label
 from msmrc_jax.evaluation.metrics import Measurements, measure
 from msmrc_jax.example import Example, with_references
 from msmrc_jax.formats.files import Source
-from msmrc_jax.inference.pipeline import CHUNK
 from msmrc_jax.inference.reader import open_pipeline
-from msmrc_jax.tasks.scores import PassageScores
+from msmrc_jax.tasks.model import Params
+from msmrc_jax.tasks.scores import PassageScores, Scores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-# These act before the model runs, so cached scores can't follow them.
-_FIXED = {"ranker", "max_span_length", "fusion"}
-_FIXED |= {"beams", "length_penalty", "early_stopping", "max_answer_length"}
 
 
 class Study:
     """Answers the labelled rows of `data`, or the first `limit` of them, and keeps every score.
 
-    `model`, `step` and `settings` are as for `Reader.load`. `data` is a file, a named split or
-    Examples. Methods that take an `index` count in `examples` and `answers`.
+    `model`, `step`, `revision` and `settings` are as for `Reader.load`. `data` is a file, a named
+    split or Examples. A method's `index` is a place in `examples` and `answers`.
+
+    Attributes:
+        name: The model, and its step if it is a run.
+        examples: The questions that were answered.
+        answers: The answer to each.
+        measurements: How good each answer is, as arrays such as `rouge_l` and `answered`.
+        config: The model's config, with its tuned settings and then `settings` applied.
+        abstain: Whether the model was allowed to abstain.
+        is_calibrated: Whether tuning has fitted the answers' scores.
     """
 
     def __init__(
@@ -48,116 +56,168 @@ class Study:
         data: Source | Iterable[Example],
         *,
         step: int | None = None,
+        revision: str | None = None,
         limit: int | None = None,
         references: str = "answers",
         abstain: bool = True,
         **settings: Any,
     ) -> None:
-        is_named = isinstance(data, str | os.PathLike)
-        read = read_examples(data) if isinstance(data, str | os.PathLike) else data
-        kept = filter(None, (with_references(example, references) for example in read))
-        self.examples = evaluating.labelled(
-            list(itertools.islice(kept, limit)), references, str(data) if is_named else "the data"
-        )
-        stored = open_model(model, step)
-        self.name = os.fspath(model) + f" at step {stored.step}" * (stored.step is not None)
-        self._pipeline, self._abstain = open_pipeline(stored, settings), abstain
-        self._metadata, self._settings, self._scores = stored.metadata, settings, []
-        params = self._pipeline.place(stored.params)
-        with tqdm(None, "Answering", len(self.examples), leave=False, disable=None) as bar:
-            for start in range(0, len(self.examples), CHUNK):
-                self._scores += self._pipeline.scores(params, self.examples[start : start + CHUNK])
-                bar.update(len(self._scores) - start)
+        self.examples = _labelled_examples(data, references, limit)
+        stored = open_model(model, step, revision)
+        self.name = os.fspath(model)
+        if stored.step is not None:
+            self.name += f" at step {stored.step}"
+        self._pipeline = open_pipeline(stored, settings)
+        self.config = self._pipeline.task.config
+        self.abstain = abstain
+        self.is_calibrated = self._pipeline.calibration is not None
+
+        self._scores = self._run_model(stored.params)
         self.answers = self._pipeline.answers(self._scores, abstain)
-        self._measured = self._measure(self.answers)
+        self.measurements = self._measure(self.answers)
 
     def metrics(self) -> Table:
-        """The figures of `msmrc evaluate`, with their intervals."""
+        """Returns the figures of `msmrc evaluate`, with their intervals."""
         generative = self._pipeline.task.generative
         figures = evaluating.all_figures(self.answers, self.examples, "answers", generative)
-        bounds = figures.pop("intervals")
+        intervals = figures.pop("intervals")
         del figures["unlabelled"], figures["errors"]
-        return Table(
-            [{"metric": k} | with_interval("value", v, bounds.get(k)) for k, v in figures.items()]
-        )
+        rows = [
+            {"metric": name} | with_interval("value", value, intervals.get(name))
+            for name, value in figures.items()
+        ]
+        return Table(rows)
 
     def breakdown(self, by: str) -> Table:
-        """By "answer_kind", "answer_length" or "question_word". `answered` is a percentage."""
-        return breakdowns.breakdown(by, self.examples, self._measured)
+        """Returns the figures by "answer_kind", "answer_length" or "question_word".
+
+        The column `answered` is the percentage of questions on which the model did not abstain.
+        """
+        return breakdowns.breakdown(by, self.examples, self.measurements)
 
     def calibration(self) -> Table:
-        """For each tenth of the score's range, the percentage of answerable questions."""
-        return breakdowns.calibration([answer.score for answer in self.answers], self._measured)
+        """Returns, for each tenth of the score's range, the percentage of answerable questions."""
+        return breakdowns.calibration([answer.score for answer in self.answers], self.measurements)
 
     def plot_calibration(self) -> "Figure":
+        """Draws `calibration` as a reliability diagram."""
         from msmrc_jax.analysis import plots
 
         return plots.reliability(self.calibration().rows)
 
     def sweep(self, **grid: Any) -> Table:
-        """Decodes again for each combination, as in `sweep(composer="ngram", n_max=[1, 2, 3])`."""
-        axes = [[v] if isinstance(v, str) or not np.iterable(v) else v for v in grid.values()]
+        """Composes the answers again for each combination of settings, and returns their figures.
+
+        Each setting has one value or several, as in `sweep(composer="ngram", n_max=[1, 2, 3])`.
+        """
         rows = []
-        for values in itertools.product(*axes):
-            settings = self._decoding(dict(zip(grid, values, strict=True)))
-            answers = self._pipeline.answers(self._scores, self._abstain, **settings)
-            summary = self._measure(answers).summary()
-            del summary["count"], summary["answerable"]
-            rows.append({name: settings[name] for name in grid} | summary)
+        for values in itertools.product(*map(_as_list, grid.values())):
+            settings = self._decode_settings(dict(zip(grid, values, strict=True)))
+            answers = self._pipeline.answers(self._scores, self.abstain, **settings)
+            figures = self._measure(answers).summary()
+            del figures["count"], figures["answerable"]
+            rows.append({name: _as_cell(settings[name]) for name in grid} | figures)
         return Table(rows)
 
     def show(self, *indices: int) -> Cards:
-        """Gold and predicted answers side by side, above their shaded passages."""
+        """Shows gold and predicted answers side by side, above their shaded passages."""
         return Cards.of(
-            card(self.examples[i], self.examples[i].answers or (), {"Predicted": self.answers[i]})
-            for i in indices
+            card(self.examples[index], {"Predicted": self.answers[index]}) for index in indices
         )
 
     def worst(self, count: int = 5) -> Cards:
-        """The lowest ROUGE-L, and answers to unanswerable questions; the surest of them first."""
-        unsureness = -np.array([answer.score for answer in self.answers])
-        return self.show(*np.lexsort([unsureness, quality(self)])[:count].tolist())
+        """Shows the answers with the lowest ROUGE-L, and those to unanswerable questions.
+
+        Among equally bad answers, those with the highest score come first.
+        """
+        scores = np.array([answer.score for answer in self.answers])
+        worst_first = np.lexsort([-scores, answer_quality(self)])
+        return self.show(*worst_first[:count].tolist())
 
     def labels(self, index: int) -> Answer:
-        """The words that training would mark, over the model's own scores as shading."""
+        """Returns the words that training would mark, as an answer shaded by the model's scores."""
         example = self.examples[index]
-        found = label(example)
-        spans = tuple(Span(i, a, b, example.passages[i][a:b], 1.0) for i, a, b in found.places)
-        reason = None if found.multi_span else f"the question is labelled as {found.kind}"
-        answer = Answer(found.multi_span or None, float(not reason), spans, (), reason, example.id)
+        labelled = label(example)
+        spans = tuple(
+            Span(passage, start, end, example.passages[passage][start:end], score=1.0)
+            for passage, start, end in labelled.places
+        )
+        if labelled.multi_span:
+            answer = Answer(labelled.multi_span, score=1.0, spans=spans, id=example.id)
+        else:
+            reason = f"the question is labelled as {labelled.kind}"
+            answer = Answer(None, spans=spans, reason=reason, id=example.id)
         return in_context(answer, self._scores[index].context())
 
     def word_scores(self, index: int) -> Table:
-        """Each word of the passage that the model ranks first."""
-        reading = self._best_reading(index)
-        words, scores = reading.words, reading.word_scores.tolist()
-        texts = [words.text[slice(*words.char_range(i, i + 1))] for i in range(len(words))]
-        return Table([{"word": w, "score": s} for w, s in zip(texts, scores, strict=True)])
+        """Returns the score of each word of the passage that the model ranks first."""
+        passage = self._best_passage(index)
+        words = passage.words
+        rows = [
+            {"word": words.text[start:end], "score": float(score)}
+            for start, end, score in zip(words.starts, words.ends, passage.word_scores, strict=True)
+        ]
+        return Table(rows)
 
     def candidates(self, index: int, count: int | None = 10, **settings: Any) -> Table:
-        """The best n-grams or constituents of that passage, and whether each passes."""
-        found = candidates(self._best_reading(index), self._decoding(settings))
-        return dataclasses.replace(found, rows=found.rows[:count])
+        """Returns the best n-grams or constituents of that passage, and whether each passes."""
+        table = candidates(self._best_passage(index), self._decode_settings(settings))
+        return dataclasses.replace(table, rows=table.rows[:count])
 
-    def _best_reading(self, index: int) -> PassageScores:
+    def _run_model(self, stored_params: Params) -> list[Scores]:
+        params = self._pipeline.place(stored_params)
+        stream = self._pipeline.score_stream(params, self.examples)
+        # Composing runs in this process, so the pipeline's workers are not needed afterwards.
+        with contextlib.closing(self._pipeline):
+            return list(tqdm(stream, "Answering", len(self.examples), leave=False, disable=None))
+
+    def _best_passage(self, index: int) -> PassageScores:
         scores = self._scores[index]
         if not scores.passages:
             raise InputError(f"question {index} has no passage with any text; choose another")
         return scores.passages[scores.ranking()[0]]
 
-    def _decoding(self, overrides: dict[str, Any]) -> ConfigDict:
-        fixed = _FIXED | (
-            {"answer_passages"} if self._pipeline.settings.ranker != "model" else set()
-        )
-        if needs_model := sorted(fixed & overrides.keys()):
-            raise InputError(f"{needs_model[0]} changes the scores; give it to a new Study")
-        return self._metadata.settings(self._settings | overrides).decode
+    def _decode_settings(self, overrides: dict[str, Any]) -> ConfigDict:
+        """Returns the `decode` settings with `overrides`, if the kept scores can follow those."""
+        fixed = settings_with(Trait.NEEDS_MODEL)
+        if self.config.decode.ranker != "model":
+            # With another ranker, the model has read only the passages that it answers from.
+            fixed.add("answer_passages")
+        if refused := sorted(fixed & overrides.keys()):
+            raise InputError(f"{refused[0]} changes the scores; give it to a new Study")
+        return with_settings(self.config, overrides).decode
 
     def _measure(self, answers: list[Answer]) -> Measurements:
-        return measure([a.text for a in answers], [e.answers or () for e in self.examples])
+        references = [example.answers or () for example in self.examples]
+        return measure([answer.text for answer in answers], references)
 
 
-def quality(study: Study) -> np.ndarray:
-    """Each answer's ROUGE-L from 0 to 100. An unanswerable question has 100 if it was refused."""
-    measured = study._measured
+def answer_quality(study: Study) -> Float[np.ndarray, " questions"]:
+    """Returns each answer's ROUGE-L, from 0 to 100. Refusing an unanswerable question is 100."""
+    measured = study.measurements
     return 100 * np.where(measured.answerable, measured.rouge_l, ~measured.answered)
+
+
+def _labelled_examples(
+    data: Source | Iterable[Example], references: str, limit: int | None
+) -> list[Example]:
+    """Returns the first `limit` examples that have references of the given kind."""
+    examples: Iterable[Example]
+    if isinstance(data, str | os.PathLike):
+        examples = read_examples(data)
+        name = str(data)
+    else:
+        examples = data
+        name = "the data"
+    labelled = filter(None, (with_references(example, references) for example in examples))
+    return evaluating.labelled(list(itertools.islice(labelled, limit)), references, name)
+
+
+def _as_list(values: Any) -> list[Any]:
+    is_single = isinstance(values, str) or not np.iterable(values)
+    return [values] if is_single else list(values)
+
+
+def _as_cell(setting: Any) -> Any:
+    """Joins a list of texts into one, so that a chart can use it as a category."""
+    return ",".join(setting) if isinstance(setting, tuple) else setting

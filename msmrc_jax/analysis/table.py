@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from msmrc_jax import markup
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Table:
-    """`rows` are plain dicts, so `pandas.DataFrame(table.rows)` works.
+    """A table of figures. Its `rows` are plain dicts, so `pandas.DataFrame(table.rows)` works.
 
     A column's 95% interval, where it has one, is in `NAME_low` and `NAME_high`.
     """
@@ -21,44 +22,49 @@ class Table:
     rows: list[dict[str, Any]]
 
     def plot(self, x: str, *ys: str, by: str | None = None) -> "Figure":
-        """Columns `ys` against `x`, with a series for each value of the column `by`."""
+        """Draws the columns `ys` against `x`, with a series for each value of the column `by`."""
+        # Matplotlib is slow to import, and most uses of a table need none.
         from msmrc_jax.analysis import plots
 
-        columns = self._columns()
-        for name in (x, *(ys or ["a column to plot"]), by or x):
-            if self.rows and name not in columns:
-                nearest = difflib.get_close_matches(name, columns, len(columns), cutoff=0)
-                raise InputError(f"the table lacks {name!r}; it has {', '.join(nearest)}")
+        if self.rows:
+            self._require_columns([x, *(ys or ["a column to plot"]), *([by] if by else [])])
         return plots.chart(self.rows, x, ys, by)
 
     def __repr__(self) -> str:
-        """Markdown, in aligned columns."""
-        cells = [[" ".join(c.replace("|", r"\|").split()) for c in row] for row in self._cells()]
-        widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-        cells.insert(1, ["-" * width for width in widths])
-        return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
+        """Returns the table as Markdown, in aligned columns."""
+        header, *body = ([_markdown_cell(cell) for cell in row] for row in self._cells())
+        widths = [max(3, *map(len, column)) for column in zip(header, *body, strict=True)]
+        rule = ["-" * width for width in widths]
+        lines = [" | ".join(map(str.ljust, row, widths)) for row in [header, rule, *body]]
+        return "\n".join(f"| {line} |" for line in lines)
 
     def _repr_html_(self) -> str:
-        lines = [
-            "".join(f"<{tag}>{markup.text(cell)}</{tag}>" for cell in row)
-            for number, row in enumerate(self._cells())
-            for tag in ["td" if number else "th"]
-        ]
-        body = "".join(f"<tr>{line}</tr>" for line in lines[1:])
-        return f"<table><thead><tr>{lines[0]}</tr></thead><tbody>{body}</tbody></table>"
+        header, *body = self._cells()
+        body_html = "".join(_html_row("td", row) for row in body)
+        return f"<table><thead>{_html_row('th', header)}</thead><tbody>{body_html}</tbody></table>"
 
     def _columns(self) -> list[str]:
         return list(dict.fromkeys(name for row in self.rows for name in row))
 
+    def _require_columns(self, names: list[str]) -> None:
+        columns = self._columns()
+        for name in names:
+            if name not in columns:
+                nearest_first = difflib.get_close_matches(name, columns, len(columns), cutoff=0)
+                raise InputError(f"the table lacks {name!r}; it has {', '.join(nearest_first)}")
+
     def _cells(self) -> list[list[str]]:
+        """Returns the header, then each row as text. An interval joins the cell of its value."""
         names = [name for name in self._columns() if not name.endswith(("_low", "_high"))]
         return [names, *([_cell(row, name) for name in names] for row in self.rows)]
 
 
-def with_interval(name: str, value: float | None, bounds: Any) -> dict[str, Any]:
+def with_interval(name: str, value: float | None, bounds: Sequence[float] | None) -> dict[str, Any]:
+    """Returns a row's entries for a value, and for its lower and upper bound if it has them."""
     if value is None or not bounds:
         return {name: value}
-    return {name: value, f"{name}_low": bounds[0], f"{name}_high": bounds[1]}
+    low, high = bounds
+    return {name: value, f"{name}_low": low, f"{name}_high": high}
 
 
 def _cell(row: dict[str, Any], name: str) -> str:
@@ -68,3 +74,12 @@ def _cell(row: dict[str, Any], name: str) -> str:
     if isinstance(value, float):
         return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
     return "" if value is None else str(value)
+
+
+def _markdown_cell(text: str) -> str:
+    """Escapes bars and removes line breaks, either of which would end the cell."""
+    return " ".join(text.replace("|", r"\|").split())
+
+
+def _html_row(tag: str, cells: list[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{markup.text(cell)}</{tag}>" for cell in cells) + "</tr>"
