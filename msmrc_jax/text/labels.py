@@ -17,17 +17,17 @@ from msmrc_jax.text import alignment, span_search
 from msmrc_jax.text.words import Words, word_keys
 
 # A question's budget for each kind of search: about half a second in `text.alignment`'s steps.
-_MAX_STEPS = 600_000
+_MAX_STEPS = 400_000
 # Enough for a short answer in a short passage, however many passages there are.
 _MIN_STEPS = 100
 # Each answer that is tried scans the passage, and costs as much again as scanning this many words.
-_WORDS_PER_TRY = 2_000
+_WORDS_PER_TRY = 8_000
 _MAX_SCANNED_WORDS = 4_000_000
 # The characters of answers that are tried: against one passage, and against all together.
 _MAX_ANSWER_CHARACTERS = 100_000
-_MAX_TOTAL_ANSWER_CHARACTERS = 2_000_000
+_MAX_TOTAL_ANSWER_CHARACTERS = 1_000_000
 # When there are too many answers to try, this many are ranked, each by its first characters.
-_MAX_RANKED_ANSWERS = 100_000
+_MAX_RANKED_ANSWERS = 50_000
 _RANKED_CHARACTERS = 100
 _ROUGH_WORD = re.compile(r"\w+")
 
