@@ -50,6 +50,7 @@ def store_folder(task: Task, fingerprints: dict[str, list[str]]) -> Path:
     """The store's folder, named by a digest of all that its rows depend on."""
     identity = {
         "code": [__version__, _FEATURES_VERSION, importlib.metadata.version("spacy")],
+        "plugin": task.featurizer_fingerprint,
         "data": fingerprints["data.train"],
         "tokenizer": task.tokenizer.fingerprint,
         "frame": [task.featurizer.frame, task.architecture.decoder_prefix],

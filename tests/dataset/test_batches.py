@@ -52,10 +52,17 @@ def test_an_epoch_holds_every_row_once_and_whole(tmp_path, rows, targets):
             memory, owners = (
                 batch[k].reshape(plan.layout(step).shape.groups, -1) for k in ("tokens", "owners")
             )
-            for group, position in np.argwhere(batch["target_owners"] > 0):
-                question = made[batch["target_tokens"][group, position] - 1]
-                seen = memory[group, owners[group] == batch["target_owners"][group, position]]
-                assert sorted(seen) == sorted(np.concatenate([row["tokens"] for row in question]))
+            has_target = batch["target_owners"] > 0
+            targets = zip(
+                has_target.nonzero()[0],
+                batch["target_owners"][has_target],
+                batch["target_tokens"][has_target],
+                strict=True,
+            )
+            for group, owner, number in set(targets):
+                seen = memory[group, owners[group] == owner]
+                tokens = np.concatenate([row["tokens"] for row in made[number - 1]])
+                assert np.array_equal(np.sort(seen), np.sort(tokens))
     expected = [row["tokens"].tolist() for question in made for row in question]
     assert sorted(found) == sorted(expected) and slots == len(expected)
 

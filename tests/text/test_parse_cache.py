@@ -1,7 +1,5 @@
-import concurrent.futures
 import contextlib
 import json
-import multiprocessing
 import sqlite3
 import zlib
 
@@ -9,6 +7,7 @@ import diskcache
 import pytest
 
 from msmrc_jax.text.parse_cache import ParseCache
+from msmrc_jax.workers import WorkerPool
 
 pytestmark = pytest.mark.smoke
 
@@ -71,6 +70,7 @@ def test_a_folder_that_cannot_be_written_warns_once(tmp_path, caplog):
 def test_processes_lose_no_entries(tmp_path):
     cache = ParseCache(tmp_path, "a")
     entries = [{(str(i),): [(0, 1)]} for i in range(40)]
-    with concurrent.futures.ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(cache.write, entries))
+    with WorkerPool(cache, 3) as pool:
+        for future in [pool.submit(ParseCache.write, entry) for entry in entries]:
+            future.result()
     assert len(cache.read([sentence for entry in entries for sentence in entry])) == 40

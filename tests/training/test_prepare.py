@@ -91,13 +91,23 @@ def contents(store):
 def test_the_store_follows_content_and_the_dev_slice_ignores_the_seed(toy, store, tmp_path):
     first = store()
     assert store(seed=5, data__train=shutil.copy(toy.train, tmp_path)).folder == first.folder
-    assert store(model__max_length=48).folder != first.folder
+    shorter = toy.task(data__cache_dir=tmp_path / "cache", model__max_length=48)
+    assert prepare.store_folder(shorter, sources.fingerprints(shorter.config)) != first.folder
     assert 20 <= len(first.held_out) <= 70
-    both = store(data__train=[toy.train, toy.test], data__dev="none")
-    assert both.counts["questions read"] == 840 and not both.held_out
+    more = write(tmp_path / "more.jsonl", records(60, 2))
+    both = store(data__train=[more, toy.test], data__dev="none")
+    assert both.counts["questions read"] == 100 and not both.held_out
     unlabelled = write(tmp_path / "u.jsonl", [{"question": "q", "passages": ["p"]}])
     with pytest.raises(InputError, match=r"no question to train on.*no reference answer: 1"):
         store(data__train=unlabelled)
+
+
+def test_a_plugins_source_is_part_of_the_key(toy):
+    task = toy.task()
+    fingerprints = sources.fingerprints(task.config)
+    built_in = prepare.store_folder(task, fingerprints)
+    task.featurizer_fingerprint = "a digest of the plugin"
+    assert prepare.store_folder(task, fingerprints) != built_in
 
 
 def test_the_encoding_is_obeyed_and_is_part_of_the_key(store, tmp_path):
