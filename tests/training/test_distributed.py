@@ -1,9 +1,15 @@
-"""Simulated devices, and real processes over gloo on loopback."""
+"""Simulated devices, and real processes over gloo on loopback.
 
+Each process compiles for itself, so by default each test takes one method, and the full tests
+take the other.
+"""
+
+import functools
 import json
 import os
 import re
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,85 +17,135 @@ import pytest
 from msmrc_jax import Reader, read_examples, train
 from msmrc_jax.artifacts.checkpoints import saved_steps
 from tests.object_store import object_store
-from tests.processes import METHODS, config_flag, logged, run, started, wait_until
+from tests.processes import config_flag, logged, run, started, wait_until
 from tests.toy import records, write
 
 STEPS = 150
+RELEASED = Path(__file__).parents[1] / "releases/version_1"
+FAMILIES = {"multispan": "bert", "reag": "t5"}
 
 
-@pytest.fixture(scope="module", params=METHODS, ids=lambda method: method[0])
-def alone(request, toy, tmp_path_factory):
-    """A config with dropout, and its run on one device."""
-    settings = {"train__steps": STEPS, "train__log_every": 1, "train__tune": False}
-    config = toy.config(*request.param, train__evaluate_every=0, **settings)
-    return config, train(config, tmp_path_factory.mktemp("alone"))
+def both_tasks(default):
+    marks = {task: () if task == default else pytest.mark.full for task in FAMILIES}
+    return pytest.mark.parametrize("task", [pytest.param(t, marks=m) for t, m in marks.items()])
 
 
-def assert_same_ten_steps(*runs):
-    ours, theirs = (logged(folder, "train")[:10] for folder in runs)
-    assert [line["step"] for line in ours] == list(range(1, 11))
-    for a, b in zip(ours, theirs, strict=True):
-        tokens = [round(16 * x["tokens_per_second"] / x["questions_per_second"]) for x in (a, b)]
-        assert tokens[0] == tokens[1] and a["loss"] == pytest.approx(b["loss"], abs=1e-4)
+@pytest.fixture(scope="module")
+def train_alone(toy, tmp_path_factory):
+    """Gives a task's config, which has dropout, and its run on one device."""
+
+    @functools.cache
+    def train_once(task):
+        config = toy.config(
+            task,
+            FAMILIES[task],
+            data__dev="none",
+            train__steps=STEPS,
+            train__log_every=1,
+            train__checkpoint_every=1000,
+        )
+        return config, train(config, tmp_path_factory.mktemp("alone"))
+
+    return train_once
 
 
-def pid_of(launcher, index):
-    return int(re.search(rf"process {index}: pid (\d+)", launcher.log.read_text())[1])
+def steps_logged(folder):
+    return len(logged(folder, "train"))
 
 
-def statuses(launcher):
-    found = re.findall(r"process (\d): exit status (\d+)", launcher.log.read_text())
-    return [int(status) for _, status in sorted(found)]
+def tokens_in_batch(line):
+    return round(16 * line["tokens_per_second"] / line["questions_per_second"])
 
 
-def test_eight_devices_give_the_losses_of_one_and_save_on_sigterm(alone, tmp_path):
-    (config, reference), folder = alone, tmp_path / "eight"
+def assert_same_ten_steps(folder, reference):
+    lines = logged(folder, "train")[:10]
+    assert [line["step"] for line in lines] == list(range(1, 11))
+    for line, expected in zip(lines, logged(reference, "train")[:10], strict=True):
+        assert tokens_in_batch(line) == tokens_in_batch(expected)
+        assert line["loss"] == pytest.approx(expected["loss"], abs=1e-4)
+
+
+def signal_process(launcher, index, number):
+    *_, pid = re.findall(rf"process {index}: pid (\d+)", launcher.log.read_text())
+    os.kill(int(pid), number)
+
+
+def statuses(launcher, index):
+    """The exit statuses of one process, a start at a time."""
+    found = re.findall(rf"process {index}: exit status (\d+)", launcher.log.read_text())
+    return list(map(int, found))
+
+
+@both_tasks(default="multispan")
+def test_eight_devices_give_the_losses_of_one_and_save_on_sigterm(train_alone, task, tmp_path):
+    config, reference = train_alone(task)
+    folder = tmp_path / "eight"
     arguments = ["train", config_flag(config, tmp_path), f"--workdir={folder}"]
     arguments += ["--config.mesh.data=2", "--config.mesh.fsdp=2", "--config.mesh.tensor=2"]
-    arguments += ["--config.train.checkpoint_every=1000"]
     with started(tmp_path / "log", *arguments, JAX_NUM_CPU_DEVICES="8") as process:
-        wait_until(lambda: len(logged(folder, "train")) >= 10, process)
+        wait_until(lambda: steps_logged(folder) >= 10, process)
         process.terminate()
         assert process.wait(120) == 143, process.log.read_text()
-    assert saved_steps(folder) == [logged(folder, "train")[-1]["step"]]
+    assert saved_steps(folder) == [steps_logged(folder)]
     assert_same_ten_steps(folder, reference)
 
 
-def test_two_processes_agree_die_together_and_resume_on_one(alone, tmp_path):
-    (config, reference), folder = alone, tmp_path / "two"
+@both_tasks(default="multispan")
+def test_two_processes_agree_die_together_and_resume_on_one(train_alone, task, tmp_path):
+    config, reference = train_alone(task)
+    folder = tmp_path / "two"
     arguments = ["train", config_flag(config, tmp_path), f"--workdir={folder}"]
-    arguments += ["--config.mesh.fsdp=2", "--config.train.checkpoint_every=25"]
+    arguments += ["--config.mesh.fsdp=2"]
     with started(tmp_path / "first", *arguments, processes=2) as launcher:
-        wait_until(lambda: saved_steps(folder), launcher)
-        os.kill(pid_of(launcher, 1), signal.SIGKILL)
-        assert launcher.wait(120)
-    assert statuses(launcher)[0] not in (0, 137), launcher.log.read_text()
-    assert_same_ten_steps(folder, reference)
-
-    reached = len(logged(folder, "train"))
-    with started(tmp_path / "second", *arguments, processes=2) as launcher:
-        wait_until(lambda: len(logged(folder, "train")) > reached, launcher)
-        os.kill(pid_of(launcher, 1), signal.SIGTERM)
+        wait_until(lambda: steps_logged(folder) >= 10, launcher)
+        signal_process(launcher, 1, signal.SIGTERM)
         launcher.wait(120)
-    assert statuses(launcher) == [143, 143], launcher.log.read_text()
-    assert launcher.log.read_text().count("Resuming from step") == 1
-    stopped = saved_steps(folder)[-1]
-    assert stopped == len(logged(folder, "train")) > reached
+    assert statuses(launcher, 0) == statuses(launcher, 1) == [143], launcher.log.read_text()
+    assert_same_ten_steps(folder, reference)
+    [stopped] = saved_steps(folder)
+    assert stopped == steps_logged(folder)
     assert Reader.load(folder).answer("how deep", "the 4 of 7", abstain=False).spans
 
+    with started(tmp_path / "second", *arguments, processes=2) as launcher:
+        wait_until(lambda: steps_logged(folder) > stopped, launcher)
+        signal_process(launcher, 1, signal.SIGKILL)
+        wait_until(lambda: "restart 1 of" in launcher.log.read_text(), launcher)
+    assert statuses(launcher, 0) == [75], launcher.log.read_text()
+    assert launcher.log.read_text().count("Resuming from step") == 1
+
     train(config, folder)
-    losses = [[line["loss"] for line in logged(r, "train")] for r in (folder, reference)]
-    assert len(losses[0]) == STEPS
-    np.testing.assert_allclose(*(x[stopped : stopped + 3] for x in losses), rtol=0.02)
+    losses = [line["loss"] for line in logged(folder, "train")]
+    expected = [line["loss"] for line in logged(reference, "train")]
+    assert len(losses) == STEPS
+    after_resume = slice(stopped, stopped + 3)
+    np.testing.assert_allclose(losses[after_resume], expected[after_resume], rtol=0.02)
 
 
-def test_two_processes_answer_each_question_once_and_in_order(alone, tmp_path):
+@pytest.mark.parametrize("lost", [0, 1])
+@pytest.mark.full
+def test_a_run_outlives_a_process_that_is_lost_during_a_save(toy, tmp_path, lost):
+    folder = tmp_path / "run"
+    config = toy.config(data__dev="none", train__steps=12, train__checkpoint_every=2)
+    arguments = ["train", config_flag(config, tmp_path), f"--workdir={folder}"]
+    with started(tmp_path / "log", *arguments, processes=2) as launcher:
+        wait_until(lambda: any(folder.glob("checkpoints/4.*tmp*")), launcher)
+        signal_process(launcher, lost, signal.SIGKILL)
+        assert launcher.wait(600) == 0, launcher.log.read_text()
+    # JAX itself aborts a process that has lost the coordinator, which is process 0.
+    assert statuses(launcher, 1 - lost) in ([75, 0], [134, 0]), launcher.log.read_text()
+    assert "Resuming from step" in launcher.log.read_text()
+    assert saved_steps(folder) == [10, 12]
+
+
+@both_tasks(default="reag")
+def test_two_processes_answer_each_question_once_and_in_order(task, tmp_path):
+    model = RELEASED / f"{task}_export"
     # The last chunk holds one question, so the second process has none of it.
     data = write(tmp_path / "data.jsonl", records(257, 4))
     flags = ["--input", data, "--no-abstain", "--beams=2"]
-    lines = run("answer", alone[1], *flags, processes=2).stdout.splitlines()
-    expected = Reader.load(alone[1], beams=2).answer_batch(read_examples(data), abstain=False)
+    lines = run("answer", model, *flags, processes=2).stdout.splitlines()
     answers = list(map(json.loads, lines))
+    expected = Reader.load(model, beams=2).answer_batch(read_examples(data), abstain=False)
     assert [(a["id"], a["answer"]) for a in answers] == [(a.id, a.text) for a in expected]
     np.testing.assert_allclose(
         [a["score"] for a in answers], [a.score for a in expected], atol=1e-4
