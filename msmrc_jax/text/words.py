@@ -79,7 +79,7 @@ def spacy_tokens(text: str) -> list[str]:
     on which spaCy could take hours. Its long runs are cut into pieces first.
     """
     long_runs = list(_LONG_RUN.finditer(text)) if len(text) > MAX_RUN else []
-    cuts = []
+    cuts: list[int] = []
     if sum(len(run[0]) * len(_MARK.findall(run[0])) for run in long_runs) > _MAX_METRIC_COST:
         for run in long_runs:
             cuts += range(run.start() + _METRIC_PIECE, run.end(), _METRIC_PIECE)
