@@ -23,7 +23,7 @@ from msmrc_jax.evaluation.selection import Selection
 from msmrc_jax.evaluation.tuning import tune
 from msmrc_jax.formats.names import parse_columns
 from msmrc_jax.inference.pipeline import Pipeline
-from msmrc_jax.tasks.registry import build_task
+from msmrc_jax.tasks.registry import build_task, check_names
 from msmrc_jax.training import loop, prepare, run_folder, trackers
 from msmrc_jax.training.logs import Callback
 from msmrc_jax.training.state import check_mesh
@@ -50,7 +50,9 @@ def train(
     """
     requested = config if isinstance(config, ConfigDict) else load_config(config)
     # Mistakes are refused here, before any waiting.
-    parse_columns(resolve(flatten(requested)).data.columns)
+    checked = resolve(flatten(requested))
+    check_names(checked)
+    parse_columns(checked.data.columns)
     callbacks = _checked_callbacks(callbacks)
     folder = storage.as_path(workdir)
 

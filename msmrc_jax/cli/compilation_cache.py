@@ -39,7 +39,8 @@ def only_if_shared() -> Iterator[None]:
     import jax
     from jax.experimental.compilation_cache import compilation_cache
 
-    name = jax.config.jax_compilation_cache_dir if jax.config.jax_enable_compilation_cache else None
+    is_enabled = jax.config.values["jax_enable_compilation_cache"]
+    name = jax.config.values["jax_compilation_cache_dir"] if is_enabled else None
     jax.config.update("jax_enable_compilation_cache", False)
     yield
     if _is_shared(storage.as_path(name) if name else None):

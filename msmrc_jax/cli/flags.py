@@ -275,8 +275,8 @@ def layout(arguments: argparse.Namespace) -> dict[str, Any]:
     """The flags that say how to read the data, as keywords for `read_examples`."""
     from msmrc_jax.formats.names import parse_columns
 
-    encoding = {"encoding": arguments.encoding} if arguments.encoding else {}
-    return {"format": arguments.format, "columns": parse_columns(arguments.column), **encoding}
+    columns = parse_columns(arguments.column)
+    return {"format": arguments.format, "columns": columns, "encoding": arguments.encoding}
 
 
 def _add_flags(parser: argparse.ArgumentParser, flags: list[Flag]) -> None:

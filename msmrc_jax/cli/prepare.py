@@ -9,8 +9,8 @@ from msmrc_jax.cli import output
 from msmrc_jax.config import load_config
 from msmrc_jax.dataset import sources
 from msmrc_jax.example import Example
-from msmrc_jax.tasks.multispan.compose import parser
-from msmrc_jax.tasks.registry import build_task
+from msmrc_jax.tasks.multispan.composers.syntactic import load_parser
+from msmrc_jax.tasks.registry import build_task, check_names
 from msmrc_jax.text.words import split_words
 from msmrc_jax.training import prepare
 
@@ -19,9 +19,10 @@ _PASSAGES_AT_ONCE = 200
 
 def run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
+    check_names(config)
     fingerprints = sources.fingerprints(config)
     if arguments.parse:
-        parser(config.decode.parser)  # Fails now, and not after preparing, if it is missing.
+        load_parser(config.decode.parser)  # Fails now, and not after preparing, if it is missing.
     backbone = open_model(config.model.backbone, revision=config.model.revision)
     task = build_task(config, backbone.metadata.architecture, backbone.tokenizer)
     store = prepare.prepare(task, fingerprints)
@@ -38,7 +39,7 @@ def _fill_parse_cache(parser_folder: str, examples: list[Example]) -> dict[str, 
     for start in tqdm(range(0, len(texts), _PASSAGES_AT_ONCE), "Parsing", disable=None):
         passages = map(split_words, texts[start : start + _PASSAGES_AT_ONCE])
         requests = [(words, sorted(set(words.sentences.tolist()))) for words in passages]
-        for trees in parser(parser_folder).constituents(requests):
+        for trees in load_parser(parser_folder).constituents(requests):
             for tree in trees.values():
                 counts["sentences left to n-grams" if tree is None else "sentences parsed"] += 1
     return counts

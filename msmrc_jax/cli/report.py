@@ -17,8 +17,6 @@ logger = logging.getLogger(__name__)
 
 def run(arguments: argparse.Namespace) -> None:
     settings = flags.reader_settings(arguments)
-    if arguments.revision:
-        settings["revision"] = arguments.revision
     examples = list(read_examples(arguments.data, **flags.layout(arguments)))
     with destinations.opened(arguments.output, arguments) as file:
         log_devices()
@@ -26,6 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
             arguments.model,
             labelled(examples, arguments.references, arguments.data),
             step=arguments.step,
+            revision=arguments.revision,
             limit=arguments.limit,
             references=arguments.references,
             abstain=not arguments.no_abstain,

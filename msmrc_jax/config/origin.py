@@ -21,19 +21,19 @@ class Origin:
 class TrackedConfig(ConfigDict):
     """A config, or a section of one, that records which of its fields are assigned."""
 
-    # ConfigDict makes a field of every ordinary attribute, so these are kept in `vars(self)`.
+    # ConfigDict makes a field of every ordinary attribute, so `object.__setattr__` sets these.
     origin: Origin | None = None
     assigned: frozenset[str] = frozenset()
 
     def __setitem__(self, name: str, value: Any) -> None:
         super().__setitem__(name, value)
-        vars(self)["assigned"] = self.assigned | {name}
+        object.__setattr__(self, "assigned", self.assigned | {name})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Keeps the record in a copy."""
         super().__setstate__(state)
-        vars(self)["origin"] = state.get("origin")
-        vars(self)["assigned"] = state.get("assigned", frozenset())
+        object.__setattr__(self, "origin", state.get("origin"))
+        object.__setattr__(self, "assigned", state.get("assigned", frozenset()))
 
 
 def origin_of(config: ConfigDict) -> Origin | None:
@@ -43,10 +43,10 @@ def origin_of(config: ConfigDict) -> Origin | None:
 
 def set_origin(config: ConfigDict, origin: Origin) -> None:
     """Marks a config as freshly loaded: nothing in it has been assigned by the caller yet."""
-    vars(config)["origin"] = origin
+    object.__setattr__(config, "origin", origin)
     for section in [config, *config.values()]:
         if isinstance(section, TrackedConfig):
-            vars(section)["assigned"] = frozenset()
+            object.__setattr__(section, "assigned", frozenset())
 
 
 def was_assigned(config: ConfigDict, key: str) -> bool:

@@ -17,9 +17,13 @@ _LONGEST_NAME = 120
 class SweepRun(NamedTuple):
     """One run. Its name follows from its overrides, so adding or reordering runs moves none."""
 
+    number: int
     name: str
     overrides: dict[str, Any]
     config: ConfigDict
+
+    def folder(self, workdir: str) -> str:
+        return f"{workdir.rstrip('/')}/{self.name}"
 
 
 def load_sweep(source: str, common_overrides: Mapping[str, Any]) -> list[SweepRun]:
@@ -37,7 +41,7 @@ def load_sweep(source: str, common_overrides: Mapping[str, Any]) -> list[SweepRu
         # Some file systems ignore case.
         if name.lower() in (run.name.lower() for run in runs):
             raise InputError(f"{source}: get_sweep() lists {name} twice; remove one")
-        runs.append(SweepRun(name, overrides, config))
+        runs.append(SweepRun(index, name, overrides, config))
     return runs
 
 

@@ -14,11 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from ml_collections import ConfigDict
 
 from msmrc_jax import atomic, storage
 from msmrc_jax.answer import Answer
-from msmrc_jax.config import Trait, values_with
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.abstention import abstention_figures
 from msmrc_jax.evaluation.drift import drift_figures
@@ -98,10 +96,6 @@ def all_figures(
     if generative:
         figures |= drift_figures(answers, examples, references)
     return figures
-
-
-def decoding_keys(config: ConfigDict) -> dict[str, Any]:
-    return values_with(config, Trait.STORED)
 
 
 def save(folder: Path, evaluation: Evaluation, scores: QuestionScores | None = None) -> None:

@@ -13,10 +13,12 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool
 
-from msmrc_jax.devices import sharding
+from msmrc_jax.devices import hosts, sharding
 
 # What a shell reports for a program that SIGTERM ended, and what schedulers expect.
 EXIT_STATUS = 128 + signal.SIGTERM
+
+_signalled = threading.Event()
 
 
 def vote_sharding(mesh: Mesh) -> NamedSharding:
@@ -30,11 +32,21 @@ def stop_votes(mesh: Mesh) -> Iterator[Callable[[], Bool[Array, " devices"]]]:
 
     A device's vote is true once its host has been signalled.
     """
-    signalled = threading.Event()
+    _signalled.clear()
     go_on = sharding.distribute(np.full(mesh.size, False), vote_sharding(mesh))
     stop = sharding.distribute(np.full(mesh.size, True), vote_sharding(mesh))
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # No other may take signals.
-            previous_handler = signal.signal(signal.SIGTERM, lambda *_: signalled.set())
+            previous_handler = signal.signal(signal.SIGTERM, lambda *_: _signalled.set())
             stack.callback(signal.signal, signal.SIGTERM, previous_handler or signal.SIG_DFL)
-        yield lambda: stop if signalled.is_set() else go_on
+        yield lambda: stop if _signalled.is_set() else go_on
+
+
+def came_too_late() -> bool:
+    """Whether a run that has just finished caught SIGTERM, too near its end to stop early.
+
+    All processes call this together.
+    """
+    was_signalled = _signalled.is_set()
+    _signalled.clear()
+    return any(hosts.gather(was_signalled))

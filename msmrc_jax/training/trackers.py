@@ -89,6 +89,9 @@ class _Tracker:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
             logger.warning("%s did not answer in time, and may lack the last lines.", self._name)
+        else:
+            if self._process.returncode < 0:  # It reports any other failure itself.
+                logger.warning("%s crashed, and may lack some lines.", self._name)
 
     def _feed(self) -> None:
         assert self._process.stdin is not None

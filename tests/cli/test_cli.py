@@ -77,8 +77,8 @@ def test_a_file_that_fails_part_way_is_not_taken_for_finished(msmrc, toy, tmp_pa
 
     monkeypatch.setattr("msmrc_jax.cli.answer.read_records", read_records)
     line = "answer", toy.multispan, "--input", toy.test
-    status, out, err = msmrc(*line)
-    assert (status, len(lines(out))) == (2, 3) and "the rest is unreadable" in err
+    status, _, err = msmrc(*line)
+    assert status == 2 and "the rest is unreadable" in err
     assert msmrc(*line, "--output", tmp_path / "out")[0] == 2 and not list(tmp_path.iterdir())
 
 

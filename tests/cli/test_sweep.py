@@ -1,9 +1,12 @@
 import json
+import signal
 
 import pytest
 
 from msmrc_jax import InputError, experiment
 from msmrc_jax.config import flatten
+from msmrc_jax.devices import sharding
+from msmrc_jax.training import preemption
 from tests.processes import logged
 
 GRID = """[{"seed": seed, "loss": {"word": word}}
@@ -27,6 +30,7 @@ def trained(monkeypatch):
         configs[workdir] = config
 
     monkeypatch.setattr(experiment, "train", train)
+    preemption.came_too_late()  # Forgets a signal that another test sent.
     return configs
 
 
@@ -68,6 +72,7 @@ def test_any_value_gives_one_safe_folder_whatever_its_place_in_the_list(msmrc, t
         ("[]", [], "must return a list of overrides"),
         ("({'seed': 1 // n} for n in (1, 0))", [], "get_sweep() could not be run"),
         (GRID, ["--config.seed=3"], "sweeps over seed"),
+        ("[{'seed': 0}, {'task': 'mine'}]", [], "task must be one of"),
         (GRID, ["--only=4"], "an index from 0 to 3"),
         (GRID, ["--config=quickstart"], "does not define get_sweep()"),
     ],
@@ -81,6 +86,20 @@ def test_one_failed_run_does_not_stop_the_rest(msmrc, trained, tmp_path):
     status, _, messages = msmrc(*sweep_line(tmp_path, [{"seed": 7}, {"seed": 8}]))
     assert status == 2 and "1 of 2 runs failed. The first was seed=7: the loss" in messages
     assert [config.seed for config in trained.values()] == [8]
+
+
+def test_sigterm_in_a_runs_last_steps_ends_the_sweep(msmrc, tmp_path, monkeypatch):
+    seeds = []
+
+    def train(config, _):
+        with preemption.stop_votes(sharding.make_mesh(config.mesh)):
+            signal.raise_signal(signal.SIGTERM)
+        seeds.append(config.seed)
+
+    monkeypatch.setattr(experiment, "train", train)
+    with pytest.raises(SystemExit, match="143"):
+        msmrc(*sweep_line(tmp_path, GRID))
+    assert seeds == [0]
 
 
 @pytest.mark.full

@@ -12,7 +12,6 @@ from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.tasks.extractive.compose import ExtractiveComposer, SpanChoice
 from msmrc_jax.tasks.features import Features
 from msmrc_jax.tasks.multispan.composers import COMPOSERS
-from msmrc_jax.tasks.multispan.composers.syntactic import load_parser as parser  # noqa: F401
 from msmrc_jax.tasks.multispan.span_composer import SpanComposer
 from msmrc_jax.tasks.scores import PassageScores, logit, sigmoid
 from msmrc_jax.text.tokenizer import Tokenizer
