@@ -16,7 +16,6 @@ from msmrc_jax.formats.values import (
     clean_flag,
     clean_id,
 )
-from msmrc_jax.formats.values import is_no_answer as is_no_answer
 
 NO_ANSWER = "No Answer Present."
 MAX_PASSAGES = 10_000

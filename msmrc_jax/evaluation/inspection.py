@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,9 @@ from msmrc_jax.evaluation.metrics import measure
 from msmrc_jax.example import Example, GoldSpan
 from msmrc_jax.formats.files import Source
 from msmrc_jax.formats.names import Columns
+from msmrc_jax.formats.values import MAX_PASSAGE_CHARS
 from msmrc_jax.text import labels
+from msmrc_jax.text.coverage import terms
 from msmrc_jax.text.words import split_words
 
 KINDS = ("one_span", "multi_span", "partial", "unsupported", "yes_no", "unanswerable")
@@ -45,12 +47,14 @@ def label(example: Example) -> Labelled:
     if word := supervision.yes_or_no(example.answers):
         return Labelled("yes_no", word, word)
 
-    supporting, _ = supervision.support(example, collections.Counter())
-    words_of = {index: split_words(example.passages[index]) for index in supporting}
+    labeller = supervision.AnswerLabeller(example)
+    words_of = {
+        index: split_words(example.passages[index]) for index in _passages_to_label(example)
+    }
     marks = {}
     coverage = {}
     for index, words in words_of.items():
-        marks[index], coverage[index] = supervision.gold_words(example, index, words)
+        marks[index], coverage[index] = labeller.gold_words(index, words)
     if not any(coverage.values()):
         return Labelled("unsupported")
 
@@ -59,17 +63,32 @@ def label(example: Example) -> Labelled:
     runs = labels.runs(marks[best])
     places = tuple(GoldSpan(best, *words.char_range(*run)) for run in runs)
     span_texts = [words.text[place.start : place.end] for place in places]
-    start, end = words.char_range(*(labels.best_rouge_span(words, example.answers) or runs[0]))
+    start, end = words.char_range(*(labeller.best_span(words) or runs[0]))
     one_span = words.text[start:end]
     return Labelled(_kind(example, span_texts, one_span), " ".join(span_texts), one_span, places)
 
 
+def _passages_to_label(example: Example) -> list[int]:
+    """Returns the first supporting passages, which together are no longer than one may be."""
+    supporting = supervision.support(example, collections.Counter()).positives
+    totals = itertools.accumulate(len(example.passages[index]) for index in supporting)
+    return supporting[: sum(total <= MAX_PASSAGE_CHARS for total in totals)]
+
+
+def _references_to_measure(example: Example, labelled: Labelled) -> Sequence[str]:
+    """Returns all the answers, unless they are so many or long that only the likeliest fit."""
+    answers = example.answers or ()
+    if len(answers) == 1:
+        return answers
+    return labels.answers_to_try(split_words(labelled.multi_span), answers)
+
+
 def _kind(example: Example, span_texts: list[str], one_span: str) -> str:
     """Compares words alone, so that a missing or distant full stop makes no other kind."""
-    parts = [terms for text in span_texts if (terms := supervision.terms(text))]
+    parts = [part for text in span_texts if (part := terms(text))]
     if not example.gold_spans:
-        references = [supervision.terms(answer) for answer in example.answers or ()]
-        if supervision.terms(one_span) in references:
+        references = [terms(answer) for answer in example.answers or ()]
+        if terms(one_span) in references:
             return "one_span"
         if list(itertools.chain(*parts)) not in references:
             return "partial"
@@ -96,8 +115,9 @@ class _Totals:
                 self.lengths.setdefault(name, collections.Counter()).update(lengths)
 
         self.kinds["unanswerable"] += sum(example.answers == () for example in batch)
-        references = [example.answers for example in batch if example.answers]
-        found = [label(example) for example in batch if example.answers]
+        answerable = [example for example in batch if example.answers]
+        found = [label(example) for example in answerable]
+        references = list(map(_references_to_measure, answerable, found))
         self.kinds.update(labelled.kind for labelled in found)
         self.rouge_l_multi_span += _rouge_l_sum([item.multi_span for item in found], references)
         self.rouge_l_one_span += _rouge_l_sum([item.one_span for item in found], references)
@@ -161,7 +181,7 @@ def _lengths(example: Example) -> dict[str, list[int]]:
     }
 
 
-def _rouge_l_sum(texts: list[str], references: list[tuple[str, ...]]) -> float:
+def _rouge_l_sum(texts: list[str], references: list[Sequence[str]]) -> float:
     return float(measure(texts, references).rouge_l.sum())
 
 

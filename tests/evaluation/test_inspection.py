@@ -45,3 +45,10 @@ def test_a_cut_file_is_a_fault_and_a_missing_one_an_error(tmp_path):
     assert result["examples"] == 1 and "d.json:2: invalid JSON" in result["faults"][0]
     with pytest.raises(InputError, match="no such file"):
         inspect(tmp_path / "absent", None, None)
+
+
+def test_a_row_with_thousands_of_answers_is_measured_against_its_likeliest(tmp_path):
+    answers = [f"plums {number} " * 50 for number in range(3000)] + ["figs and dates"]
+    row = {"question": "what", "passages": [PASSAGE], "answers": answers}
+    result = inspect(write(tmp_path / "d.jsonl", [row]), None, None)
+    assert result["rouge_l_ceiling"]["multi_span"] == pytest.approx(100)
