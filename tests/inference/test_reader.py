@@ -14,15 +14,12 @@ from hypothesis import strategies as st
 
 from msmrc_jax import Example, InputError, Reader, read_examples, score
 from msmrc_jax.artifacts.stored import export_model, open_model
+from tests.inference.models import MULTISPAN, NUMBERS, PLAIN, REAG, RELEASE
 from tests.tiny import FAMILIES
 from tests.toy import example_of
 
-NUMBERS, PLAIN = "the 4 river of 7 well", "people in the city at the river"
-
-
-@pytest.fixture(scope="module")
-def reader(toy):
-    return Reader.load(toy.multispan)
+UNREADABLE = ["\u200b", "\ufeff \u200d\n", "\xad\u2060", "\0\x1f", "\ufe0f\u0301", "\u3164\u2800"]
+UNREADABLE += ["\ufffd\ufffc", "\u202e\U000e0041", "\ue000", "\u3000\xa0"]
 
 
 @pytest.mark.smoke
@@ -59,7 +56,7 @@ def test_nothing_to_read_is_an_abstention_that_keeps_its_slot(reader):
         reader.answer_batch([{"question": "q"}])
 
 
-def test_spans_come_from_one_passage_whatever_the_order(toy, reader, cases):
+def test_spans_come_from_one_passage_whatever_the_order(reader, cases):
     example = example_of(cases["conflict"])
     one, other = (
         reader.answer(example.question, passages, abstain=False)
@@ -67,7 +64,7 @@ def test_spans_come_from_one_passage_whatever_the_order(toy, reader, cases):
     )
     assert one.text == other.text
     assert [{s.passage for s in a.spans} for a in (one, other)] in ([{0}, {1}], [{1}, {0}])
-    both = Reader.load(toy.multispan, answer_passages=2).answer("how deep", [NUMBERS, "at 9 on"])
+    both = Reader.load(MULTISPAN, answer_passages=2).answer("how deep", [NUMBERS, "at 9 on"])
     assert {span.passage for span in both.spans} == {0, 1}
 
 
@@ -88,7 +85,8 @@ def test_a_long_passage_is_read_to_its_end(reader):
 
 
 def test_threads_batches_and_single_questions_agree_in_few_shapes(toy):
-    reader, examples = Reader.load(toy.multispan), list(read_examples(toy.test))
+    reader = Reader.load(MULTISPAN)
+    examples = list(read_examples(toy.test))
     reader.warm_up()
     compiled = reader._pipeline._predictor._encoder._predict._cache_size
     shapes = compiled()
@@ -101,35 +99,95 @@ def test_threads_batches_and_single_questions_agree_in_few_shapes(toy):
 
 
 def test_a_stream_is_read_only_as_far_as_needed(reader):
-    endless = (Example("how deep", [NUMBERS], id=index) for index in itertools.count())
+    numbers = itertools.count()
+    endless = (Example("how deep", [NUMBERS], id=number) for number in numbers)
     assert [answer.id for answer in itertools.islice(reader.answer_stream(endless), 2)] == [0, 1]
+    assert next(numbers) <= 256
+
+
+def test_a_failing_stream_first_gives_the_answers_that_were_under_way(reader):
+    def examples():
+        yield from (Example("how deep", [NUMBERS], id=number) for number in range(256))
+        raise ConnectionError("the database is gone")
+
+    answers = reader.answer_stream(examples())
+    assert [answer.id for answer in itertools.islice(answers, 256)] == list(range(256))
+    with pytest.raises(ConnectionError, match="database"):
+        next(answers)
+
+
+@pytest.mark.parametrize(
+    "family, ranker",
+    [("bert", "order"), ("roberta", "order"), ("roberta", "model"), ("bert", "roberta")],
+)
+def test_a_passage_with_no_readable_text_is_never_read(toy, family, ranker):
+    # RoBERTa's tokenizer has tokens for any bytes, while BERT's drops most of these.
+    if ranker == "roberta":
+        ranker = toy.checkpoint("roberta", "relevance")
+    reader = Reader.load(toy.checkpoint(family, "pointer"), ranker=ranker)
+    batch = [[blank, NUMBERS] for blank in UNREADABLE] + [[*UNREADABLE, NUMBERS], UNREADABLE]
+    *answers, refused = reader.answer_batch([Example("how", p) for p in batch], abstain=False)
+    assert [answer.spans[0].passage for answer in answers] == [len(p) - 1 for p in batch[:-1]]
+    assert (refused.text, refused.reason) == (None, "no passage has any text")
+
+
+def test_a_generator_reads_no_unreadable_passage(generator):
+    examples = [Example("how deep", [*UNREADABLE, NUMBERS]), Example("how deep", UNREADABLE)]
+    padded, refused = generator.answer_batch(examples, abstain=False)
+    plain = generator.answer("how deep", [NUMBERS], abstain=False)
+    assert (padded.text, padded.score) == (plain.text, pytest.approx(plain.score, abs=1e-4))
+    assert refused.reason == "no passage has any text"
+
+
+def test_a_passage_that_the_tokenizer_empties_takes_no_place(tmp_path):
+    folder = shutil.copytree(MULTISPAN, tmp_path / "model")
+    spec = json.loads((folder / "tokenizer.json").read_text())
+    spec["normalizer"] = {"type": "Replace", "pattern": {"String": "§"}, "content": ""}
+    (folder / "tokenizer.json").write_text(json.dumps(spec))
+    answer = Reader.load(folder, ranker="order").answer("how deep", ["§§", NUMBERS], abstain=False)
+    assert answer.text == "4 7"
+
+
+def test_a_model_trained_with_the_fused_kernel_answers_on_a_cpu(tmp_path, caplog):
+    path = shutil.copytree(MULTISPAN, tmp_path / "model") / "msmrc.json"
+    metadata = json.loads(path.read_text())
+    metadata["config"] |= {"model.fused_attention": True, "model.dtype": "auto"}
+    path.write_text(json.dumps(metadata))
+    with caplog.at_level("INFO", "msmrc_jax"):
+        assert Reader.load(path.parent).answer("how deep", [NUMBERS]).text == "4 7"
+    assert "Predicting in float32. Attention: the CPU's own back end" in caplog.text
+
+
+def test_a_revision_and_a_dtype_are_checked():
+    with pytest.raises(InputError, match="revision"):
+        Reader.load(MULTISPAN, revision="main")
+    with pytest.raises(InputError, match="bfloat16"):
+        Reader.load(MULTISPAN, dtype="float16")
 
 
 def test_the_callers_order_or_a_cross_encoder_can_rank(toy):
-    by_order = Reader.load(toy.multispan, ranker="order")
+    by_order = Reader.load(MULTISPAN, ranker="order")
     assert by_order.answer("how", ["", PLAIN, NUMBERS], abstain=False).spans[0].passage == 1
     squad = toy.checkpoint("distilbert", "pointer")
-    ranked = Reader.load(squad, ranker=toy.multispan)
+    ranked = Reader.load(squad, ranker=MULTISPAN)
     assert ranked.answer("how deep", [PLAIN, NUMBERS, PLAIN]).spans[0].passage == 1
     assert ranked.answer("how deep", [PLAIN]).text is None
     with pytest.raises(InputError, match="can't rank passages"):
-        Reader.load(toy.multispan, ranker=squad)
+        Reader.load(MULTISPAN, ranker=squad)
 
 
-def test_a_ranker_orders_and_gates_a_generator(toy):
-    reader = Reader.load(toy.checkpoint("t5"), ranker=toy.multispan, beams=1)
+def test_a_ranker_orders_and_gates_a_generator():
+    reader = Reader.load(REAG, ranker=MULTISPAN, beams=1)
     answer = reader.answer("how deep", [f"{PLAIN} " * 80, NUMBERS])
     assert any(warning.startswith("passage 0 was cut") for warning in answer.warnings)
     assert not any("not read" in warning for warning in answer.warnings)
     assert reader.answer("how deep", [f"{PLAIN} " * 80]).text is None
 
 
-def test_a_generator_can_be_told_to_read_everything(toy):
+def test_a_generator_can_be_told_to_read_everything(generator):
     passages = [PLAIN] * 30 + [NUMBERS]
-    cut, fused = (
-        Reader.load(toy.reag, beams=1, fusion=fusion).answer("how deep", passages, abstain=False)
-        for fusion in (False, True)
-    )
+    cut = Reader.load(REAG, beams=1).answer("how deep", passages, abstain=False)
+    fused = generator.answer("how deep", passages, abstain=False)
     assert any("not read" in warning for warning in cut.warnings) and cut.spans[0].passage < 30
     assert not any("not read" in w for w in fused.warnings) and fused.spans[0].passage == 30
 
@@ -156,48 +214,52 @@ def test_a_squad_checkpoint_picks_the_span_that_it_picks_in_transformers(toy, fa
     assert Reader.load(folder).answer("who", PLAIN).text == " ".join(words)
 
 
-@pytest.mark.parametrize("run", ["multispan", "reag"])
-def test_an_export_answers_as_its_run_with_no_training_library(toy, tmp_path, run):
-    export_model(open_model(getattr(toy, run)), tmp_path / "export")
-    moved = shutil.move(tmp_path / "export", tmp_path / "moved")
+def test_an_export_answers_as_its_run_with_no_training_library(tmp_path):
+    runs = [RELEASE / "multispan_run", RELEASE / "reag_run"]
+    expected = []
+    for run in runs:
+        model = open_model(run)
+        expected.append(Reader(model, {"beams": 1}).answer("how deep", [PLAIN, NUMBERS]).to_dict())
+        export_model(model, tmp_path / "export")
+        moved = shutil.move(tmp_path / "export", tmp_path / run.name)
     program = f"""
 import json, sys
 from msmrc_jax import Reader
-reader = Reader.load({str(moved)!r})
+readers = [Reader.load(folder, beams=1) for folder in sys.argv[1:]]
 assert not {{"orbax", "grain", "optax", "torch"}} & set(sys.modules)
-print(json.dumps(reader.answer("how deep", {[PLAIN, NUMBERS]!r}).to_dict()))
+print(json.dumps([r.answer("how deep", {[PLAIN, NUMBERS]!r}).to_dict() for r in readers]))
 """
-    printed = subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, check=True)
-    expected = Reader.load(getattr(toy, run)).answer("how deep", [PLAIN, NUMBERS])
-    assert json.loads(printed.stdout) == expected.to_dict()
+    command = [sys.executable, "-c", program, *(tmp_path / run.name for run in runs)]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True)
+    assert json.loads(printed.stdout) == expected
     with pytest.raises(InputError, match="already exists"):
         export_model(open_model(moved), moved)
 
 
-def test_a_newer_or_damaged_card_is_refused(toy, tmp_path):
-    metadata = shutil.copytree(toy.multispan, tmp_path / "run") / "msmrc.json"
-    metadata.write_text(metadata.read_text().replace('"format_version": 1', '"format_version": 2'))
-    with pytest.raises(InputError, match="format version 2 is newer"):
+def test_newer_or_damaged_metadata_is_refused(tmp_path):
+    metadata = shutil.copytree(MULTISPAN, tmp_path / "run") / "msmrc.json"
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"format_version": 99}))
+    with pytest.raises(InputError, match="format version 99 is newer"):
         Reader.load(metadata.parent)
     metadata.write_text("{")
     with pytest.raises(InputError, match=r"msmrc\.json is damaged"):
         Reader.load(metadata.parent)
 
 
-def test_the_documented_retriever_recipe(toy, tmp_path, monkeypatch):
+def test_the_documented_retriever_recipe(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
     (recipe,) = (c for c in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "bm25s" in c)
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(toy.multispan, "runs/quickstart")
+    shutil.copytree(MULTISPAN, "runs/quickstart")
     Path("corpus.txt").write_text("\n".join([PLAIN] * 6 + ["the 4 river of 7 deep well"]))
     exec(recipe, scope := {})
     assert {span.passage_id for span in scope["answer"].spans} == {6}
 
 
-@pytest.mark.parametrize("run", ["multispan", "reag"])
-def test_every_awkward_case_is_answered_from_its_own_text_or_refused(toy, cases, run):
+@pytest.mark.parametrize("model", [MULTISPAN, REAG], ids=["multispan", "reag"])
+def test_every_awkward_case_is_answered_from_its_own_text_or_refused(cases, model):
     asked = [case for name, case in cases.items() if name != "blank-question"]
-    answers = Reader.load(getattr(toy, run)).answer_batch(map(example_of, asked), abstain=False)
+    answers = Reader.load(model).answer_batch(map(example_of, asked), abstain=False)
     for case, answer in zip(asked, answers, strict=True):
         empty = case["id"] in ("no-passages", "all-blank")
         assert (answer.text is None, bool(answer.reason), not answer.spans) == (empty,) * 3

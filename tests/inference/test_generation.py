@@ -1,0 +1,56 @@
+"""The search pool, with a decoder whose right output is known."""
+
+import dataclasses
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from msmrc_jax.devices import platforms
+from msmrc_jax.inference.generation import SearchPool
+from msmrc_jax.inference.memory import Memory
+from msmrc_jax.inference.shards import Shards
+from msmrc_jax.models import search
+
+END = 1
+VOCABULARY = 32
+RULES = search.Rules(prefix=(0,), end_id=END, beams=1, max_new_tokens=12)
+
+
+class Copier:
+    """Reads its memory backwards from the last real token, until it meets the end token."""
+
+    model = types.SimpleNamespace(architecture=types.SimpleNamespace(width=1))
+
+    def begin(self, params, memory, mask):
+        return search.begin((memory[..., 0], mask.sum(-1)), mask.any(-1), RULES)
+
+    def advance(self, params, state, left):
+        def step(cache, tokens, parents, positions):
+            memory, lengths = cache
+            wanted = jnp.take_along_axis(memory, (lengths - 1 - positions)[:, None], axis=1)
+            return 50 * jax.nn.one_hot(wanted.astype(int), VOCABULARY), cache
+
+        return search.advance(step, state, RULES, left)
+
+
+@pytest.mark.parametrize("tuning", [platforms.CPU, platforms.GPU], ids=["cpu", "gpu"])
+def test_each_question_gets_its_own_answer_as_the_pool_refills_and_shrinks(tuning):
+    rng = np.random.default_rng(0)
+    answers = [rng.integers(2, VOCABULARY, rng.integers(0, 11)).tolist() for _ in range(60)]
+    memories = [[0] * rng.integers(0, 220) + [END, *answer[::-1]] for answer in answers]
+    memories.append([])
+    # The tokens lie anywhere on the device.
+    values = np.concatenate(memories).astype(np.float32)
+    order = rng.permutation(len(values))
+    vectors = jnp.asarray(values[order.argsort()])[None, :, None]
+    indices = np.split(order, np.cumsum(list(map(len, memories)))[:-1])
+
+    pool = SearchPool(Copier(), dataclasses.replace(tuning, search_pool_sizes=(1, 4, 16)), Shards())
+    *found, nothing = pool.search({}, Memory(vectors, {0: indices}))[0]
+    assert [row["tokens"][: row["lengths"]].tolist() for row in found] == answers
+    assert nothing == {}
+    assert pool._admit._cache_size() and pool._resize._cache_size()
+    assert pool._advance._cache_size() <= 4  # Two sizes, and two lengths of memory.
