@@ -3,7 +3,7 @@
 | File | What happens to it |
 |---|---|
 | `reader` | `Reader.answer_stream` takes it from the caller |
-| `pipeline` | It joins a chunk of questions |
+| `pipeline` | It joins a chunk of questions, whose size `questions.in_chunks` bounds |
 | `ranking` | A cross-encoder scores its passages, if that is the ranker |
 | `predict` | `Predictor.stream` takes the chunk through the next four steps |
 | `text_work` | `tokenize` chooses its passages, and packs their tokens into rows |

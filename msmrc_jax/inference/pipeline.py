@@ -14,7 +14,7 @@ from msmrc_jax.devices.numerics import describe_numerics
 from msmrc_jax.devices.platforms import platform_of
 from msmrc_jax.example import Example
 from msmrc_jax.inference import text_work
-from msmrc_jax.inference.abstention import Answering, signals
+from msmrc_jax.inference.abstention import Answering
 from msmrc_jax.inference.predict import Predictor
 from msmrc_jax.inference.questions import Question, in_chunks
 from msmrc_jax.inference.ranking import CrossEncoder
@@ -25,14 +25,9 @@ from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.scores import Scores
 from msmrc_jax.tasks.task import Task
 
-__all__ = ["CHUNK", "Pipeline", "signals"]
-
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-# For a caller that asks in steps of its own. A stream is faster: it is sized for the device.
-CHUNK = 256
 
 
 class Pipeline:
@@ -91,8 +86,6 @@ class Pipeline:
     def scores(self, params: Params, examples: Iterable[Example]) -> list[Scores]:
         return list(self.score_stream(params, examples))
 
-    all_scores = scores
-
     def scores_and_answers(
         self, params: Params, examples: Iterable[Example], abstain: bool
     ) -> tuple[list[Scores], list[Answer]]:
@@ -138,6 +131,8 @@ class Pipeline:
         try:
             yield from in_chunks(map(Question, examples), max_characters, max_questions)
         except Exception as error:
+            if self._shards.spans_hosts:  # The others may read on, and would fall out of step.
+                raise
             errors.append(error)
 
     def _answering(self, abstain: bool) -> Answering:
