@@ -7,39 +7,52 @@ split by whether the reference is one span of its passage.
 """
 
 import argparse
-from collections.abc import Iterator
 from typing import Any
 
 from msmrc_jax import Example, read_examples
 from msmrc_jax.artifacts.stored import open_model
-from msmrc_jax.cli import process
+from msmrc_jax.devices.cpu import keep_freed_memory
 from msmrc_jax.evaluation.inspection import label
 from msmrc_jax.evaluation.intervals import bootstrap
 from msmrc_jax.evaluation.metrics import measure
 from msmrc_jax.inference.reader import open_pipeline
 
-Rows = dict[str, dict[str, Any]]
+# The `decode` settings of each system, by its title.
+Systems = dict[str, dict[str, Any]]
+Texts = list[str | None]
 
 BIGRAMS = {"composer": "ngram", "n_max": 2, "threshold": 0.5}
-COMPOSERS: Rows = {
-    "Word threshold (0.5)": BIGRAMS | {"n_max": 1},
-    "N-grams (2, 0.5)": BIGRAMS,
-    "N-grams (4, 0.5)": BIGRAMS | {"n_max": 4},
-    "Syntactic (1.0, 0.5)": BIGRAMS | {"composer": "syntactic", "alpha": 1.0},
-    "Expected overlap": {"composer": "expected_overlap"},
-}
 
 
-def decoded(name: str, examples: list[Example], rows: Rows) -> Iterator[tuple[str, list[Any]]]:
+def multispan_systems(parser: str | None) -> Systems:
+    systems: Systems = {
+        "Word threshold (0.5)": BIGRAMS | {"n_max": 1},
+        "N-grams (2, 0.5)": BIGRAMS,
+        "N-grams (4, 0.5)": BIGRAMS | {"n_max": 4},
+    }
+    if parser:
+        syntactic = {"composer": "syntactic", "alpha": 1.0, "parser": parser}
+        systems["Syntactic (1.0, 0.5)"] = BIGRAMS | syntactic
+    return systems | {"Expected overlap": {"composer": "expected_overlap"}}
+
+
+def answer_texts(name: str, examples: list[Example], systems: Systems) -> dict[str, Texts]:
+    """Runs the model once, and composes its scores as each system does."""
     model = open_model(name)
     pipeline = open_pipeline(model, {})
-    batch = pipeline.all_scores(pipeline.place(model.params), examples)
-    for title, overrides in rows.items():
-        yield title, [answer.text for answer in pipeline.answers(batch, False, **overrides)]
+    scores = pipeline.scores(pipeline.place(model.params), examples)
+    return {
+        title: [answer.text for answer in pipeline.answers(scores, abstain=False, **settings)]
+        for title, settings in systems.items()
+    }
 
 
-def cell(texts: list[Any], examples: list[Example], rows: list[int], metric: str) -> str:
-    measured = measure([texts[i] for i in rows], [examples[i].answers or () for i in rows])
+def cell(texts: Texts, examples: list[Example], indices: list[int], metric: str) -> str:
+    """The metric on some of the examples, with its interval."""
+    if not indices:
+        return ""
+    references = [examples[index].answers or () for index in indices]
+    measured = measure([texts[index] for index in indices], references)
     low, high = bootstrap(measured)[metric]
     return f"{measured.summary()[metric]:.1f} ({low:.1f} to {high:.1f})"
 
@@ -51,41 +64,33 @@ def main() -> None:
     for name in ("--onespan", "--paper", "--parser"):
         flags.add_argument(name)
     args = flags.parse_args()
-    process.keep_freed_memory()
+    keep_freed_memory()
     examples = [example for example in read_examples(args.data) if example.answers]
+
+    texts: dict[str, Texts] = {}
+    if args.onespan:
+        texts |= answer_texts(args.onespan, examples, {"One-span": {}})
+    if args.paper:
+        texts |= answer_texts(args.paper, examples, {"The paper's recipe": BIGRAMS})
+    texts |= answer_texts(args.multispan, examples, multispan_systems(args.parser))
     gold = list(map(label, examples))
-    composers = {
-        title: settings | {"parser": args.parser or ""}
-        for title, settings in COMPOSERS.items()
-        if args.parser or settings["composer"] != "syntactic"
-    }
-    answers: dict[str, list[Any]] = {}
-    for model, rows in [
-        (args.onespan, {"One-span": {}}),
-        (args.paper, {"The paper's recipe": BIGRAMS}),
-        (args.multispan, composers),
-    ]:
-        answers |= decoded(model, examples, rows) if model else ()
-    answers["Gold labels, best single span"] = [found.one_span for found in gold]
-    answers["Gold labels, multi-span"] = [found.multi_span for found in gold]
+    texts["Gold labels, best single span"] = [labelled.one_span for labelled in gold]
+    texts["Gold labels, multi-span"] = [labelled.multi_span for labelled in gold]
 
     everything = list(range(len(examples)))
-    single = [i for i in everything if gold[i].kind == "one_span"]
-    other = [i for i in everything if gold[i].kind != "one_span"]
-    columns = [
-        (everything, "rouge_l"),
-        (everything, "bleu_1"),
-        (single, "rouge_l"),
-        (other, "rouge_l"),
-    ]
-    print(
-        f"| System | ROUGE-L | BLEU-1 | One-span answers ({len(single)}) | Others ({len(other)}) |"
-    )
-    print("|---" * 5 + "|")
-    for title, texts in answers.items():
-        print(
-            "|", " | ".join([title, *(cell(texts, examples, *column) for column in columns)]), "|"
-        )
+    one_span = [index for index in everything if gold[index].kind == "one_span"]
+    others = [index for index in everything if gold[index].kind != "one_span"]
+    columns = {
+        "ROUGE-L": (everything, "rouge_l"),
+        "BLEU-1": (everything, "bleu_1"),
+        f"One-span answers ({len(one_span)})": (one_span, "rouge_l"),
+        f"Others ({len(others)})": (others, "rouge_l"),
+    }
+    print(f"| System | {' | '.join(columns)} |")
+    print("|---" * (1 + len(columns)) + "|")
+    for title, own_texts in texts.items():
+        cells = [cell(own_texts, examples, *column) for column in columns.values()]
+        print(f"| {title} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -10,12 +10,14 @@ import argparse
 import collections
 import itertools
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from msmrc_jax import Example, Reader, read_examples
+from msmrc_jax import Example, read_examples
 from msmrc_jax.artifacts.stored import open_model
-from msmrc_jax.cli import process
+from msmrc_jax.devices.cpu import keep_freed_memory
 from msmrc_jax.inference.reader import open_pipeline
 
 PHRASE = "the well is near the gate and the well is dry"
@@ -23,9 +25,22 @@ PHRASE = "the well is near the gate and the well is dry"
 ANSWER = "the gate is the well and near is the dry one"
 
 
-def example(words: list[str], count: int) -> Example:
+def example_of(words: list[str], count: int) -> Example:
+    """A question whose passage is `words`, repeated or cut to `count` of them."""
     text = " ".join(itertools.islice(itertools.cycle(words), count))
     return Example("where is the well", [text], [ANSWER], selected=[True])
+
+
+def cpu_seconds(work: Callable[[Example], Any], examples: list[Example], rounds: int) -> np.ndarray:
+    """The time for each round and example."""
+    for example in examples[:-1]:
+        work(example)
+    seconds = np.zeros((rounds, len(examples)))
+    for round_number, index in np.ndindex(seconds.shape):
+        start = time.process_time()
+        work(examples[index])
+        seconds[round_number, index] = time.process_time() - start
+    return seconds
 
 
 def main() -> None:
@@ -36,29 +51,29 @@ def main() -> None:
     flags.add_argument("--rounds", type=int, default=3)
     flags.add_argument("--only", choices=("label", "answer"))
     args = flags.parse_args()
-    process.keep_freed_memory()
+    keep_freed_memory()
     model = open_model(args.model)
-    reader, task = Reader(model, {}), open_pipeline(model, {}).task
+    pipeline = open_pipeline(model, {})
+    params = pipeline.place(model.params)
+    featurizer = pipeline.task.featurizer
+
+    def label(example: Example) -> None:
+        featurizer.label(featurizer.features(example, [0]), collections.Counter())
+
+    def answer(example: Example) -> None:
+        list(pipeline.answer_stream(params, [example], abstain=False))
+
     natural = " ".join(text for example in read_examples(args.data) for text in example.passages)
-    works = {
-        "label": lambda e: task.featurizer.label(
-            task.featurizer.features(e, [0]), collections.Counter()
-        ),
-        "answer": lambda e: reader.answer_batch([e], abstain=False),
-    }
-    works = {name: work for name, work in works.items() if args.only in (None, name)}
     texts = {"natural": natural.split(), "repetitive": PHRASE.split()}
-    for (name, work), (kind, words) in itertools.product(works.items(), texts.items()):
-        seconds = np.zeros((args.rounds, len(args.words)))
-        for count in args.words[:-1]:
-            work(example(words, count))
-        for turn, index in np.ndindex(seconds.shape):
-            question, start = example(words, args.words[index]), time.process_time()
-            work(question)
-            seconds[turn, index] = time.process_time() - start
-        ratios = np.median(seconds[:, 1:] / seconds[:, :-1], axis=0).round(1).tolist()
-        longest = np.median(seconds[:, -1])
-        print(f"{name}, {kind}: each length over the last {ratios}; longest {longest:.1f} CPU s")
+    for name, work in {"label": label, "answer": answer}.items():
+        if args.only not in (None, name):
+            continue
+        for kind, words in texts.items():
+            examples = [example_of(words, count) for count in args.words]
+            seconds = cpu_seconds(work, examples, args.rounds)
+            ratios = np.median(seconds[:, 1:] / seconds[:, :-1], axis=0).round(1).tolist()
+            longest = f"longest {np.median(seconds[:, -1]):.1f} CPU s"
+            print(f"{name}, {kind}: each length over the last {ratios}; {longest}")
 
 
 if __name__ == "__main__":

@@ -14,36 +14,46 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from msmrc_jax import read_examples
 from msmrc_jax.artifacts.stored import open_model
-from msmrc_jax.cli import process
+from msmrc_jax.devices.cpu import keep_freed_memory
 from msmrc_jax.inference.reader import open_pipeline
-from msmrc_jax.text.compose import compose_constituents, compose_ngrams, sentences_to_parse
+from msmrc_jax.tasks.multispan.composers.ngram import compose_ngrams
+from msmrc_jax.tasks.multispan.composers.syntactic import compose_constituents, sentences_to_parse
 from msmrc_jax.text.parsing import Parser
 from msmrc_jax.text.words import Words, split_words
 
-ALPHA, THRESHOLD, N_MAX = 1.0, 0.5, 2
+ALPHA = 1.0
+THRESHOLD = 0.5
+N_MAX = 2
 
-Passage = tuple[Words, Float[np.ndarray, "words"]]
-Masks = list[Bool[np.ndarray, "words"]]
+# For each passage, which of its words are chosen.
+Masks = list[Bool[np.ndarray, " words"]]
+
+
+class Passage(NamedTuple):
+    words: Words
+    scores: Float[np.ndarray, " words"]
 
 
 def scored_passages(name: str, data: str, limit: int | None) -> tuple[list[Passage], float]:
     """Each question's best passage with its word scores, and the warm questions a second."""
-    model, examples = open_model(name), list(itertools.islice(read_examples(data), limit))
+    model = open_model(name)
+    examples = list(itertools.islice(read_examples(data), limit))
     pipeline = open_pipeline(model, {})
     params = pipeline.place(model.params)
     pipeline.warm_up(params)
-    pipeline.all_scores(params, examples[:8])
+    pipeline.scores(params, examples[:8])
     start = time.perf_counter()
-    batch = pipeline.all_scores(params, examples)
+    batch = pipeline.scores(params, examples)
     rate = len(examples) / (time.perf_counter() - start)
     best = [scores.passages[scores.ranking()[0]] for scores in batch if scores.passages]
-    return [(reading.words, reading.word_scores) for reading in best], rate
+    return [Passage(passage.words, passage.word_scores) for passage in best], rate
 
 
 def ngrams(passages: list[Passage]) -> Masks:
@@ -51,8 +61,11 @@ def ngrams(passages: list[Passage]) -> Masks:
 
 
 def selective(passages: list[Passage], parser: Parser) -> Masks:
-    needed = [sentences_to_parse(s, words.sentences, ALPHA, THRESHOLD) for words, s in passages]
-    parsed = parser.constituents([(p[0], n) for p, n in zip(passages, needed, strict=True)])
+    requests = [
+        (words, sentences_to_parse(scores, words.sentences, ALPHA, THRESHOLD))
+        for words, scores in passages
+    ]
+    parsed = parser.constituents(requests)
     return [
         compose_constituents(scores, words.sentences, trees, ALPHA, THRESHOLD, N_MAX)
         for (words, scores), trees in zip(passages, parsed, strict=True)
@@ -61,17 +74,19 @@ def selective(passages: list[Passage], parser: Parser) -> Masks:
 
 def exhaustive(passages: list[Passage], parser: Parser) -> Masks:
     """Scores every constituent of every sentence, sharing none of the selective shortcuts."""
-    parsed = parser.constituents([(w, np.unique(w.sentences).tolist()) for w, _ in passages])
+    requests = [(words, np.unique(words.sentences).tolist()) for words, _ in passages]
     masks = []
-    for (words, scores), trees in zip(passages, parsed, strict=True):
+    for (words, scores), trees in zip(passages, parser.constituents(requests), strict=True):
         mask = np.zeros(len(words), bool)
-        for index, ranges in trees.items():
-            own = np.flatnonzero(words.sentences == index)
-            if ranges is None:
-                mask[own] = compose_ngrams(scores[own], words.sentences[own], N_MAX, THRESHOLD)
-            for first, stop in ranges or []:
-                span = own[first:stop]
-                if len(span) <= max(1, ALPHA * len(own)):
+        for number, constituents in trees.items():
+            sentence = np.flatnonzero(words.sentences == number)
+            if constituents is None:  # Too long to parse.
+                numbers = words.sentences[sentence]
+                mask[sentence] = compose_ngrams(scores[sentence], numbers, N_MAX, THRESHOLD)
+                continue
+            for first, stop in constituents:
+                span = sentence[first:stop]
+                if len(span) <= max(1, ALPHA * len(sentence)):
                     mask[span] |= scores[span].prod() > THRESHOLD ** len(span)
         masks.append(mask)
     return masks
@@ -89,7 +104,7 @@ def main() -> None:
     flags.add_argument("--limit", type=int, help="use only this many passages")
     flags.add_argument("--rounds", type=int, default=3)
     args = flags.parse_args()
-    process.keep_freed_memory()
+    keep_freed_memory()
     passages, model_rate = scored_passages(args.model, args.data, args.limit)
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -18,15 +18,41 @@ from typing import Any
 
 
 def write_columns(rows: list[dict[str, Any]], count: int, path: Path) -> None:
+    """Writes `count` rows as `{column: {row number: value}}`, repeating `rows` under new ids."""
     with path.open("w", encoding="utf-8") as file:
-        for position, name in enumerate(rows[0]):
-            values = [json.dumps(row[name]) for row in rows]
-            file.write(f'{"," if position else "{"}"{name}":{{')
-            for index in range(count):
-                value = index if name == "query_id" else values[index % len(rows)]
-                file.write(f'{"," if index else ""}"{index}":{value}')
+        for position, column in enumerate(rows[0]):
+            file.write("," if position else "{")
+            file.write(f'"{column}":{{')
+            values = [json.dumps(row[column]) for row in rows]
+            for number in range(count):
+                value = number if column == "query_id" else values[number % len(rows)]
+                separator = "," if number else ""
+                file.write(f'{separator}"{number}":{value}')
             file.write("}")
         file.write("}")
+
+
+def time_preparing(config: str, path: Path, count: int) -> None:
+    """Prepares the file of `count` rows into an empty cache beside it, and prints the cost."""
+    flags = [
+        f"--config={config}",
+        f"--config.data.train={path}",
+        f"--config.data.cache_dir={path.parent}",
+        # Holding out by question would drop every repeat of a held-out row.
+        "--config.data.dev=none",
+    ]
+    command = [sys.executable, "-m", "msmrc_jax", "prepare", *flags]
+    start = time.monotonic()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.monotonic() - start
+    if status:
+        raise SystemExit("msmrc prepare failed")
+    megabytes = path.stat().st_size / 1e6
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    peak_gb = usage.ru_maxrss * 1024 / 1e9
+    print(f"{megabytes:,.0f} MB, {count:,} rows: {seconds:.0f} s, {count / seconds:.0f} a second")
+    print(f"  {cpu_seconds:,.0f} CPU seconds, peak {peak_gb:.2f} GB", flush=True)
 
 
 def main() -> None:
@@ -40,21 +66,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "columns.json")
             write_columns(rows, len(rows), path)
-            count = round(megabytes * 1e6 * len(rows) / path.stat().st_size)
+            bytes_per_row = path.stat().st_size / len(rows)
+            count = round(megabytes * 1e6 / bytes_per_row)
             write_columns(rows, count, path)
-            command = [sys.executable, "-m", "msmrc_jax", "prepare", f"--config={args.config}"]
-            command += [f"--config.data.train={path}", f"--config.data.cache_dir={scratch}"]
-            # Holding out by question would drop every repeat of a held-out row.
-            command += ["--config.data.dev=none"]
-            start = time.monotonic()
-            process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds, size = time.monotonic() - start, path.stat().st_size / 1e6
-        if status:
-            raise SystemExit("msmrc prepare failed")
-        busy, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9
-        print(f"{size:,.0f} MB, {count:,} rows: {seconds:.0f} s, {count / seconds:.0f} a second")
-        print(f"  {busy:,.0f} CPU seconds, peak {peak:.2f} GB", flush=True)
+            time_preparing(args.config, path, count)
 
 
 if __name__ == "__main__":

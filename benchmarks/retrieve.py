@@ -30,16 +30,21 @@ def main() -> None:
     retriever.index(bm25s.tokenize(corpus, show_progress=False), show_progress=False)
     questions = bm25s.tokenize([example.question for example in examples], show_progress=False)
     hits, _ = retriever.retrieve(questions, k=args.passages, show_progress=False)
-    found = []
+    is_original = []  # For each question and hit: whether the passage was one of its own.
     with open(args.out, "x", encoding="utf-8") as file:
-        for example, own in zip(examples, hits.tolist(), strict=True):
-            found.append([corpus[index] in example.passages for index in own])
-            passages = [{"text": corpus[index], "id": index} for index in own]
-            record = {"id": example.id, "question": example.question, "passages": passages}
-            print(json.dumps(record | {"answers": example.answers}), file=file)
-    first, anywhere = 100 * np.mean(found, 0)[0], 100 * np.any(found, 1).mean()
+        for example, indices in zip(examples, hits.tolist(), strict=True):
+            is_original.append([corpus[index] in example.passages for index in indices])
+            record = {
+                "id": example.id,
+                "question": example.question,
+                "passages": [{"text": corpus[index], "id": index} for index in indices],
+                "answers": example.answers,
+            }
+            print(json.dumps(record), file=file)
+    first = np.mean(is_original, axis=0)[0]
+    anywhere = np.any(is_original, axis=1).mean()
     print(
-        f"{count} questions; their own passage is first for {first:.1f}%, found for {anywhere:.1f}%"
+        f"{count} questions; their own passage is first for {first:.1%}, found for {anywhere:.1%}"
     )
 
 

@@ -31,9 +31,11 @@ class BracketScorer(contextlib.nullcontext):
         self.best = 0.0
 
     def process(self, results: list[Any]) -> EvaluateParserResponse:
-        matched = total = 0
+        matched = 0
+        total = 0
         for result in results:
-            gold, predicted = brackets(result.gold), brackets(result.predictions[0].tree)
+            gold = brackets(result.gold)
+            predicted = brackets(result.predictions[0].tree)
             matched += (gold & predicted).total()
             total += gold.total() + predicted.total()
         f1 = 2 * matched / total
@@ -42,9 +44,11 @@ class BracketScorer(contextlib.nullcontext):
 
 
 def brackets(root: Any) -> collections.Counter[tuple[str, int, int]]:
+    """Counts each constituent's label, first word and end, leaving out the root and the tags."""
     found: collections.Counter[tuple[str, int, int]] = collections.Counter()
 
     def visit(node: Any, first: int) -> int:
+        """Returns the end of a node that starts at word `first`."""
         if node.is_preterminal():
             return first + 1
         stop = first
@@ -142,7 +146,8 @@ def write_tags(trees: list[Any], path: Path) -> Path:
     with path.open("w", encoding="utf-8") as file:
         for tree in trees:
             for head, node in enumerate(tree.yield_preterminals()):
-                word, tag = node.children[0].label, node.label
+                word = node.children[0].label
+                tag = node.label
                 print(head + 1, word, "_", tag, tag, "_", head, "dep", "_\t_", sep="\t", file=file)
             print(file=file)
     return path

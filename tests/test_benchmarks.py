@@ -1,29 +1,108 @@
-"""The speed benchmark runs from end to end on tiny models, and its two sides agree."""
+"""Every benchmark runs from end to end at toy sizes, and its two sides agree."""
 
+import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from benchmarks.speed import made_up
+from tests.inference.models import MULTISPAN
 from tests.toy import records, write
 
-pytestmark = pytest.mark.full
+SYNTHETIC = ["--layers=1", "--width=64", "--batch-size=2", "--length=32", "--questions=8"]
 
 
-def benchmark(*arguments):
-    command = [sys.executable, "-m", "benchmarks.speed", "--rounds=1", "--steps=1", *arguments]
+def run(*arguments):
+    command = [sys.executable, *map(str, arguments)]
     root = Path(__file__).parents[1]
     return subprocess.run(command, cwd=root, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def test_training_and_ranking_agree_with_transformers(toy, tmp_path):
-    data = write(tmp_path / "data.jsonl", records(64, 0))
-    models = [f"--encoder={toy.checkpoint('bert', 'relevance')}", f"--data={data}"]
-    out = benchmark("multispan", "spans", f"--ranked={data}", *models)
-    assert "loss without dropout" in out and "transformers 100%" in out
+def speed(*arguments):
+    return run("-m", "benchmarks.speed", "--rounds=1", "--steps=1", *arguments)
 
 
-def test_the_synthetic_mode_needs_no_model():
-    out = benchmark("synthetic", "--layers=1", "--batch-size=2", "--length=32")
-    assert out.count("PyTorch: ") == out.count("msmrc_jax: ") == 2
+def measured(output):
+    """The figures that are printed beside a target, by the target."""
+    rows = re.findall(r"^\| ([^|]+) \| ([^|]+) \| ([^|]+) \|$", output, re.MULTILINE)
+    return {target: figure for _, figure, target in rows}
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write(tmp_path / "data.jsonl", records(64, 0))
+
+
+@pytest.fixture
+def flags(toy, data):
+    encoder = toy.checkpoint("bert", "relevance")
+    models = [f"--encoder={encoder}", f"--generator={toy.checkpoint('t5')}"]
+    return [*models, f"--data={data}", f"--ranked={data}"]
+
+
+def test_made_up_text_has_the_lengths_of_ms_marco():
+    language = made_up.Language()
+    tokenizer = language.tokenizer()
+    passages = [text for _ in range(100) for text in language.example(10).passages]
+    ids = [tokenizer.encode(text).ids for text in passages]
+    assert np.mean(list(map(len, ids))) == pytest.approx(71.8, rel=0.05)
+    assert np.concatenate(ids).min() > made_up.END_ID  # No unknown token.
+
+
+@pytest.mark.full
+def test_training_and_ranking_agree_with_transformers(flags):
+    output = speed("multispan", "reag", "spans", *flags)
+    assert output.count("loss without dropout") == 2 and "transformers 100%" in output
+    assert output.count("on every side: glibc keeps freed memory") == 3
+
+
+@pytest.mark.full
+def test_the_other_parts_for_a_cpu(flags):
+    parts = ["generation", "latency", "composing", "host", "startup"]
+    output = speed(*parts, "--questions=8", "--single-questions=8", "--workers=2", *flags)
+    assert output.count("The same result as ours") >= 3 and output.count("The same words") == 2
+    assert len(re.findall(r"passage\(s\) \| (?:none|2) \| \d", output)) == 6
+    assert "s at first" in output
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "part, targets",
+    [
+        ("synthetic-bert", ["1.3", "1.0", "2.0", "within 60 s", "under 5%, to be the default"]),
+        ("synthetic-t5", ["1.5", "2.0", "within 60 s"]),
+        ("synthetic-answering", ["1,000"]),
+    ],
+)
+def test_the_synthetic_parts_need_no_model(part, targets):
+    # Inductor would take minutes to compile C++ for a CPU.
+    output = speed(part, *SYNTHETIC, "--compile-backend=aot_eager")
+    figures = measured(output)
+    assert all(re.match(r"-?\d", figures[target]) for target in targets)
+    assert "not run" not in output
+
+
+@pytest.mark.full
+def test_the_scripts(data, parser_folder, tmp_path):
+    assert "| Expected overlap |" in run("benchmarks/composers.py", data, "--multispan", MULTISPAN)
+    assert "paired 0.0" in run(
+        "benchmarks/ranking.py", MULTISPAN, data, "--cross-encoder", MULTISPAN
+    )
+    lengths = ["--words", 50, 100, "--rounds=1"]
+    assert run("benchmarks/long_passages.py", MULTISPAN, data, *lengths).count("longest") == 4
+    parsing = ["--parser", parser_folder, "--limit=8", "--rounds=1"]
+    assert "Identical answers: 8 of 8" in run("benchmarks/parsing.py", MULTISPAN, data, *parsing)
+    assert "64 questions" in run("benchmarks/retrieve.py", data, tmp_path / "retrieved.jsonl")
+
+    passage = {"is_selected": 1, "passage_text": "the 4 of 7"}
+    row = {"query_id": 1, "query": "how deep", "passages": [passage], "answers": ["4 7"]}
+    config = tmp_path / "config.py"
+    config.write_text(f"def get_config(): return {json.dumps({'model.backbone': str(MULTISPAN)})}")
+    rows = write(tmp_path / "rows.jsonl", [row])
+    assert "CPU seconds" in run(
+        "benchmarks/preparing.py", rows, "--megabytes=0.01", "--config", config
+    )

@@ -1,65 +1,59 @@
 """Runs us and each peer in turn on the same questions, weights, precision and cores."""
 
 import argparse
-import functools
+import importlib
 import os
-import tempfile
-from pathlib import Path
 
-PARTS = ("multispan", "reag", "spans", "generation", "latency", "composing", "host", "startup")
+from benchmarks.speed.options import Options
+
+# Each part's module and function. They are imported late: JAX reads its settings when it loads.
+CPU_PARTS = {
+    "multispan": ("training", "multispan"),
+    "reag": ("training", "reag"),
+    "spans": ("answering", "spans"),
+    "generation": ("answering", "generation"),
+    "latency": ("answering", "latency"),
+    "composing": ("composing", "compare"),
+    "host": ("host", "feeding"),
+    "startup": ("host", "startup"),
+}
+# These run on an accelerator if there is one, with random weights and made-up text.
+SYNTHETIC_PARTS = {
+    "synthetic-bert": ("accelerator", "train_bert"),
+    "synthetic-t5": ("accelerator", "train_t5"),
+    "synthetic-answering": ("accelerator", "answer"),
+}
 
 
 def main() -> None:
-    flags = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
-    flags.add_argument(
-        "parts", nargs="*", help=f"of {', '.join(PARTS)} (default: all); or synthetic"
+    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
+    choices = (
+        f"any of {', '.join(CPU_PARTS)}, which run on the CPU and are the default;"
+        f" or synthetic, which stands for {', '.join(SYNTHETIC_PARTS)}"
     )
-    flags.add_argument("--data", default="sample:train", help="labelled rows with one passage")
-    flags.add_argument("--ranked", default="sample:train", help="rows with several passages")
-    flags.add_argument("--encoder", default="cross-encoder/ms-marco-MiniLM-L6-v2")
-    flags.add_argument("--generator", default="google/flan-t5-small", help="a T5, or its export")
-    flags.add_argument("--rounds", type=int, default=5)
-    flags.add_argument("--steps", type=int, help="training steps in a round (3; synthetic: 20)")
-    flags.add_argument("--questions", type=int, default=48, help="in a round of batches")
-    flags.add_argument("--single-questions", type=int, default=100, help="over all rounds")
-    flags.add_argument("--layers", type=int, default=12, help="of the synthetic models")
-    flags.add_argument("--batch-size", type=int, default=64, help="of the synthetic batches")
-    flags.add_argument("--length", type=int, default=512, help="of the synthetic rows")
-    args = flags.parse_args()
-    if args.parts != ["synthetic"] and not set(args.parts) <= set(PARTS):
-        flags.error(f"name any of {', '.join(PARTS)}; or synthetic alone")
+    parser.add_argument("parts", nargs="*", help=choices)
+    Options.add_flags(parser)
+    flags = vars(parser.parse_args())
+    names = flags.pop("parts") or list(CPU_PARTS)
+    if names == ["synthetic"]:
+        names = list(SYNTHETIC_PARTS)
+
+    if set(names) <= set(CPU_PARTS):
+        os.environ["JAX_PLATFORMS"] = "cpu"
+    elif set(names) <= set(SYNTHETIC_PARTS):
+        # The sides share the device's memory.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    else:
+        parser.error(f"name {choices}")
     # Compiling is reported, so it must happen.
     os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")
     os.environ.setdefault("NO_GCE_CHECK", "true")
-    if args.parts == ["synthetic"]:
-        from benchmarks.speed import synthetic
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-        args.steps = args.steps or 20
-        synthetic.compare(args)
-        return
-    os.environ["JAX_PLATFORMS"], args.steps = "cpu", args.steps or 3
-    from benchmarks.speed import answering, composing, host, jax_answering, training
-
-    with tempfile.TemporaryDirectory() as scratch:
-
-        @functools.cache
-        def span_reader() -> str:
-            jax_answering.export_span_reader(args.encoder, Path(scratch, "reader"))
-            return str(Path(scratch, "reader"))
-
-        args.span_reader = span_reader
-        parts = {
-            "multispan": functools.partial(training.compare, "multispan_small"),
-            "reag": functools.partial(training.compare, "reag_small"),
-            "spans": answering.spans,
-            "generation": answering.generation,
-            "latency": answering.latency,
-            "composing": composing.compare,
-            "host": host.feeding,
-            "startup": host.startup,
-        }
-        for name in args.parts or PARTS:
-            parts[name](args)
+    for name in names:
+        module, function = (CPU_PARTS | SYNTHETIC_PARTS)[name]
+        part = getattr(importlib.import_module(f"benchmarks.speed.{module}"), function)
+        part(Options(**flags))
 
 
 if __name__ == "__main__":

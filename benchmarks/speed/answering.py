@@ -1,106 +1,134 @@
-"""Answering files and single questions, with a span reader and with a generator."""
+"""Answering files and single questions on a CPU, with a span reader and with a generator."""
 
-import argparse
 import importlib.util
 import itertools
+import math
+import tempfile
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from benchmarks.speed import harness, jax_answering, rounds, torch_answering
-from benchmarks.speed.torch_answering import Question
+from benchmarks.speed.harness import OURS, Record
+from benchmarks.speed.options import Options
+from benchmarks.speed.rounds import AnswererLoader, Question
 from msmrc_jax import read_examples
 
-_BEAMS, _LIMIT = 5, 50
+_BEAMS = 5
+_MAX_ANSWER_TOKENS = 50
+_QUESTIONS_IN_ROUND = 48
+# The peers compile nothing, so this many questions warm them up.
+_WARM_UP_QUESTIONS = 3
+_MIN_AGREEMENT = 0.9
 
 
-def spans(args: argparse.Namespace) -> None:
-    records = _in_batches(_span_readers(args, command_line=True), args.ranked, args)
+def spans(options: Options) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        records = _race_in_batches(_span_readers(options, scratch), options.ranked, options)
     harness.print_rates("Ranking and reading a file", "Questions", records)
     _check_agreement(records)
 
 
-def generation(args: argparse.Namespace) -> None:
-    full = _generators(args, command_line=True)
-    early = {"msmrc_jax, early stopping": partial(full["msmrc_jax"], early_stopping=True)}
-    for precision in ("float32", "int8") if importlib.util.find_spec("ctranslate2") else ():
-        early[f"CTranslate2 {precision}"] = partial(
-            torch_answering.ctranslate2, args.generator, _BEAMS, _LIMIT, precision
-        )
-    records = _in_batches(full | early, args.data, args)
-    harness.print_rates("Beam-5 generation", "Questions", records)
+def generation(options: Options) -> None:
+    full_search = _generators(options)
+    early_stopping = {f"{OURS}, early stopping": partial(full_search[OURS], early_stopping=True)}
+    if importlib.util.find_spec("ctranslate2"):
+        for precision in ("float32", "int8"):
+            early_stopping[f"CTranslate2 {precision}"] = partial(
+                torch_answering.ctranslate2,
+                options.generator,
+                _BEAMS,
+                _MAX_ANSWER_TOKENS,
+                precision,
+            )
+    records = _race_in_batches(full_search | early_stopping, options.data, options)
+    harness.print_rates(f"Beam-{_BEAMS} generation", "Questions", records)
     _check_agreement(records)
-    if len(early) > 1:
-        alike = {name: records[name] for name in early}
+    if len(early_stopping) > 1:
+        alike = {name: records[name] for name in early_stopping}
         harness.print_rates("With the same rule for stopping", "Questions", alike)
         _check_agreement(alike)
 
 
-def latency(args: argparse.Namespace) -> None:
-    for title, loaders, source in [
-        ("spans", _span_readers(args, command_line=False), args.ranked),
-        ("generation", _generators(args, command_line=False), args.data),
-    ]:
-        first, *parts = _dealt(source, -(-args.single_questions // args.rounds), args.rounds)
-        contenders = {
-            name: partial(rounds.one_at_a_time, load, [first[:3], *parts])
-            for name, load in loaders.items()
-        }
-        records = harness.race(contenders, args.rounds)
-        harness.print_rates(f"One question at a time: {title}", "Questions", records)
-        ours, theirs = (
-            1000 * np.percentile([s for r in record.rounds[1:] for s in r.latencies], [50, 99])
-            for record in records.values()
-        )
-        for name, a, b in zip(("Median", "99th percentile"), ours, theirs, strict=True):
-            print(f"{name}: {a:.0f} ms against {b:.0f} ms, {b / a:.2f} times as fast")
-        _check_agreement(records)
+def latency(options: Options) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        _race_singly("spans", _span_readers(options, scratch), options.ranked, options)
+    _race_singly("generation", _generators(options), options.data, options)
 
 
-def _span_readers(args: argparse.Namespace, command_line: bool) -> dict[str, rounds.Loader]:
+def _span_readers(options: Options, scratch: str) -> dict[str, AnswererLoader]:
+    export = jax_answering.export_span_reader(options.encoder, scratch)
     return {
-        "msmrc_jax": partial(jax_answering.reader, args.span_reader(), command_line),
-        "transformers": partial(torch_answering.rank_then_read, args.encoder),
+        OURS: partial(jax_answering.span_reader, export),
+        "transformers": partial(torch_answering.rank_then_read, options.encoder),
     }
 
 
-def _generators(args: argparse.Namespace, command_line: bool) -> dict[str, rounds.Loader]:
-    settings = {"beams": _BEAMS, "max_answer_length": _LIMIT, "length_penalty": 1.0}
+def _generators(options: Options) -> dict[str, AnswererLoader]:
+    search = (options.generator, _BEAMS, _MAX_ANSWER_TOKENS)
     return {
-        "msmrc_jax": partial(jax_answering.reader, args.generator, command_line, **settings),
-        "transformers": partial(torch_answering.generate, args.generator, _BEAMS, _LIMIT),
+        OURS: partial(jax_answering.generator, *search),
+        "transformers": partial(torch_answering.generate, *search),
     }
 
 
-def _dealt(source: str, each: int, rounds: int) -> list[list[Question]]:
-    """Other questions for each round, so that none is cheaper for having been seen."""
-    examples = itertools.islice(read_examples(source), each * (rounds + 1))
-    questions: list[Question] = [(example.question, example.passages) for example in examples]
-    return [questions[number :: rounds + 1] for number in range(rounds + 1)]
+def _race_in_batches(
+    loaders: Mapping[str, AnswererLoader], source: str, options: Options
+) -> dict[str, Record]:
+    first, *timed = _deal(source, options.questions or _QUESTIONS_IN_ROUND, options.rounds)
+    contenders = {}
+    for name, load in loaders.items():
+        warm_up = first if name.startswith(OURS) else first[:_WARM_UP_QUESTIONS]
+        contenders[name] = partial(rounds.in_batches, load, [warm_up, *timed])
+    return harness.race(contenders, options.rounds)
 
 
-def _in_batches(
-    loaders: Mapping[str, rounds.Loader], source: str, args: argparse.Namespace
-) -> dict[str, harness.Record]:
-    first, *parts = _dealt(source, args.questions, args.rounds)
+def _race_singly(
+    title: str, loaders: dict[str, AnswererLoader], source: str, options: Options
+) -> None:
+    """As in a server, which warms its reader up, and whose allocator is not ours to tune."""
+    per_round = math.ceil(options.single_questions / options.rounds)
+    first, *timed = _deal(source, per_round, options.rounds)
+    loaders = loaders | {OURS: partial(loaders[OURS], warm_up=True)}
     contenders = {
-        # The peers compile nothing, so a few questions warm them up.
-        name: partial(rounds.in_batches, load, [first if "msmrc" in name else first[:3], *parts])
+        name: partial(rounds.one_at_a_time, load, [first[:_WARM_UP_QUESTIONS], *timed])
         for name, load in loaders.items()
     }
-    return harness.race(contenders, args.rounds)
+    records = harness.race(contenders, options.rounds, tuned_allocator=False)
+    harness.print_rates(f"One question at a time: {title}", "Questions", records)
+    for name, percentile in [("Median", 50), ("99th percentile", 99)]:
+        ours, theirs = (_milliseconds(record, percentile) for record in records.values())
+        print(f"{name}: {ours:.0f} ms against {theirs:.0f} ms, {theirs / ours:.2f} times as fast")
+    _check_agreement(records)
 
 
-def _check_agreement(records: Mapping[str, harness.Record]) -> None:
+def _milliseconds(record: Record, percentile: int) -> float:
+    latencies = [seconds for done in record.rounds[1:] for seconds in done.latencies]
+    return 1000 * float(np.percentile(latencies, percentile))
+
+
+def _deal(source: str, per_round: int, timed_rounds: int) -> list[list[Question]]:
+    """Other questions for each round, so that none is cheaper for having been seen."""
+    round_count = timed_rounds + 1
+    examples = itertools.islice(read_examples(source), per_round * round_count)
+    questions = [Question(example.question, example.passages) for example in examples]
+    return [questions[number::round_count] for number in range(round_count)]
+
+
+def _check_agreement(records: Mapping[str, Record]) -> None:
     """The first peer must pick the same passage as we do, or write the same text."""
 
-    def compared(record: harness.Record) -> list[Any]:
-        outputs = [output for done in record.rounds[1:] for output in done.output]
-        return [o[0] if isinstance(o, tuple) else "".join(o.split()) for o in outputs]
+    def results(record: Record) -> list[int | str]:
+        replies = [reply for done in record.rounds[1:] for reply in done.output]
+        return ["".join(r.text.split()) if r.passage is None else r.passage for r in replies]
 
-    ours, *others = map(compared, records.values())
-    same = [np.mean([a == b for a, b in zip(ours, other, strict=True)]) for other in others]
-    listed = ", ".join(f"{n} {share:.0%}" for n, share in zip([*records][1:], same, strict=True))
-    harness.require(same[0] >= 0.9, f"The same result as ours: {listed}.")
+    our_name, *peers = records
+    ours = results(records[our_name])
+    shares = {
+        peer: np.mean([a == b for a, b in zip(ours, results(records[peer]), strict=True)])
+        for peer in peers
+    }
+    listed = ", ".join(f"{peer} {share:.0%}" for peer, share in shares.items())
+    agrees = shares[peers[0]] >= _MIN_AGREEMENT
+    harness.require_agreement(agrees, f"The same result as ours: {listed}.")

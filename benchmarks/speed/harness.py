@@ -3,103 +3,189 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import logging
 import multiprocessing
 import re
 import resource
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from msmrc_jax.devices.cpu import keep_freed_memory
+
+T = TypeVar("T")
+
+OURS = "msmrc_jax"
+
 
 class Round(NamedTuple):
-    """How much a round got done, what came out, and the seconds of each single question."""
+    """What a contender did in one round."""
 
-    amount: float
+    amount: float  # In the unit of the comparison, such as questions.
     output: Any = None
-    latencies: tuple[float, ...] = ()
+    latencies: tuple[float, ...] = ()  # The seconds of each question, where they come singly.
+    seconds: float = 0.0  # If 0, the whole call is timed.
 
 
 # Takes the round's number. Round 0 compiles and warms up, and is reported apart.
 Work = Callable[[int], Round]
+# Runs in the contender's process, so it must be picklable.
+Loader = Callable[[], Work]
 
 
 @dataclasses.dataclass
 class Record:
+    """One contender's rounds in one race."""
+
+    tuned_allocator: bool
+    load_seconds: float
     rounds: list[Round] = dataclasses.field(default_factory=list)
-    seconds: list[float] = dataclasses.field(default_factory=list)
     peak_gb: float = 0.0
 
     @property
     def rates(self) -> np.ndarray:
-        return np.divide([done.amount for done in self.rounds], self.seconds)[1:]
+        return np.array([done.amount / done.seconds for done in self.rounds[1:]])
+
+    @property
+    def median_rate(self) -> float:
+        return float(np.median(self.rates))
 
     @property
     def warm_up_seconds(self) -> float:
         """What round 0 took beyond its work at the later speed: for us, compiling."""
-        return max(self.seconds[0] - self.rounds[0].amount / float(np.median(self.rates)), 0)
+        first = self.rounds[0]
+        return max(first.seconds - first.amount / self.median_rate, 0)
 
 
-_process: dict[str, Work] = {}
+class Contender:
+    """A process that starts to load at once, and then works whenever it is its turn.
+
+    With `tuned_allocator`, glibc keeps freed memory, as it does for our commands on a CPU.
+    """
+
+    def __init__(self, load: Loader, tuned_allocator: bool) -> None:
+        self.tuned_allocator = tuned_allocator
+        self._process = _new_process(keep_freed_memory if tuned_allocator else None)
+        self._loading = self._process.submit(_load, load)
+
+    def wait_until_loaded(self) -> float:
+        """Returns the seconds that loading took, not counting imports."""
+        return self._loading.result()
+
+    def run(self, number: int) -> tuple[Round, float]:
+        """Returns the round, and the process's peak memory so far in GB."""
+        return self._process.submit(_run, number).result()
+
+    def close(self) -> None:
+        self._process.shutdown()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
 
-def race(contenders: Mapping[str, Callable[[], Work]], rounds: int) -> dict[str, Record]:
-    """Each value loads a contender. Only one works at a time, and the order turns each round."""
-    records, context = {name: Record() for name in contenders}, multiprocessing.get_context("spawn")
+def race(
+    loaders: Mapping[str, Loader], rounds: int, tuned_allocator: bool = True
+) -> dict[str, Record]:
+    """Loads the contenders, times them, and ends them. All get the same allocator."""
     with contextlib.ExitStack() as stack:
-        pools = {
-            name: stack.enter_context(concurrent.futures.ProcessPoolExecutor(1, context))
-            for name in contenders
+        contenders = {
+            name: stack.enter_context(Contender(load, tuned_allocator))
+            for name, load in loaders.items()
         }
-        for loading in [pools[name].submit(_load, load) for name, load in contenders.items()]:
-            loading.result()
-        for number in range(rounds + 1):
-            for name in list(pools)[:: -1 if number % 2 else 1]:
-                done, seconds, records[name].peak_gb = pools[name].submit(_run, number).result()
-                records[name].rounds.append(done)
-                records[name].seconds.append(seconds)
+        return take_turns(contenders, rounds)
+
+
+def take_turns(contenders: Mapping[str, Contender], rounds: int) -> dict[str, Record]:
+    """Only one contender works at a time, and their order is reversed after each round."""
+    records = {
+        name: Record(contender.tuned_allocator, contender.wait_until_loaded())
+        for name, contender in contenders.items()
+    }
+    order = list(contenders)
+    for number in range(rounds + 1):
+        for name in order:
+            done, records[name].peak_gb = contenders[name].run(number)
+            records[name].rounds.append(done)
+        order.reverse()
     return records
+
+
+def in_own_process(function: Callable[..., T], *arguments: Any) -> T:
+    """For work that needs a device, which this process must not hold on to."""
+    with _new_process() as process:
+        return process.submit(function, *arguments).result()
 
 
 def print_rates(title: str, unit: str, records: Mapping[str, Record]) -> None:
     """The first record is ours. Ratios are taken within each round."""
     ours = next(iter(records.values()))
-    print(f"\n{title}\n\n| | {unit} a second | Ours over it | Warm-up, s | Peak, GB |")
-    print("|---" * 5 + "|")
+    allocator = "glibc keeps freed memory" if ours.tuned_allocator else "the default"
+    print(f"\n{title}. Allocator, on every side: {allocator}.\n")
+    print_row("", f"{unit} a second", "Ours over it", "Warm-up, s", "Host's peak, GB", header=True)
     for name, record in records.items():
         ratio = "" if record is ours else spread(ours.rates / record.rates)
-        rest = f"{record.warm_up_seconds:.0f} | {record.peak_gb:.1f}"
-        print(f"| {name} | {spread(record.rates)} | {ratio} | {rest} |", flush=True)
+        warm_up = f"{record.warm_up_seconds:.0f}"
+        print_row(name, spread(record.rates), ratio, warm_up, f"{record.peak_gb:.1f}")
+
+
+def print_row(*cells: str, header: bool = False) -> None:
+    """One row of a Markdown table."""
+    print(f"| {' | '.join(cells)} |", flush=True)
+    if header:
+        print("|---" * len(cells) + "|")
 
 
 def spread(values: ArrayLike) -> str:
-    middle, low, high = np.percentile(np.asarray(values), [50, 0, 100])
-    digits = ",.0f" if middle >= 100 else ".1f" if middle >= 10 else ".2f"
-    return f"{middle:{digits}} ({low:{digits}} to {high:{digits}})"
+    """The median, with the range."""
+    median, low, high = np.percentile(np.asarray(values), [50, 0, 100])
+    digits = ",.0f" if median >= 100 else ".1f" if median >= 10 else ".2f"
+    return f"{median:{digits}} ({low:{digits}} to {high:{digits}})"
 
 
-def require(agrees: bool, finding: str) -> None:
+def require_agreement(agrees: bool, finding: str) -> None:
     """A speed means nothing unless both sides did the same work."""
     print(f"\n{finding}", flush=True)
     if not agrees:
         raise SystemExit("The outputs disagree.")
 
 
-def _load(load: Callable[[], Work]) -> None:
-    _process["work"] = load()
+def _new_process(
+    initializer: Callable[[], None] | None = None,
+) -> concurrent.futures.ProcessPoolExecutor:
+    context = multiprocessing.get_context("spawn")
+    return concurrent.futures.ProcessPoolExecutor(1, context, initializer)
 
 
-def _run(number: int) -> tuple[Round, float, float]:
+# The rest runs in a contender's process.
+
+_work: Work
+
+
+def _load(load: Loader) -> float:
+    global _work
+    # An untrained model is not calibrated, which is no news here. Other warnings matter.
+    logging.getLogger("msmrc_jax.inference.reader").setLevel(logging.ERROR)
     start = time.perf_counter()
-    done = _process["work"](number)
-    return done, time.perf_counter() - start, _peak_gb()
+    _work = load()
+    return time.perf_counter() - start
+
+
+def _run(number: int) -> tuple[Round, float]:
+    start = time.perf_counter()
+    done = _work(number)
+    return done._replace(seconds=done.seconds or time.perf_counter() - start), _peak_gb()
 
 
 def _peak_gb() -> float:
     # Linux's ru_maxrss would count the parent's peak too.
-    if (status := Path("/proc/self/status")).exists():
-        return int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) * 1024 / 1e9
+    status = Path("/proc/self/status")
+    if status.exists() and (peak := re.search(r"VmHWM:\s*(\d+)", status.read_text())):
+        return int(peak[1]) * 1024 / 1e9
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9

@@ -1,6 +1,5 @@
-"""The host's share: how many chips one core can feed, and how soon the command answers."""
+"""The host's share of the work: how fast it can feed a device, and how soon the command answers."""
 
-import argparse
 import dataclasses
 import functools
 import itertools
@@ -9,119 +8,184 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
 
-from benchmarks.speed import harness, jax_training, training
-from benchmarks.speed.synthetic import BACKBONES
-from msmrc_jax import read_examples
+from benchmarks.speed import harness, jax_answering, jax_training, random_models, training
+from benchmarks.speed.options import Options
+from msmrc_jax import Example, read_examples
+from msmrc_jax.config import with_settings
 from msmrc_jax.dataset.batches import BatchPlan
+from msmrc_jax.dataset.packing import Batch, Row
+from msmrc_jax.dataset.store import Store
+from msmrc_jax.devices import platforms
 from msmrc_jax.devices.chips import CHIPS
-from msmrc_jax.inference.pipeline import CHUNK, Pipeline
-from msmrc_jax.models.families import architecture_from_config
+from msmrc_jax.inference.memory import Memory
+from msmrc_jax.inference.pipeline import Pipeline
 from msmrc_jax.tasks.registry import build_task
 from msmrc_jax.tasks.task import Task
 from msmrc_jax.training import throughput
 from msmrc_jax.training.state import parameter_shapes
+from msmrc_jax.workers import available_cores
 
-_UTILISATION, _FED = 0.4, ("TPU v5e", "NVIDIA H100 80GB")
-# Each small config's paper batch, and the base-size model whose FLOPs are counted.
-_METHODS = {"multispan_small": (48, "BERT-base"), "reag_small": (64, "T5-base")}
-
-
-def feeding(args: argparse.Namespace) -> None:
-    print(f"\nOne core, with no model\n\n| Work | Questions a second | {' | '.join(_FED)} |")
-    print("|---" * 4 + "|")
-    notes = []
-    for name, (size, backbone) in _METHODS.items():
-        task, _, store = jax_training.prepared(training.configured(name, args))
-        base = build_task(
-            task.config, architecture_from_config(BACKBONES[backbone]), task.tokenizer
-        )
-        for batch_size in (16, size):
-            plan = BatchPlan(store, batch_size, 0)
-            steps = range(min(max(plan.steps_per_epoch - 1, 1), 100))
-            work = jax.jit(functools.partial(throughput.work_done, base))
-            done = [jax.device_get(work(plan.batch(step))) for step in steps]
-            tokens = np.array([step["tokens"] for step in done])
-            real = tokens.sum() / (tokens / [1 - step["padding_share"] for step in done]).sum()
-            shapes = len({plan.layout(step).shape for step in steps})
-            notes.append(f"{name}, batch {batch_size}: {real:.1%} real tokens, {shapes} shapes")
-        flops = np.mean([step["model_flops"] for step in done]) / size
-        batches = [_rate(plan.batch, steps) for _ in range(args.rounds)]
-        notes.append(f"{name}, batch {size}: {harness.spread(batches)} batches a second")
-        _print_row(f"Training batches, {backbone}", size * np.array(batches), flops)
-
-        examples, pipeline = list(read_examples(args.data)), _without_model(task)
-        first, *parts = (
-            examples[n :: args.rounds + 1][: 4 * CHUNK] for n in range(args.rounds + 1)
-        )
-
-        def answer(part: list[Any], pipeline: Pipeline = pipeline) -> None:
-            pipeline.answers(pipeline.all_scores({"backbone": {}}, part), abstain=False)
-
-        answer(first)
-        rates = [len(part) * _rate(answer, [part]) for part in parts]
-        # A forward pass is a third of a training step. A search costs more, so this errs low.
-        _print_row(f"Tokenising and composing, {backbone}", np.array(rates), flops / 3)
-    print("", *notes, sep="\n")
+# A chip counts as fed if it can run at this share of its peak.
+_UTILISATION = 0.4
+_CHIPS = ("TPU v5e", "NVIDIA H100")
+# For each small config: its paper's batch size, and the family whose base size counts the FLOPs.
+_METHODS = {"multispan_small": (48, "bert"), "reag_small": (64, "t5")}
+_SMALL_BATCH = 16
+_MAX_STEPS = 100
+_QUESTIONS_IN_ROUND = 2048
+_GENERATED = "It is about 42 metres deep in the middle of summer."
 
 
-def startup(args: argparse.Namespace) -> None:
-    command = [sys.executable, "-m", "msmrc_jax", "answer", args.span_reader()]
-    command += ["--question", "how deep is the well", "--passage", "The well is 42 metres deep."]
+def feeding(options: Options) -> None:
+    tasks = {
+        name: jax_training.open_task(training.small_config(name, options))[0] for name in _METHODS
+    }
+    _print_training(tasks, options)
+    _print_answering(tasks, options)
+
+
+def startup(options: Options) -> None:
+    """Times `msmrc answer` for one question: with an empty cache, and then with a filled one."""
     environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
     seconds = []
-    with tempfile.TemporaryDirectory() as cache:
-        for _ in range(args.rounds + 1):
+    with tempfile.TemporaryDirectory() as scratch:
+        environment["MSMRC_CACHE_DIR"] = os.path.join(scratch, "cache")
+        model = jax_answering.export_span_reader(options.encoder, scratch)
+        question = ["--question=how deep is the well", "--passage=The well is 42 metres deep."]
+        command = [sys.executable, "-m", "msmrc_jax", "answer", model, *question]
+        for _ in range(options.rounds + 1):
             start = time.perf_counter()
-            subprocess.run(
-                command,
-                env=environment | {"MSMRC_CACHE_DIR": cache},
-                check=True,
-                capture_output=True,
-            )
+            subprocess.run(command, env=environment, check=True, capture_output=True)
             seconds.append(time.perf_counter() - start)
     print(f"\n`msmrc answer`: {seconds[0]:.1f} s at first, then {harness.spread(seconds[1:])}")
 
 
-def _rate(work: Callable[[Any], Any], items: Any) -> float:
-    start = time.process_time()
-    for item in items:
-        work(item)
-    return len(items) / (time.process_time() - start)
+def _print_training(tasks: dict[str, Task], options: Options) -> None:
+    print("\nBuilding training batches on one core\n")
+    chips_fed = [f"{chip} fed" for chip in _CHIPS]
+    harness.print_row("Model", "Questions a second", *chips_fed, header=True)
+    notes = []
+    for name, (batch_size, family) in _METHODS.items():
+        task = tasks[name]
+        store = jax_training.prepared_store(task)
+        base_size = build_task(task.config, random_models.architecture_of(family), task.tokenizer)
+        small = _Batches(base_size, store, _SMALL_BATCH)
+        large = _Batches(base_size, store, batch_size)
+        notes += [f"{name}, {batches.describe()}" for batches in (small, large)]
+
+        rates = [large.questions_per_cpu_second() for _ in range(options.rounds)]
+        flops_per_second = np.median(rates) * large.flops_per_question
+        needed = [_UTILISATION * CHIPS[chip].peak_tflops * 1e12 for chip in _CHIPS]
+        fed = [f"{flops_per_second / flops:.2g}" for flops in needed]
+        harness.print_row(f"{family}-base, batch {batch_size}", harness.spread(rates), *fed)
+    print("", *notes, sep="\n")
 
 
-def _print_row(title: str, rates: np.ndarray, flops: float) -> None:
-    needed = [_UTILISATION * CHIPS[chip].peak_tflops * 1e12 / flops for chip in _FED]
-    fed = " | ".join(f"{np.median(rates) / each:.2g}" for each in needed)
-    print(f"| {title} | {harness.spread(rates)} | {fed} |", flush=True)
+class _Batches:
+    """The first training batches of one size, and the work that they give the task's model."""
+
+    def __init__(self, task: Task, store: Store, batch_size: int) -> None:
+        self._batch_size = batch_size
+        self._plan = BatchPlan(store, batch_size, seed=0)
+        # An epoch's last batch may be short.
+        self._steps = range(min(max(self._plan.steps_per_epoch - 1, 1), _MAX_STEPS))
+        work_done = jax.jit(functools.partial(throughput.work_done, task))
+        self._work = [jax.device_get(work_done(self._plan.batch(step))) for step in self._steps]
+        self.flops_per_question = np.mean([w["model_flops"] for w in self._work]) / batch_size
+
+    def describe(self) -> str:
+        real = sum(work["tokens"] for work in self._work)
+        padded = sum(work["tokens"] / (1 - work["padding_share"]) for work in self._work)
+        shapes = {self._plan.layout(step).shape for step in self._steps}
+        return f"batch {self._batch_size}: {real / padded:.1%} real tokens, {len(shapes)} shapes"
+
+    def questions_per_cpu_second(self) -> float:
+        start = time.process_time()
+        for step in self._steps:
+            self._plan.batch(step)
+        return len(self._steps) * self._batch_size / (time.process_time() - start)
 
 
-def _without_model(task: Task) -> Pipeline:
-    """The real pipeline, with random numbers in the place of the device's outputs."""
-    pipeline, rng, made = Pipeline(task), np.random.default_rng(0), {}
-    shapes = parameter_shapes(task)
+def _print_answering(tasks: dict[str, Task], options: Options) -> None:
+    print("\nTokenising and composing, with a GPU's batch sizes and no model\n")
+    columns = ["Work", "Workers", "Questions a second", "The main process's CPU ms a question"]
+    harness.print_row(*columns, header=True)
+    per_round = options.questions or _QUESTIONS_IN_ROUND
+    workloads = [
+        ("Spans", tasks["multispan_small"], options.data),
+        ("Spans", tasks["multispan_small"], options.ranked),
+        ("Generation", tasks["reag_small"], options.data),
+    ]
+    notes = set()
+    for title, task, source in workloads:
+        examples = list(read_examples(source))
+        if len(examples) < per_round * (options.rounds + 1):
+            notes.add(f"The questions of {source} repeat, so their words have been seen before.")
+        passages = np.mean([len(example.passages) for example in examples])
+        for workers in (1, options.workers or max(available_cores(), 2)):
+            pipeline = _without_model(task, workers)
+            stream = itertools.cycle(examples)
+            _, *timed = (
+                _time_round(pipeline, stream, per_round) for _ in range(options.rounds + 1)
+            )
+            pipeline.close()
+            wall_seconds, cpu_seconds = np.array(timed).T
+            harness.print_row(
+                f"{title}, {passages:.0f} passage(s)",
+                "none" if workers == 1 else str(workers),
+                harness.spread(per_round / wall_seconds),
+                harness.spread(1000 * cpu_seconds / per_round),
+            )
+    print("", f"This machine has {available_cores()} cores.", *sorted(notes), sep="\n")
 
-    def predict(_: Any, batch: Any) -> Any:
-        if (shape := batch["tokens"].shape) not in made:
-            like = jax.eval_shape(task.model.predict, shapes, batch)
-            made[shape] = jax.tree.map(lambda a: rng.normal(-2, 2, a.shape).astype(a.dtype), like)
-        return made[shape]
 
-    pipeline._predictor._predict = predict
-    if task.generative:
-        ids = task.tokenizer.encode("It is about 42 metres deep in the middle of summer.").ids
-        pipeline._predictor._pool = _Said({"tokens": ids, "lengths": len(ids)})
+def _time_round(pipeline: Pipeline, examples: Iterator[Example], count: int) -> tuple[float, float]:
+    """The seconds that answering takes: on the clock, and of this process's CPU time."""
+    wall_start = time.perf_counter()
+    cpu_start = time.process_time()
+    for _ in pipeline.answer_stream({"backbone": {}}, itertools.islice(examples, count), False):
+        pass
+    return time.perf_counter() - wall_start, time.process_time() - cpu_start
+
+
+def _without_model(task: Task, workers: int) -> Pipeline:
+    """The real pipeline with a GPU's tuning, and with random numbers for the device's outputs."""
+    config = with_settings(task.config, {"workers": workers})
+    config.model.relevance_head = True
+    task = build_task(config, task.architecture, task.tokenizer)
+    tuning = dataclasses.replace(platforms.GPU, fused_attention=None)
+    with mock.patch.dict(platforms._PLATFORMS, cpu=tuning):
+        pipeline = Pipeline(task)
+    rng = np.random.default_rng(0)
+    outputs_by_shape: dict[tuple[int, ...], Any] = {}
+
+    def predict(params: Any, batch: Batch) -> Any:
+        shape = batch["tokens"].shape
+        if shape not in outputs_by_shape:
+            shapes = jax.eval_shape(task.model.predict, parameter_shapes(task), batch)
+            if (
+                task.generative
+            ):  # The memory stays on the device, so its width costs the host nothing.
+                shapes["token"]["memory"] = jax.ShapeDtypeStruct((*shape, 1), np.float32)
+            outputs_by_shape[shape] = jax.tree.map(
+                lambda array: rng.normal(-2, 2, array.shape).astype(array.dtype), shapes
+            )
+        return jax.tree.map(jax.device_put, outputs_by_shape[shape])
+
+    ids = task.tokenizer.encode(_GENERATED).ids
+    generated = {"tokens": ids, "lengths": len(ids), "finished": True, "scores": -1.0}
+
+    def search(params: Any, memory: Memory) -> dict[int, list[Row]]:
+        return {0: [dict(generated) for _ in memory.questions[0]]}
+
+    pipeline._predictor._encoder._predict = predict
+    if pool := pipeline._predictor._search_pool:
+        pool.search = search
     return pipeline
-
-
-@dataclasses.dataclass
-class _Said:
-    row: dict[str, Any]
-
-    def search(self, _: Any, memories: list[Any]) -> list[dict[str, Any]]:
-        return list(itertools.repeat(self.row | {"finished": True, "scores": -1.0}, len(memories)))

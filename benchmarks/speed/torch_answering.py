@@ -2,72 +2,88 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import transformers
 
-Question = tuple[str, Sequence[str]]
-Answerer = Callable[[Sequence[Question]], list[Any]]
+from benchmarks.speed.rounds import Answerer, Question, Reply
 
-# The fastest sizes that we found for these peers on two cores.
-_ENCODER_BATCH, _GENERATOR_BATCH, _CTRANSLATE2_BATCH = 8, 8, 32
-_MAX_LENGTH, _MAX_SPAN = 512, 30
+# By device. The CPU's are the fastest that we found for these peers on two cores.
+_ENCODER_BATCH = {"cpu": 8, "cuda": 512}
+_GENERATOR_BATCH = {"cpu": 8, "cuda": 64}
+_CTRANSLATE2_BATCH = 32
+_MAX_LENGTH = 512
+_MAX_SPAN = 30
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 
-def rank_then_read(name: str) -> Answerer:
-    """A cross-encoder, then a one-span reader of its size. Gives each passage's index and span."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    ranker = transformers.AutoModelForSequenceClassification.from_pretrained(name).eval()
-    reader = transformers.AutoModelForQuestionAnswering.from_pretrained(name, num_labels=2).eval()
+class _Prediction(NamedTuple):
+    """A question and a passage as tokens, and each of the model's outputs for them."""
 
-    def run(model: Any, pairs: list[tuple[str, str]]) -> list[tuple[Any, list[torch.Tensor]]]:
-        encoded, results = tokenizer(pairs, truncation=True, max_length=_MAX_LENGTH), {}
-        for batch in _sorted_batches(encoded["input_ids"], _ENCODER_BATCH):
-            rows = {key: [values[i] for i in batch] for key, values in encoded.items()}
-            outputs = model(**tokenizer.pad(rows, return_tensors="pt")).to_tuple()
-            results |= {i: [out[row] for out in outputs] for row, i in enumerate(batch)}
-        return [(encoded[i], results[i]) for i in range(len(pairs))]
+    encoding: Any
+    outputs: list[np.ndarray]
+
+
+def rank_then_read(name: str, device: str = "cpu", dtype: str = "float32") -> Answerer:
+    """A cross-encoder scores every passage, and a one-span reader of its size reads the best."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    ranker = _load(
+        transformers.AutoModelForSequenceClassification, name, device, dtype, num_labels=1
+    )
+    reader = _load(transformers.AutoModelForQuestionAnswering, name, device, dtype, num_labels=2)
+
+    def predict(model: Any, pairs: list[tuple[str, str]]) -> list[_Prediction]:
+        encoded = tokenizer(pairs, truncation=True, max_length=_MAX_LENGTH)
+        running = []
+        for batch in _sorted_batches(encoded["input_ids"], _ENCODER_BATCH[device]):
+            rows = {key: [values[index] for index in batch] for key, values in encoded.items()}
+            running.append((batch, model(**_padded(tokenizer, rows, device)).to_tuple()))
+        outputs = {}
+        for batch, tensors in running:
+            arrays = [tensor.float().cpu().numpy() for tensor in tensors]
+            outputs |= {index: [array[row] for array in arrays] for row, index in enumerate(batch)}
+        return [_Prediction(encoded[index], outputs[index]) for index in range(len(pairs))]
 
     @torch.inference_mode()
-    def answer(questions: Sequence[Question]) -> list[tuple[int, str]]:
-        scored = iter(run(ranker, [(q, text) for q, texts in questions for text in texts]))
-        best = [int(np.argmax([next(scored)[1][0] for _ in texts])) for _, texts in questions]
-        pairs = [(q, texts[index]) for (q, texts), index in zip(questions, best, strict=True)]
-        answers = []
-        for (_, text), (encoding, (starts, ends)) in zip(pairs, run(reader, pairs), strict=True):
-            own = [i for i, sequence in enumerate(encoding.sequence_ids) if sequence == 1]
-            sums = starts[own, None] + ends[own]
-            allowed = torch.ones_like(sums, dtype=torch.bool).triu().tril(_MAX_SPAN)
-            first, last = divmod(int(sums.masked_fill(~allowed, -1e9).argmax()), len(own))
-            answers.append(text[encoding.offsets[own[first]][0] : encoding.offsets[own[last]][1]])
-        return list(zip(best, answers, strict=True))
+    def answer(questions: Sequence[Question]) -> list[Reply]:
+        pairs = [(q.text, passage) for q in questions for passage in q.passages]
+        logits = (prediction.outputs[0].item() for prediction in predict(ranker, pairs))
+        best = [int(np.argmax([next(logits) for _ in q.passages])) for q in questions]
+        pairs = [(q.text, q.passages[index]) for q, index in zip(questions, best, strict=True)]
+        predictions = predict(reader, pairs)
+        return [
+            Reply(_best_span(passage, prediction), index)
+            for (_, passage), prediction, index in zip(pairs, predictions, best, strict=True)
+        ]
 
     return answer
 
 
-def generate(name: str, beams: int, limit: int) -> Answerer:
+def generate(
+    name: str, beams: int, max_tokens: int, device: str = "cpu", dtype: str = "float32"
+) -> Answerer:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.float32).eval()
+    model = _load(transformers.AutoModelForSeq2SeqLM, name, device, dtype)
 
     @torch.inference_mode()
-    def answer(questions: Sequence[Question]) -> list[str]:
-        ids, texts = _prompts(tokenizer, questions), {}
-        for batch in _sorted_batches(ids, _GENERATOR_BATCH):
-            inputs = tokenizer.pad({"input_ids": [ids[i] for i in batch]}, return_tensors="pt")
-            out = model.generate(**inputs, num_beams=beams, max_new_tokens=limit)
-            texts |= zip(batch, tokenizer.batch_decode(out, skip_special_tokens=True), strict=True)
-        return [texts[i].strip() for i in range(len(ids))]
+    def answer(questions: Sequence[Question]) -> list[Reply]:
+        prompts = _prompts(tokenizer, questions)
+        texts: dict[int, str] = {}
+        for batch in _sorted_batches(prompts, _GENERATOR_BATCH[device]):
+            inputs = _padded(tokenizer, {"input_ids": [prompts[index] for index in batch]}, device)
+            ids = model.generate(**inputs, num_beams=beams, max_new_tokens=max_tokens).cpu()
+            texts |= zip(batch, tokenizer.batch_decode(ids, skip_special_tokens=True), strict=True)
+        return [Reply(texts[index].strip()) for index in range(len(prompts))]
 
     return answer
 
 
-def ctranslate2(name: str, beams: int, limit: int, precision: str) -> Answerer:
+def ctranslate2(name: str, beams: int, max_tokens: int, precision: str) -> Answerer:
     """Its search is the one that transformers and we call early stopping."""
     from ctranslate2 import Translator, converters
 
@@ -76,24 +92,48 @@ def ctranslate2(name: str, beams: int, limit: int, precision: str) -> Answerer:
         converters.TransformersConverter(name).convert(folder, force=True)
         model = Translator(folder, compute_type=precision, intra_threads=os.cpu_count() or 1)
 
-    def answer(questions: Sequence[Question]) -> list[str]:
+    def answer(questions: Sequence[Question]) -> list[Reply]:
         results = model.translate_batch(
             list(map(tokenizer.convert_ids_to_tokens, _prompts(tokenizer, questions))),
             beam_size=beams,
-            max_decoding_length=limit,
+            max_decoding_length=max_tokens,
             max_batch_size=_CTRANSLATE2_BATCH,
         )
         ids = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
-        return [text.strip() for text in tokenizer.batch_decode(ids, skip_special_tokens=True)]
+        texts = tokenizer.batch_decode(ids, skip_special_tokens=True)
+        return [Reply(text.strip()) for text in texts]
 
     return answer
 
 
+def _load(kind: Any, name: str, device: str, dtype: str, **settings: Any) -> Any:
+    return kind.from_pretrained(name, dtype=getattr(torch, dtype), **settings).to(device).eval()
+
+
+def _padded(tokenizer: Any, rows: dict[str, list[list[int]]], device: str) -> dict[str, Any]:
+    """By way of NumPy, which converts lists several times faster than the tokenizer does."""
+    padded = tokenizer.pad(rows)
+    return {key: torch.from_numpy(np.array(values)).to(device) for key, values in padded.items()}
+
+
+def _best_span(passage: str, prediction: _Prediction) -> str:
+    """The text whose start and end logits have the highest sum."""
+    encoding = prediction.encoding
+    starts, ends = prediction.outputs
+    inside = [index for index, sequence in enumerate(encoding.sequence_ids) if sequence == 1]
+    sums = starts[inside, None] + ends[inside]
+    allowed = np.tril(np.triu(np.ones_like(sums, bool)), _MAX_SPAN)
+    first, last = divmod(int(np.where(allowed, sums, -np.inf).argmax()), len(inside))
+    offsets = encoding.offsets
+    return passage[offsets[inside[first]][0] : offsets[inside[last]][1]]
+
+
 def _prompts(tokenizer: Any, questions: Sequence[Question]) -> list[list[int]]:
-    texts = [f"question: {q.strip()} context: {' '.join(passages)}" for q, passages in questions]
+    texts = [f"question: {q.text.strip()} context: {' '.join(q.passages)}" for q in questions]
     return tokenizer(texts, truncation=True, max_length=_MAX_LENGTH)["input_ids"]
 
 
 def _sorted_batches(ids: Sequence[Sequence[int]], size: int) -> list[list[int]]:
+    """The indices of `ids`, longest first, in batches."""
     order = sorted(range(len(ids)), key=lambda index: -len(ids[index]))
     return [order[start : start + size] for start in range(0, len(order), size)]

@@ -1,14 +1,15 @@
-"""Training, against transformers with dynamic padding and with length-grouped batches."""
+"""Training on a CPU, against transformers with dynamic padding and with length-grouped batches."""
 
-import argparse
-import functools
+from functools import partial
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from benchmarks.speed import harness, jax_training, torch_training
+from benchmarks.speed import harness, jax_training
+from benchmarks.speed.harness import OURS
+from benchmarks.speed.options import Options
 from msmrc_jax import load_config
-from msmrc_jax.dataset.batches import BatchPlan
+from msmrc_jax.dataset.packing import Row
 
 # Every layer learns, with both kinds of dropout, and a question is one row on either side.
 _LIKE_THE_PEER = {
@@ -21,50 +22,73 @@ _LIKE_THE_PEER = {
 }
 # transformers' sampler sorts this many batches at a time.
 _GROUPED_BATCHES = 50
+_STEPS_IN_ROUND = 3
+_DYNAMIC_PADDING = "transformers, dynamic padding"
+_LOSS_TOLERANCE = 1e-3
 
 
-def configured(name: str, args: argparse.Namespace) -> ConfigDict:
-    backbone = args.generator if name == "reag_small" else args.encoder
-    return load_config(name, _LIKE_THE_PEER | {"data.train": args.data, "model.backbone": backbone})
+def multispan(options: Options) -> None:
+    _compare(small_config("multispan_small", options), options)
 
 
-def compare(name: str, args: argparse.Namespace) -> None:
-    config = configured(name, args)
-    task, backbone, store = jax_training.prepared(config)
-    size, heads = config.train.batch_size, jax_training.random_heads(task)
-    plan = BatchPlan(store, size, config.seed)
-    count = min(_GROUPED_BATCHES, store.size // size)
-    pool = np.random.default_rng(0).permutation(store.size)[: count * size]
-    rows = [store[question][0] for question in pool.tolist()]
-    probe = [row for question in plan.questions(0).tolist() for row in store[question]]
+def reag(options: Options) -> None:
+    _compare(small_config("reag_small", options), options)
 
-    def peer(rows: list[torch_training.Row]) -> functools.partial[harness.Work]:
-        batches = [rows[start : start + size] for start in range(0, len(rows), size)]
-        # Each round samples the whole range of lengths.
-        picks = (np.arange(args.steps * args.rounds) + 0.5) * count / (args.steps * args.rounds)
-        rounds = [[batches[int(i)] for i in picks[n :: args.rounds]] for n in range(args.rounds)]
-        return functools.partial(
-            torch_training.trainer, config.model.backbone, heads, [batches[:1], *rounds], probe
+
+def small_config(name: str, options: Options) -> ConfigDict:
+    backbone = options.generator if name == "reag_small" else options.encoder
+    given = {"data.train": options.data, "model.backbone": backbone}
+    return load_config(name, _LIKE_THE_PEER | given)
+
+
+def _compare(config: ConfigDict, options: Options) -> None:
+    from benchmarks.speed import torch_training  # `host` uses this module without PyTorch.
+
+    task, params = jax_training.open_task(config)
+    store = jax_training.prepared_store(task)
+    plan = jax_training.batch_plan(task, store)
+    steps = options.steps or _STEPS_IN_ROUND
+    batch_size = config.train.batch_size
+
+    batch_count = min(_GROUPED_BATCHES, store.size // batch_size)
+    drawn = np.random.default_rng(0).permutation(store.size)[: batch_count * batch_size]
+    rows = [store[question][0] for question in drawn.tolist()]
+    first_batch = [row for question in plan.questions(0).tolist() for row in store[question]]
+    heads = jax_training.random_heads(task)
+
+    def peer(rows: list[Row]) -> harness.Loader:
+        rounds = _peer_rounds(rows, batch_size, steps, options.rounds)
+        return partial(
+            torch_training.cpu_trainer, config.model.backbone, heads, rounds, first_batch
         )
 
-    records = harness.race(
-        {
-            "msmrc_jax": functools.partial(
-                jax_training.trainer, config, heads, args.steps, args.rounds
-            ),
-            "transformers, dynamic padding": peer(rows),
-            "transformers, grouped by length": peer(sorted(rows, key=lambda r: -len(r["tokens"]))),
-        },
-        args.rounds,
-    )
+    loaders = {
+        OURS: partial(
+            jax_training.pipeline_trainer, config, steps, options.rounds, compile_early=False
+        ),
+        _DYNAMIC_PADDING: peer(rows),
+        "transformers, grouped by length": peer(sorted(rows, key=lambda row: -len(row["tokens"]))),
+    }
+    records = harness.race(loaders, options.rounds)
     # Rounds count real tokens, so that no side gains from drawing shorter questions.
-    each = store.question_tokens.mean()
+    mean_tokens = store.question_tokens.mean()
     for record in records.values():
-        record.rounds = [done._replace(amount=done.amount / each) for done in record.rounds]
+        record.rounds = [done._replace(amount=done.amount / mean_tokens) for done in record.rounds]
     harness.print_rates(f"Training {config.task} on {config.model.backbone}", "Questions", records)
-    ours = jax_training.loss_without_dropout(task, {"backbone": backbone, **heads}, plan.batch(0))
-    theirs = records["transformers, dynamic padding"].rounds[0].output
-    harness.require(
-        abs(ours - theirs) < 1e-3 * theirs,
-        f"The first batch's loss without dropout: {ours:.5f}, against {theirs:.5f}.",
+
+    our_loss = jax_training.loss_without_dropout(task, params, plan.batch(0))
+    their_loss = records[_DYNAMIC_PADDING].rounds[0].output
+    harness.require_agreement(
+        abs(our_loss - their_loss) < _LOSS_TOLERANCE * their_loss,
+        f"The first batch's loss without dropout: {our_loss:.5f}, against {their_loss:.5f}.",
     )
+
+
+def _peer_rounds(
+    rows: list[Row], batch_size: int, steps: int, rounds: int
+) -> list[list[list[Row]]]:
+    """Each round's batches. A round samples them evenly, since sorted ones differ in length."""
+    batches = [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
+    total = steps * rounds
+    picked = [batches[int((number + 0.5) * len(batches) / total)] for number in range(total)]
+    return [batches[:1], *(picked[number::rounds] for number in range(rounds))]
