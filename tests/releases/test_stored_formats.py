@@ -8,16 +8,26 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
 from msmrc_jax import Reader, analysis, read_examples, train
 from msmrc_jax.analysis.paper_tables import paper_tables
-from msmrc_jax.artifacts.metadata import ModelMetadata
+from msmrc_jax.artifacts.metadata import FORMAT_VERSION, ModelMetadata
+from msmrc_jax.artifacts.stored import open_model
 from tests.processes import logged
 
 HERE = Path(__file__).parent
-VERSIONS = sorted(HERE.glob("version_*"))
-pytestmark = pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+VERSIONS = [HERE / f"version_{number}" for number in range(1, FORMAT_VERSION + 1)]
+every_version = pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+# Other tests answer and resume with the newest format too, so by default its stored models are
+# only opened.
+every_version_but_newest_in_full = pytest.mark.parametrize(
+    "version",
+    [*VERSIONS[:-1], pytest.param(VERSIONS[-1], marks=pytest.mark.full)],
+    ids=lambda path: path.name,
+)
 
 
 def approximately(record):
@@ -30,6 +40,7 @@ def approximately(record):
 
 @pytest.mark.parametrize("kind", [pytest.param("run", marks=pytest.mark.smoke), "export"])
 @pytest.mark.parametrize("task", ["multispan", "reag"])
+@every_version_but_newest_in_full
 def test_the_answers_are_the_same(version, task, kind):
     answers = Reader.load(version / f"{task}_{kind}").answer_batch(
         read_examples(version / "questions.jsonl")
@@ -38,16 +49,28 @@ def test_the_answers_are_the_same(version, task, kind):
     assert [answer.to_dict() for answer in answers] == approximately(list(expected))
 
 
+@every_version
+@pytest.mark.parametrize("task", ["multispan", "reag"])
+def test_a_run_and_its_export_open_with_the_same_weights(version, task):
+    run = open_model(version / f"{task}_run")
+    export = open_model(version / f"{task}_export")
+    jax.tree.map(np.testing.assert_array_equal, run.params, export.params)
+    assert bool(export.metadata.checksums) == (version.name != "version_1")
+
+
+@every_version
 def test_logs_and_saved_evaluations_are_read(version):
     assert analysis.checkpoints(version / "multispan_run").rows[-1]["rouge_l"] > 50
     rows = [row for table in paper_tables(version / "multispan_run") for row in table["rows"]]
     assert [row["data"] for row in rows if row["status"] == "run"] == ["questions.jsonl"]
 
 
+@every_version_but_newest_in_full
 def test_a_run_resumes_as_it_went_on(version, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(version, tmp_path / "copy"))
     run = Path("multispan_run")
-    metadata, (*_, before) = ModelMetadata.load(run), logged(run, "train")
+    metadata = ModelMetadata.load(run)
+    *_, before = logged(run, "train")
     shutil.rmtree(run / "checkpoints" / str(before["step"]))
     dataclasses.replace(metadata, finished=False).save(run)
     *_, after = logged(train(metadata.config, run), "train")
