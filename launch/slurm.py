@@ -29,7 +29,7 @@ _SCRIPT = """\
 {directives}
 
 export MSMRC_DISTRIBUTED=auto
-# If only some nodes find a program in their compilation cache, the job hangs. So they share one.
+# A compilation cache on each node's own disk can hang the job, so the nodes share one.
 export JAX_COMPILATION_CACHE_DIR=${{JAX_COMPILATION_CACHE_DIR:-$PWD/.msmrc_cache/compiled}}
 
 # One task. srun reports only the highest status, so a mistake (2) leaves here as 250, which
