@@ -8,8 +8,8 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 JAX = ">=0.10.2,<0.13"
 PAPERMILL = "papermill>=2.6,<3"
-WANDB = ["wandb>=0.22,<1"]
-MLFLOW = ["mlflow-skinny>=3,<4"]
+WANDB = ["wandb>=0.32,<1"]
+MLFLOW = ["mlflow-skinny>=3.19,<4"]
 PARSE = ["stanza>=1.15,<2"]
 
 setup(
@@ -52,6 +52,7 @@ setup(
         "regex>=2024.11,<2028",
         "rouge-score>=0.1.2,<0.2",
         "safetensors>=0.5,<1",
+        "scipy>=1.13,<2",
         "spacy>=3.8,<3.9",  # The official metric's tokens are spaCy's.
         "tensorboardX>=2.6,<3",
         "tensorflow-datasets>=4.9.9,<5",

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from msmrc_jax.devices import hosts
 from msmrc_jax.models import attention
-from msmrc_jax.models.attention.inputs import SelfMask
+from msmrc_jax.models.attention.inputs import SegmentMask
 
 _HEADS = 2
 # Two packed sequences with padding, one sequence with none, and an empty row. The length is long
@@ -19,34 +19,44 @@ _SEGMENT_LENGTHS = ((200, 150, 162), (512, 0, 0), (0, 0, 512))
 _SEGMENT_IDS = (1, 2, 0)
 # Of an array's norm. Rounding to bfloat16 gives under 1%, and a wrong mask or scale over 10%.
 _TOLERANCE = 0.03
+_CROSS_QUERY_STRIDE = 16
 _RESULTS = ("output", "query gradient", "key gradient", "value gradient", "bias gradient")
 
 
 @functools.cache
-def kernel_fault(kernel: str, dtype: str, head_width: int, with_bias: bool) -> str | None:
+def kernel_fault(
+    kernel: str, dtype: str, head_width: int, with_bias: bool, cross: bool = False
+) -> str | None:
     """What is wrong with the kernel on any host's devices, or None if it works on all.
 
-    All processes must call this together, so that they go on to run the same program.
+    `cross` checks it with few queries, as a decoder has. All processes must call this together,
+    so that they go on to run the same program.
     """
     try:
-        fault = _disagreement(kernel, dtype, head_width, with_bias)
+        fault = _disagreement(kernel, dtype, head_width, with_bias, cross)
     except Exception as error:  # Drivers, compilers and JAX each fail in a way of their own.
         first_line = str(error).strip().partition("\n")[0]
         fault = f"{type(error).__name__}: {first_line[:300]}"
     return next(filter(None, hosts.gather(fault)), None)
 
 
-def _disagreement(kernel: str, dtype: str, head_width: int, with_bias: bool) -> str | None:
+def _disagreement(
+    kernel: str, dtype: str, head_width: int, with_bias: bool, cross: bool
+) -> str | None:
     segments = np.array([np.repeat(_SEGMENT_IDS, row) for row in _SEGMENT_LENGTHS], np.int32)
-    rows, length = segments.shape
+    query_segments = segments[:, ::_CROSS_QUERY_STRIDE] if cross else segments
     rng = np.random.default_rng(0)
-    queries, keys, values, d_output = rng.normal(size=(4, rows, length, _HEADS, head_width))
+    queries, d_output = rng.normal(size=(2, *query_segments.shape, _HEADS, head_width))
+    keys, values = rng.normal(size=(2, *segments.shape, _HEADS, head_width))
     inputs = [array.astype(jnp.dtype(dtype)) for array in (queries / head_width**0.5, keys, values)]
-    inputs += [rng.normal(size=(_HEADS, length, length)).astype(np.float32)] if with_bias else []
+    if with_bias:
+        bias = rng.normal(size=(_HEADS, queries.shape[1], keys.shape[1]))
+        inputs.append(bias.astype(np.float32))
+    mask = SegmentMask(jnp.asarray(query_segments), jnp.asarray(segments))
 
     def results(attend: Callable[..., Array], *inputs: Array) -> list[Float[Array, "..."]]:
         def masked(queries: Array, keys: Array, values: Array, bias: Array | None = None) -> Array:
-            return attend(queries, keys, values, SelfMask(jnp.asarray(segments)), bias)
+            return attend(queries, keys, values, mask, bias)
 
         output, backward = jax.vjp(masked, *inputs)
         return [output, *backward(jnp.asarray(d_output, output.dtype))]

@@ -67,7 +67,7 @@ def why_unfused(
     training: bool,
     device: Any = None,
 ) -> str | None:
-    """Why the encoder's attention does not run in a fused kernel, or None if it does."""
+    """Why attention does not run in a fused kernel, or None if it does."""
     if numerics.fused_attention is None:
         kernel = platform_of(device).fused_attention
         reason = _why_no_kernel(config, architecture, numerics.dtype, kernel)
@@ -109,4 +109,7 @@ def _why_no_kernel(
 
 def _fault(kernel: str | None, dtype: str, architecture: Architecture) -> str | None:
     with_bias = family_of(architecture).has_position_bias
-    return kernel_fault(kernel, dtype, architecture.head_width, with_bias)
+    fault = kernel_fault(kernel, dtype, architecture.head_width, with_bias)
+    if fault is None and architecture.generative:
+        return kernel_fault(kernel, dtype, architecture.head_width, with_bias=False, cross=True)
+    return fault

@@ -17,7 +17,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from msmrc_jax.dataset.packing import Row, coarse, round_up
-from msmrc_jax.devices.platforms import Platform, platform_of
+from msmrc_jax.devices.platforms import Platform
 from msmrc_jax.inference.memory import Memory, MemoryStore, TokenIndices
 from msmrc_jax.inference.shards import Shards
 from msmrc_jax.models.generator import Decoder
@@ -238,16 +238,3 @@ def _take(waiting: collections.deque[int], count: int) -> list[int]:
 
 def _fields(generated: Generated, group: int) -> Row:
     return {name: array[group] for name, array in generated._asdict().items()}
-
-
-class Pool:
-    """`SearchPool` for memories that are on the host. Only tests/models/generating.py uses it."""
-
-    def __init__(self, decoder: Decoder) -> None:
-        self._pool = SearchPool(decoder, platform_of(), Shards())
-
-    def search(self, params: Params, memories: list[np.ndarray]) -> list[Row]:
-        bounds = itertools.pairwise([0, *itertools.accumulate(map(len, memories))])
-        indices = [np.arange(start, stop) for start, stop in bounds]
-        memory = Memory(jnp.concatenate(memories)[None], {0: indices})
-        return self._pool.search(params, memory)[0]

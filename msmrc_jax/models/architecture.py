@@ -69,7 +69,7 @@ class Numerics:
     remat: bool = False
     # A back end that can compute any attention: "reference" or "cpu".
     unfused_attention: str = "reference"
-    # The kernel for an encoder's attention while it has no dropout: "gpu", "tpu" or None.
+    # The kernel for encoder and cross-attention that has no dropout: "gpu", "tpu" or None.
     fused_attention: str | None = None
     # Whether queries, keys and values come from one matrix product.
     joint_projection: bool = False

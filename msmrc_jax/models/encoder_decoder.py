@@ -10,10 +10,9 @@ from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.attention.inputs import (
     Bias,
     CausalMask,
-    CrossMask,
     DenseMask,
     Mask,
-    SelfMask,
+    SegmentMask,
 )
 from msmrc_jax.models.heads import VocabularyHead
 from msmrc_jax.models.layers import (
@@ -76,7 +75,7 @@ class Stack(nn.Module):
         memory_mask: Mask | None,
         train: bool,
     ) -> Hidden:
-        mask = CausalMask(segments) if self.causal else SelfMask(segments)
+        mask = CausalMask(segments) if self.causal else SegmentMask(segments, segments)
         # A sequence is contiguous in its row, so all rows have the same distances.
         index = jnp.arange(segments.shape[1])
         bias = self.position_bias(index - index[:, None])
@@ -129,7 +128,7 @@ class EncoderDecoder(nn.Module):
     ) -> Float[Array, "groups t vocab"]:
         """The next token's logits. An input sees the earlier inputs and memory of its segment."""
         flat_memory = memory.reshape(-1, memory.shape[-1])
-        memory_mask = CrossMask(segments, memory_segments)
+        memory_mask = SegmentMask(segments, memory_segments)
         x = self.tokens(inputs.ravel())
         x = self.decoder(x, positions, segments, flat_memory, memory_mask, train)
         return self.lm_head(x, self.tokens.embedding).reshape(*inputs.shape, -1)

@@ -6,9 +6,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from msmrc_jax.models.activations import ACTIVATIONS
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.attention.inputs import mask_bias
-from msmrc_jax.models.layers import ACTIVATIONS
+from msmrc_jax.models.products import float32_einsum
 
 
 class TokenHead(nn.Module):
@@ -53,4 +54,4 @@ class VocabularyHead(nn.Module):
         bias = mask_bias(jnp.arange(size) < (valid_ids or sizes.vocab_size))
         if self.use_bias:
             bias += self.param("bias", nn.initializers.zeros, (size,))
-        return jnp.matmul(x, kernel.astype(x.dtype), preferred_element_type=jnp.float32) + bias
+        return float32_einsum("tw,wv->tv", x, kernel.astype(x.dtype)) + bias

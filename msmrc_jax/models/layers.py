@@ -5,7 +5,7 @@ Activations are flat, [rows * length, width], so that every dense layer is one m
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from msmrc_jax.models.activations import ACTIVATIONS, approximate_gelu, gelu
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.attention import attend
 from msmrc_jax.models.attention.inputs import Bias, Dropout, Keys, Mask
@@ -21,19 +22,6 @@ from msmrc_jax.models.recompute import recomputed
 
 Hidden = Float[Array, "tokens width"]
 Ids = Int[Array, "rows length"]
-
-
-def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
-
-
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "gelu": gelu,
-    "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
-    "relu": jax.nn.relu,
-    "silu": jax.nn.silu,
-    "tanh": jnp.tanh,
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,7 +88,7 @@ class MultiHeadAttention(nn.Module):
         self, x: Hidden, memory: Hidden | None, mask: Mask, bias: Bias | None, train: bool
     ) -> Hidden:
         """Attends from `x` to `memory`, or to `x` itself if there is none."""
-        rows = len(mask[0])
+        rows = len(jax.tree.leaves(mask)[0])
         if memory is None:
             queries, keys, values = self._project(x, [self.query, self.key, self.value], rows)
         else:
@@ -174,10 +162,9 @@ class Mlp(nn.Module):
 
     def __call__(self, x: Hidden, train: bool) -> Hidden:
         numerics = self.numerics
-        name = self.architecture.activation
-        if name == "gelu" and numerics.approximate_gelu:
-            name = "gelu_new"
-        activation = ACTIVATIONS[name]
+        activation = ACTIVATIONS[self.architecture.activation]
+        if activation is gelu and numerics.approximate_gelu:
+            activation = approximate_gelu
 
         def finish(up: Hidden, gate: Hidden | None, key: Array | None, kernel: Array) -> Hidden:
             hidden = activation(up) if gate is None else up * activation(gate)

@@ -39,15 +39,15 @@ def test_a_cpu_computes_in_float32_with_its_own_back_end():
 def test_a_gpu_is_fused_wherever_it_can_be_and_the_log_says_why_not(on_gpu):
     fused = "in bfloat16. Attention: cuDNN's fused kernel."
     assert described(FAST) == described(FAST, T5) == f"Training {fused}"
-    # The kernel was checked once with a bias and once without, and is not checked again.
-    assert [call.bias is not None for call in on_gpu] == [False, True]
+    # It was checked for BERT, for T5's encoder and for cross-attention, and is not again.
+    assert [call.bias is not None for call in on_gpu] == [False, True, False]
     with_dropout = {"model.dtype": "auto"}
     assert described(with_dropout, training=False) == f"Predicting {fused}"
     assert "reference, since the kernels have no repeatable dropout" in described(with_dropout)
     assert "needs bfloat16" in described({"model.attention_dropout": 0})
     assert "asks for it" in described(FAST | {"model.attention_backend": "reference"})
     assert "up to 128 wide" in described(FAST, dataclasses.replace(T5, head_width=256))
-    assert len(on_gpu) == 2
+    assert len(on_gpu) == 3
 
 
 def no_driver(*inputs):
@@ -55,7 +55,7 @@ def no_driver(*inputs):
 
 
 def ignoring_the_mask(queries, keys, values, mask, bias):
-    return attention.attend(queries, keys, values, type(mask)(0 * mask.segments), bias)
+    return attention.attend(queries, keys, values, jax.tree.map(jax.numpy.zeros_like, mask), bias)
 
 
 def losing_the_bias_gradient(queries, keys, values, mask, bias):
@@ -63,7 +63,7 @@ def losing_the_bias_gradient(queries, keys, values, mask, bias):
 
 
 def nan_on_padding(queries, keys, values, mask, bias):
-    is_real = mask.segments[..., None, None] > 0
+    is_real = mask.query_segments[..., None, None] > 0
     return jax.numpy.where(is_real, attention.attend(queries, keys, values, mask, bias), np.nan)
 
 

@@ -16,10 +16,11 @@ pytestmark = pytest.mark.gpu
 FUSED = {"model__dtype": "auto", "model__attention_dropout": 0}
 
 
-@pytest.mark.parametrize("with_bias", [False, True])
+@pytest.mark.parametrize(("with_bias", "query_stride"), [(False, 1), (True, 1), (False, 4)])
 @pytest.mark.parametrize("case", CASES)
-def test_cudnn_agrees_with_the_reference(case, with_bias):
-    inputs = make_inputs(CASES[case], with_bias, "bfloat16", length=128, heads=4, head_width=64)
+def test_cudnn_agrees_with_the_reference(case, with_bias, query_stride):
+    sizes = {"length": 128, "heads": 4, "head_width": 64, "query_stride": query_stride}
+    inputs = make_inputs(CASES[case], with_bias, "bfloat16", **sizes)
     assert_agrees_with_reference(*inputs, 0.02, fused="gpu")
 
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from msmrc_jax.models import attention
-from msmrc_jax.models.attention.inputs import SelfMask
+from msmrc_jax.models.attention.inputs import SegmentMask
 
 # The lengths of each row's sequences. What they leave of the row is padding.
 CASES = {
@@ -16,17 +16,19 @@ CASES = {
 }
 
 
-def make_inputs(rows, with_bias, dtype="float32", length=40, heads=2, head_width=8):
+def make_inputs(rows, with_bias, dtype="float32", length=40, heads=2, head_width=8, query_stride=1):
     """The mask; queries, keys, values and perhaps a bias; and a gradient for the output."""
     segments = np.zeros((len(rows), length), np.int32)
     for row, lengths in zip(segments, rows, strict=True):
         row[: sum(lengths)] = np.repeat(np.arange(len(lengths)) + 1, lengths)
     rng = np.random.default_rng(0)
     queries, keys, values, d_output = rng.normal(size=(4, len(rows), length, heads, head_width))
+    queries = queries[:, ::query_stride]
+    d_output = d_output[:, ::query_stride]
     inputs = [a.astype(jax.numpy.dtype(dtype)) for a in (queries / head_width**0.5, keys, values)]
     if with_bias:
         inputs.append(rng.normal(size=(heads, length, length)).astype(np.float32))
-    return SelfMask(segments), inputs, d_output.astype(np.float32)
+    return SegmentMask(segments[:, ::query_stride], segments), inputs, d_output.astype(np.float32)
 
 
 def output_and_gradients(mask, inputs, d_output, dropout=None, **back_end):

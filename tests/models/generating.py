@@ -1,20 +1,29 @@
+import itertools
+
 import jax
 import numpy as np
 
-from msmrc_jax.inference.generation import Pool
+from msmrc_jax.devices.platforms import platform_of
+from msmrc_jax.inference.generation import SearchPool
+from msmrc_jax.inference.memory import Memory
+from msmrc_jax.inference.shards import Shards
 from msmrc_jax.models.generator import Decoder
 from msmrc_jax.models.search import Generated
 
 
 def generator_of(model, params, rules, valid_ids=None):
     """A function from rows, each of one sequence, to what the pool generates for them."""
-    pool = Pool(Decoder(model, rules, valid_ids or model.architecture.vocab_size))
+    decoder = Decoder(model, rules, valid_ids or model.architecture.vocab_size)
+    pool = SearchPool(decoder, platform_of(), Shards())
     encode = jax.jit(lambda params, rows: model.apply({"params": params}, *rows, method="encode"))
     params = jax.device_put(params)
 
     def generate(rows):
-        pairs = zip(np.asarray(encode(params, rows)), rows[3], strict=True)
-        found = pool.search(params, [memory[segments > 0] for memory, segments in pairs])
+        is_real = rows[3] > 0
+        bounds = itertools.pairwise([0, *is_real.sum(1).cumsum()])
+        indices = [np.arange(start, stop) for start, stop in bounds]
+        vectors = jax.device_put(np.asarray(encode(params, rows))[is_real][None])
+        found = pool.search(params, Memory(vectors, {0: indices}))[0]
         return Generated(*(np.array([row[name] for row in found]) for name in Generated._fields))
 
     return generate

@@ -8,7 +8,7 @@ from jax.experimental.pallas import tpu as pallas_tpu
 from msmrc_jax.dataset import packing
 from msmrc_jax.models import attention
 from msmrc_jax.models.attention import gpu
-from msmrc_jax.models.attention.inputs import CausalMask, CrossMask, Dropout
+from msmrc_jax.models.attention.inputs import CausalMask, Dropout, SegmentMask
 from tests.models.attention_cases import (
     CASES,
     assert_agrees_with_reference,
@@ -23,12 +23,12 @@ pytestmark = pytest.mark.smoke
 @pytest.mark.parametrize("back_end", attention.UNFUSED)
 def test_each_mask_gives_attention_as_it_is_defined(back_end):
     mask, (queries, keys, values, bias), _ = make_inputs(CASES["packed"], with_bias=True)
-    segments = mask.segments
+    segments = mask.key_segments
     same = segments[:, :, None] == segments[:, None]
     masks = [
         (mask, same),
         (CausalMask(segments), np.tril(same)),
-        (CrossMask(segments, segments[:, ::-1]), same[:, :, ::-1]),
+        (SegmentMask(segments, segments[:, ::-1]), same[:, :, ::-1]),
     ]
     attend = jax.jit(attention.UNFUSED[back_end])
     for mask, allowed in masks:
@@ -77,8 +77,13 @@ def test_segment_codes_tell_apart_every_sequence_that_a_row_can_hold(length, hea
     np.testing.assert_array_equal(codes @ (1 - codes).T == 0, np.eye(most + 1, dtype=bool))
 
 
-@pytest.mark.parametrize("with_bias", [False, True])
-def test_the_tpu_kernel_computes_the_same_when_interpreted(with_bias):
-    inputs = make_inputs([[20, 17], []], with_bias, heads=1, head_width=64)
+def test_what_cudnn_is_given_computes_the_same_for_a_decoders_few_queries(portable_cudnn):
+    assert_agrees_with_reference(*make_inputs(ALL_ROWS, False, query_stride=3), 1e-5, fused="gpu")
+
+
+@pytest.mark.parametrize(("with_bias", "query_stride"), [(False, 3), (True, 1)])
+def test_the_tpu_kernel_computes_the_same_when_interpreted(with_bias, query_stride):
+    sizes = {"length": 130, "heads": 1, "head_width": 64, "query_stride": query_stride}
+    inputs = make_inputs([[20, 17], []], with_bias, **sizes)
     with pallas_tpu.force_tpu_interpret_mode():
         assert_agrees_with_reference(*inputs, 1e-5, fused="tpu")

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from msmrc_jax.artifacts.pretrained import load_backbone, read_architecture
+from msmrc_jax.models.activations import approximate_gelu
 from msmrc_jax.models.architecture import Numerics
-from msmrc_jax.models.attention.inputs import SelfMask
+from msmrc_jax.models.attention.inputs import SegmentMask
 from msmrc_jax.models.dropout import keep_mask
 from msmrc_jax.models.families.bert import Encoder
 from msmrc_jax.models.layers import LayerStyle, MultiHeadAttention
@@ -59,7 +60,7 @@ def test_attention_dropout_varies_and_is_unbiased(roberta):
     def run(key, train):
         module = MultiHeadAttention(architecture, Numerics(attention_dropout=0.5), LayerStyle())
         bound = module.bind(params, rngs={"dropout": key})
-        return bound(x, None, SelfMask(jnp.ones((1, 6), int)), None, train)
+        return bound(x, None, SegmentMask(*jnp.ones((2, 1, 6), int)), None, train)
 
     both = jax.jit(jax.vmap(lambda key: (run(key, True), run(key, False))))
     noisy, exact = jax.device_get(both(jax.random.split(jax.random.key(0), 4000)))
@@ -86,3 +87,15 @@ def test_dropout_masks_look_independent(rate):
     )
     assert np.abs(own[1:]).max() < 6 * noise
     assert np.abs(cross).max() < 6 * noise
+
+
+def test_the_approximate_gelu_and_its_slope_are_close_to_gelus():
+    x = np.linspace(-8, 8, 2001, dtype=np.float32)
+
+    def value_and_slope(function):
+        return jax.jit(jax.vmap(jax.value_and_grad(function)))(x)
+
+    value, slope = value_and_slope(approximate_gelu)
+    exact_value, exact_slope = value_and_slope(lambda x: jax.nn.gelu(x, approximate=False))
+    np.testing.assert_allclose(value, exact_value, atol=5e-4)
+    np.testing.assert_allclose(slope, exact_slope, atol=1e-5)

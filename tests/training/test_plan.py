@@ -86,7 +86,7 @@ def test_an_unknown_topology_is_refused(name):
 def lowered(pretend_platform, monkeypatch):
     """A function from a task's maker to its step's text, as lowered for "cuda" or "tpu"."""
     # With no hardware, no kernel can be checked, and JAX finds no cuDNN to ask for its version.
-    monkeypatch.setattr("msmrc_jax.devices.numerics.kernel_fault", lambda *_: None)
+    monkeypatch.setattr("msmrc_jax.devices.numerics.kernel_fault", lambda *_, **__: None)
     monkeypatch.setattr(f"{CUDNN}.check_cudnn_version", lambda: 91200)
     monkeypatch.setattr(f"{CUDNN}.check_compute_capability", lambda _: True)
 

@@ -4,14 +4,14 @@
 |---|---|
 | `reference` | Anything, in plain JAX. The others are tested against it |
 | `cpu` | Anything, arranged for XLA's CPU kernels |
-| `gpu`, `tpu` | An encoder's attention without dropout, in one kernel that stores no weights |
+| `gpu`, `tpu` | A `SegmentMask` without dropout, in one kernel that stores no weights |
 """
 
 import flax.linen as nn
 import jax
 
 from msmrc_jax.models.attention import cpu, gpu, reference, tpu
-from msmrc_jax.models.attention.inputs import Bias, Dropout, Keys, Mask, Queries, SelfMask
+from msmrc_jax.models.attention.inputs import Bias, Dropout, Keys, Mask, Queries, SegmentMask
 
 UNFUSED = {"reference": reference.attend, "cpu": cpu.attend}
 FUSED = {"gpu": gpu.attend, "tpu": tpu.attend, "gpu_placeholder": gpu.attend_without_kernel}
@@ -33,13 +33,13 @@ def attend(
     The caller scales the queries. The `fused` kernel is used where it applies, and the `unfused`
     back end everywhere else.
     """
-    if fused and isinstance(mask, SelfMask) and dropout is None:
+    if fused and isinstance(mask, SegmentMask) and dropout is None:
         return _on_each_device(fused, queries, keys, values, mask, bias)
     return UNFUSED[unfused](queries, keys, values, mask, bias, dropout)
 
 
 def _on_each_device(
-    name: str, queries: Queries, keys: Keys, values: Keys, mask: SelfMask, bias: Bias | None
+    name: str, queries: Queries, keys: Keys, values: Keys, mask: SegmentMask, bias: Bias | None
 ) -> Queries:
     """Runs a kernel on each device's own rows and heads, since the compiler can't split one."""
     kernel = FUSED[name]

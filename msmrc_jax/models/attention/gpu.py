@@ -1,4 +1,4 @@
-"""An encoder's attention on an NVIDIA GPU, with cuDNN's flash attention.
+"""Attention on an NVIDIA GPU, with cuDNN's flash attention.
 
 cuDNN has no segment ids. It takes a mask only as a dense bias, whose gradient it then computes,
 and which would expand T5's position bias to every row. So the mask travels in the queries and keys
@@ -16,9 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from msmrc_jax.models.attention.inputs import Bias, Keys, Queries, SelfMask
+from msmrc_jax.models.attention.inputs import Bias, Keys, Queries, SegmentMask
 
-# cuDNN takes heads whose width is a multiple of this, and with a bias only rows of even length.
+# cuDNN takes heads whose width is a multiple of this, and with a bias only even lengths.
 _WIDTH_MULTIPLE = 8
 # Exact in bfloat16, far below any real logit, and small enough for float32 to subtract safely.
 _OTHER_SEQUENCE = -(2.0**15)
@@ -29,13 +29,13 @@ _Kernel = Callable[[Queries, Keys, Keys, Float[Array, "1 heads q k"] | None], Qu
 
 
 def attend(
-    queries: Queries, keys: Keys, values: Keys, mask: SelfMask, bias: Bias | None = None
+    queries: Queries, keys: Keys, values: Keys, mask: SegmentMask, bias: Bias | None = None
 ) -> Queries:
     return _attend_with(_cudnn, queries, keys, values, mask, bias)
 
 
 def attend_without_kernel(
-    queries: Queries, keys: Keys, values: Keys, mask: SelfMask, bias: Bias | None = None
+    queries: Queries, keys: Keys, values: Keys, mask: SegmentMask, bias: Bias | None = None
 ) -> Queries:
     """Compiles where cuDNN can't, for lack of a driver. Only for planning: it is not attention."""
     return _attend_with(_placeholder, queries, keys, values, mask, bias)
@@ -46,25 +46,29 @@ def _attend_with(
     queries: Queries,
     keys: Keys,
     values: Keys,
-    mask: SelfMask,
+    mask: SegmentMask,
     bias: Bias | None,
 ) -> Queries:
-    rows, length, heads, head_width = queries.shape
-    segment_count = 1 + math.ceil(length / MIN_TOKENS_PER_SEQUENCE)
+    _, query_length, heads, head_width = queries.shape
+    key_length = keys.shape[1]
+    segment_count = 1 + math.ceil(key_length / MIN_TOKENS_PER_SEQUENCE)
     table = jnp.asarray(segment_codes(segment_count, head_width), queries.dtype)
-    codes = jnp.broadcast_to(table[mask.segments][:, :, None], (rows, length, heads, len(table.T)))
-    queries = jnp.concatenate([queries, codes], axis=-1)
-    keys = jnp.concatenate([keys, (1 - codes) * _OTHER_SEQUENCE], axis=-1)
-    values = jnp.concatenate([values, jnp.zeros_like(codes)], axis=-1)
+    query_codes = table[mask.query_segments][:, :, None].repeat(heads, axis=2)
+    key_codes = table[mask.key_segments][:, :, None].repeat(heads, axis=2)
+    queries = jnp.concatenate([queries, query_codes], axis=-1)
+    keys = jnp.concatenate([keys, (1 - key_codes) * _OTHER_SEQUENCE], axis=-1)
+    values = jnp.concatenate([values, jnp.zeros_like(key_codes)], axis=-1)
     if bias is None:
         return kernel(queries, keys, values, None)[..., :head_width]
 
-    extra = length % 2
-    token_padding = ((0, 0), (0, extra), (0, 0), (0, 0))
-    queries, keys, values = (jnp.pad(array, token_padding) for array in (queries, keys, values))
-    bias = jnp.pad(bias, ((0, 0), (0, extra), (0, extra)), constant_values=_OTHER_SEQUENCE)
-    output = kernel(queries, keys, values, bias[None].astype(queries.dtype))
-    return output[:, :length, :, :head_width]
+    padding = ((0, 0), (0, query_length % 2), (0, key_length % 2))
+    bias = jnp.pad(bias, padding, constant_values=_OTHER_SEQUENCE)[None].astype(queries.dtype)
+    output = kernel(_even_length(queries), _even_length(keys), _even_length(values), bias)
+    return output[:, :query_length, :, :head_width]
+
+
+def _even_length(array: Keys) -> Keys:
+    return jnp.pad(array, ((0, 0), (0, array.shape[1] % 2), (0, 0), (0, 0)))
 
 
 @functools.cache
@@ -98,7 +102,7 @@ def _placeholder(
     """Reads, saves and writes the same large arrays as cuDNN. Barriers keep it from being fused."""
     queries, keys, values, bias = jax.lax.optimization_barrier((queries, keys, values, bias))
     with jax.named_scope("attention_kernel"):
-        output = queries * keys + values
+        output = queries * (keys + values).sum(1, keepdims=True)
     return jax.lax.optimization_barrier(output)
 
 
@@ -111,7 +115,9 @@ def _placeholder_backward(saved: tuple[Array, ...], d_output: Queries) -> tuple[
     queries, keys, values, bias, output, d_output = jax.lax.optimization_barrier((*saved, d_output))
     with jax.named_scope("attention_kernel"):
         d_bias = None if bias is None else bias * d_output[0, 0, 0, 0]
-        gradients = (d_output * keys, d_output * queries, d_output * values + output, d_bias)
+        d_queries = d_output * queries + output
+        d_sum = d_output[:, :1]
+        gradients = (d_queries, d_sum * values, d_sum * keys, d_bias)
     return jax.lax.optimization_barrier(gradients)
 
 

@@ -19,32 +19,26 @@ Keys = Float[Array, "rows k heads d"]
 Bias = Float[Array, "heads #q k"]
 
 
-class SelfMask(NamedTuple):
-    """An encoder's mask: each token attends to its whole sequence."""
+class SegmentMask(NamedTuple):
+    """Each query attends to the keys that have its segment id.
 
-    segments: Int[Array, "rows length"]
-
-    def allowed(self) -> Bool[Array, "rows q k"]:
-        return self.segments[:, :, None] == self.segments[:, None, :]
-
-
-class CausalMask(NamedTuple):
-    """A decoder's mask: each token attends to its sequence, up to itself."""
-
-    segments: Int[Array, "rows length"]
-
-    def allowed(self) -> Bool[Array, "rows q k"]:
-        return jnp.tril(SelfMask(self.segments).allowed())
-
-
-class CrossMask(NamedTuple):
-    """Each query attends to the keys that have its segment id."""
+    In an encoder, both are the same ids. In cross-attention, the keys' are the encoder's.
+    """
 
     query_segments: Int[Array, "rows q"]
     key_segments: Int[Array, "rows k"]
 
     def allowed(self) -> Bool[Array, "rows q k"]:
         return self.query_segments[:, :, None] == self.key_segments[:, None, :]
+
+
+class CausalMask(NamedTuple):
+    """A decoder's mask: each token attends to its own sequence, up to itself."""
+
+    segments: Int[Array, "rows length"]
+
+    def allowed(self) -> Bool[Array, "rows q k"]:
+        return jnp.tril(SegmentMask(self.segments, self.segments).allowed())
 
 
 class DenseMask(NamedTuple):
@@ -56,7 +50,7 @@ class DenseMask(NamedTuple):
         return self.visible
 
 
-Mask = SelfMask | CausalMask | CrossMask | DenseMask
+Mask = SegmentMask | CausalMask | DenseMask
 
 
 class Dropout(NamedTuple):

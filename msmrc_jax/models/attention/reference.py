@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from msmrc_jax.models.attention.inputs import MASKED, Bias, Dropout, Keys, Mask, Queries
+from msmrc_jax.models.products import float32_einsum
 
 
 def attend(
@@ -17,7 +18,7 @@ def attend(
     # The backward pass recomputes the [q, k] weights, which outweigh all else that a layer saves.
     @jax.checkpoint
     def attention(queries: Queries, keys: Keys, values: Keys, bias: Bias | None) -> Queries:
-        logits = jnp.einsum("rqhd,rkhd->rhqk", queries, keys, preferred_element_type=jnp.float32)
+        logits = float32_einsum("rqhd,rkhd->rhqk", queries, keys)
         if bias is not None:
             logits += bias
         logits = jnp.where(mask.allowed()[:, None], logits, MASKED)

@@ -1,51 +1,57 @@
-"""An encoder's attention on a TPU, with Pallas's flash attention."""
+"""Attention on a TPU, with Pallas's flash attention."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from msmrc_jax.models.attention.inputs import Bias, Keys, Queries, SelfMask
+from msmrc_jax.models.attention.inputs import Bias, Keys, Queries, SegmentMask
 
-# The kernel works on square blocks of queries and keys, and larger ones keep the chip busier.
+# The kernel works on blocks of queries and keys, and larger ones keep the chip busier.
 _BLOCK_SIZES = (512, 256, 128)
 
 
 def attend(
-    queries: Queries, keys: Keys, values: Keys, mask: SelfMask, bias: Bias | None = None
+    queries: Queries, keys: Keys, values: Keys, mask: SegmentMask, bias: Bias | None = None
 ) -> Queries:
     # Pallas takes a second to import.
     from jax.experimental.pallas.ops.tpu import flash_attention as pallas
 
-    rows, length, _, _ = queries.shape
-    extra = -length % min(_BLOCK_SIZES)
-    block = next(size for size in _BLOCK_SIZES if (length + extra) % size == 0)
-
-    def heads_first(array: Keys) -> Float[Array, "rows heads padded_length d"]:
-        return jnp.pad(array.swapaxes(1, 2), ((0, 0), (0, 0), (0, extra), (0, 0)))
-
-    # The added tokens form a sequence of their own.
-    segments = jnp.pad(mask.segments, ((0, 0), (0, extra)), constant_values=-1)
+    rows, query_length, _, _ = queries.shape
     if bias is not None:
-        bias = jnp.pad(bias.astype(queries.dtype), ((0, 0), (0, extra), (0, extra)))
         # This kernel takes a bias only for every row.
+        bias = _whole_blocks(_whole_blocks(bias.astype(queries.dtype), axis=1), axis=2)
         bias = jnp.broadcast_to(bias, (rows, *bias.shape))
-    output = pallas.flash_attention(
-        heads_first(queries),
-        heads_first(keys),
-        heads_first(values),
-        ab=bias,
-        segment_ids=pallas.SegmentIds(segments, segments),
-        block_sizes=pallas.BlockSizes(
-            block_b=1,
-            block_q=block,
-            block_k_major=block,
-            block_k=block,
-            block_q_major_dkv=block,
-            block_k_major_dkv=block,
-            block_k_dkv=block,
-            block_q_dkv=block,
-            block_k_major_dq=block,
-            block_k_dq=block,
-            block_q_dq=block,
-        ),
+    queries, keys, values = (
+        _whole_blocks(x.swapaxes(1, 2), axis=2) for x in (queries, keys, values)
     )
-    return output[:, :, :length].swapaxes(1, 2)
+    # The added tokens form a sequence of their own.
+    segment_ids = pallas.SegmentIds(*(_whole_blocks(ids, axis=1, fill=-1) for ids in mask))
+    query_block = _largest_block(queries.shape[2])
+    key_block = _largest_block(keys.shape[2])
+    block_sizes = pallas.BlockSizes(
+        block_b=1,
+        block_q=query_block,
+        block_k_major=key_block,
+        block_k=key_block,
+        block_q_major_dkv=query_block,
+        block_q_dkv=query_block,
+        block_k_major_dkv=key_block,
+        block_k_dkv=key_block,
+        block_q_dq=query_block,
+        block_k_major_dq=key_block,
+        block_k_dq=key_block,
+    )
+    output = pallas.flash_attention(
+        queries, keys, values, bias, segment_ids, block_sizes=block_sizes
+    )
+    return output[:, :, :query_length].swapaxes(1, 2)
+
+
+def _whole_blocks(array: Array, axis: int, fill: int = 0) -> Array:
+    """Pads the end of an axis to a multiple of the smallest block."""
+    padding = [(0, 0)] * array.ndim
+    padding[axis] = (0, -array.shape[axis] % min(_BLOCK_SIZES))
+    return jnp.pad(array, padding, constant_values=fill)
+
+
+def _largest_block(length: int) -> int:
+    return next(size for size in _BLOCK_SIZES if length % size == 0)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from msmrc_jax.models.architecture import Architecture, Numerics
-from msmrc_jax.models.attention.inputs import SelfMask
+from msmrc_jax.models.attention.inputs import SegmentMask
 from msmrc_jax.models.dropout import dropout
 from msmrc_jax.models.families.family import (
     ConfigKey,
@@ -66,9 +66,9 @@ class Encoder(nn.Module):
         if sizes.type_count:
             # RoBERTa has a single type.
             x += self.types(jnp.minimum(types.ravel(), sizes.type_count - 1))
-        x = dropout(self, self.norm(x), self.numerics.dropout, train)
+        x = dropout(self, self.norm(x.astype(self.numerics.dtype)), self.numerics.dropout, train)
         for layer in self.layer:
-            x = layer(x, SelfMask(segments), None, None, None, train)
+            x = layer(x, SegmentMask(segments, segments), None, None, None, train)
         return x.reshape(*tokens.shape, sizes.width)
 
 
