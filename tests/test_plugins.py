@@ -20,6 +20,7 @@ from msmrc_jax.artifacts.metadata import ModelMetadata
 from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.cli import process
 from msmrc_jax.cli.main import main
+from msmrc_jax.dataset import sources
 from msmrc_jax.tasks.losses import EXTRA_LOSSES
 from msmrc_jax.tasks.multispan.composers import COMPOSERS
 from msmrc_jax.tasks.registry import TASKS, build_task, check_names
@@ -136,17 +137,20 @@ def test_the_manuals_composer_and_loss_train_tune_export_and_answer(capsys):
     assert one["rouge_l"] < two["rouge_l"] == pytest.approx(100)
 
 
-def test_the_manuals_task_trains_resumes_and_answers():
+def test_the_manuals_task_trains_resumes_and_answers_with_workers(monkeypatch):
+    monkeypatch.setattr(sources, "_CHUNK_QUESTIONS", 2)
     write_questions("train.jsonl", 8)
     settings = {"task": "beginnings", "data.train": "train.jsonl", "train.checkpoint_every": 1}
-    config = load_config(None, BRIEF_TRAINING | settings)
+    config = load_config(None, BRIEF_TRAINING | settings | {"data.workers": 2})
 
     with fresh_process():
         load_plugin("beginnings.py")
         run = train(config, "run")
         _, before = analysis.training_log(run).rows
-        answer = Reader.load(run).answer("how deep", "the 4 of river 7 well", abstain=False)
-        assert answer.text == "4 7"
+        examples = [Example("how deep", ["the 4 of river 7 well"], ["4 7"])] * 2
+        # The plugin's own class of scores comes back from the workers.
+        study = analysis.Study(run, examples, abstain=False, workers=2)
+        assert [answer.text for answer in study.answers] == ["4 7"] * 2
 
     metadata = json.loads((run / "msmrc.json").read_text())
     (run / "msmrc.json").write_text(json.dumps(metadata | {"finished": False}))

@@ -1,9 +1,11 @@
 """The report, in a real browser."""
 
 import shutil
+from unittest import mock
 
 import pytest
 
+from msmrc_jax.analysis import runs
 from msmrc_jax.analysis.report import report
 
 
@@ -20,7 +22,10 @@ def browser():
 @pytest.fixture(scope="module")
 def file(toy, study, tmp_path_factory):
     path = tmp_path_factory.mktemp("report") / "report.html"
-    path.write_text(report(study, study.examples[6].id, toy.multispan, 2000), encoding="utf-8")
+    with mock.patch.object(runs, "read_log", wraps=runs.read_log) as read_log:
+        page = report(study, study.examples[6].id, toy.multispan, 2000)
+    assert read_log.call_count == 1
+    path.write_text(page, encoding="utf-8")
     return path
 
 

@@ -99,6 +99,8 @@ def test_plots_draw_the_logged_figures(toy):
 def test_mistakes_are_named(toy, study):
     for message, mistake in {
         "beams changes the scores": lambda: study.sweep(beams=[1, 2]),
+        "dtype changes the scores": lambda: study.sweep(dtype="bfloat16"),
+        "expected_overlap has no cand": lambda: study.candidates(8, composer="expected_overlap"),
         "did you mean 'decode.threshold'": lambda: study.sweep(treshold=[0.1]),
         "no breakdown by 'colour'": lambda: study.breakdown("colour"),
         "lacks 'rouge'": lambda: study.calibration().plot("score", "rouge"),

@@ -26,9 +26,8 @@ def oracle_answer(task, example, **settings):
     scores = task.composer.scores(
         features, [{"words": 16.0 * r["word_labels"][:, None] - 8} for r in rows]
     )
-    return task.composer.answers([scores], ConfigDict(task.config.decode.to_dict() | settings))[
-        0
-    ], features
+    decode = ConfigDict(task.config.decode.to_dict() | settings)
+    return task.composer.answers([scores], decode)[0], features
 
 
 @pytest.mark.parametrize("composer", ["expected_overlap", "ngram"])
@@ -59,8 +58,11 @@ def test_oracle_scores_give_the_gold_answer(toy, cases, name, family, composer):
 
 def test_an_answer_across_a_window_edge_is_one_span_at_any_length(toy, cases):
     example = example_of(cases["window-sweep"])
+    task = toy.task()
     for length in range(32, 65):
-        answer, features = oracle_answer(toy.task(model__max_length=length), example)
+        task.config.model.max_length = length
+        answer, features = oracle_answer(task, example)
+        assert max(len(row["tokens"]) for row in features.rows) == length
         assert len(features.rows) > 3
         assert [span.text for span in answer.spans] == list(example.answers)
 

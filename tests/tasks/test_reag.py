@@ -15,10 +15,8 @@ LONG = {"model__max_length": 512, "model__max_question_length": 64, "model__max_
 
 
 def labelled(task, example):
-    features, counts = (
-        task.featurizer.features(example, range(len(example.passages))),
-        collections.Counter(),
-    )
+    features = task.featurizer.features(example, range(len(example.passages)))
+    counts = collections.Counter()
     return features, task.featurizer.label(features, counts), counts
 
 
@@ -96,9 +94,9 @@ def test_a_checkpoints_generation_settings_are_not_inherited(cases, tmp_path):
     plain, leaky = make_checkpoint(tmp_path / "a", "bart"), tmp_path / "b"
     make_checkpoint(leaky, "bart", **leaks)
     (leaky / "generation_config.json").write_text(json.dumps(leaks))
-    cards = [open_model(folder).metadata for folder in (plain, leaky)]
-    assert cards[0].architecture == cards[1].architecture
-    assert cards[0].config.decode == cards[1].config.decode
+    metadata = [open_model(folder).metadata for folder in (plain, leaky)]
+    assert metadata[0].architecture == metadata[1].architecture
+    assert metadata[0].config.decode == metadata[1].config.decode
     case = cases["short-answer-bart"]
     answer = Reader.load(leaky, beams=1).answer(case["question"], case["passages"])
     # A random model never stops by itself, and says the same thing over and over.
@@ -162,12 +160,13 @@ def test_other_generators_train_and_answer(toy, tmp_path, task, family, override
         "data__train": write(tmp_path / "train.jsonl", [record] * 2),
         "data__dev": "none",
         "train__batch_size": 2,
-        "train__steps": 30,
+        "train__steps": 100,
         "train__log_every": 10,
+        "train__checkpoint_every": 100,
     }
     run = train(toy.config(task, family, **settings, **overrides), tmp_path / "run")
     lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     first, *_, last = (line["generation_loss"] for line in lines)
-    assert last < 0.7 * first
+    assert last < 0.1 * first
     answer = Reader.load(run, beams=1).answer(record["question"], record["passages"])
     assert answer.text == "4 7"
