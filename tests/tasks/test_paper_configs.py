@@ -8,7 +8,7 @@ import pytest
 
 from msmrc_jax import Example, ForwardPass, load_config
 from msmrc_jax.artifacts.stored import open_model
-from msmrc_jax.dataset.supervision import training_examples
+from msmrc_jax.dataset.negatives import training_examples
 from msmrc_jax.tasks.registry import build_task
 
 PAPERS = [
