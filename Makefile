@@ -9,12 +9,18 @@ PYTEST := "pytest>=9,<10" "hypothesis>=6.120,<7"
 # So modules are compiled on first use, and that must be kept: it saves each process five seconds.
 unexport PYTHONDONTWRITEBYTECODE
 
-# The libtpu that the installed JAX asks for, where there is one.
-LIBTPU := from importlib.metadata import requires; \
-	print(next(r for r in requires("jax") if r.startswith("libtpu")).split(";")[0] \
-	+ "; sys_platform == \"linux\" and platform_machine == \"x86_64\"")
+# The parts of test-full, and the tests of each. test-rest has all other slow tests.
+PARTS := quickstart weights training compilers launchers install benchmarks
+quickstart_TESTS := tests/test_quickstart.py
+weights_TESTS := tests/models/test_real_weights.py
+compilers_TESTS := tests/training/test_plan.py
+training_TESTS := $(filter-out $(compilers_TESTS),$(wildcard tests/training/test_*.py)) tests/artifacts
+launchers_TESTS := tests/launch
+install_TESTS := tests/test_installed.py
+benchmarks_TESTS := tests/test_benchmarks.py
+SLOW_TESTS := $(BIN)/python -m pytest -m full -s
 
-.PHONY: quickstart test test-full test-gpu smoke lint
+.PHONY: quickstart test test-full $(PARTS:%=test-%) test-rest compilers test-gpu smoke lint
 
 quickstart: $(VENV)/.base
 	$(BIN)/msmrc train --config=quickstart --workdir="$(RUN)"
@@ -23,8 +29,22 @@ quickstart: $(VENV)/.base
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-test-full: $(VENV)/.dev $(VENV)/.libtpu
-	MSMRC_TEST_LIBTPU="$(abspath $(VENV))/libtpu" $(BIN)/python -m pytest -m full -s
+test-full: $(PARTS:%=test-%) test-rest
+
+$(PARTS:%=test-%): test-%: $(VENV)/.dev
+	$(SLOW_TESTS) $($*_TESTS)
+
+test-rest: $(VENV)/.dev
+	$(SLOW_TESTS) $(foreach part,$(PARTS),$($(part)_TESTS:%=--ignore=%))
+
+test-compilers: export MSMRC_TEST_COMPILERS = $(abspath $(VENV))/compilers
+test-compilers: compilers
+
+# Each gets an environment of its own, since every JAX program that can import one looks for its
+# devices. Where one can't be installed, its tests skip.
+compilers:
+	-$(MAKE) VENV=$(VENV)/compilers/cuda $(VENV)/compilers/cuda/.cuda
+	-$(MAKE) VENV=$(VENV)/compilers/tpu $(VENV)/compilers/tpu/.tpu
 
 # CUDA=cuda12 suits a driver older than 580. The tests share the GPU with the commands they start.
 test-gpu: $(VENV)/.$(CUDA)
@@ -49,14 +69,9 @@ $(VENV)/.base: setup.py | $(BIN)/python
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.$(CUDA): setup.py | $(BIN)/python
-	$(INSTALL) --editable ".[$(CUDA)]" $(PYTEST)
+$(VENV)/.cuda $(VENV)/.cuda12 $(VENV)/.tpu: $(VENV)/.%: setup.py | $(BIN)/python
+	$(INSTALL) --editable ".[$*]" $(PYTEST)
 	touch $@ $(VENV)/.base
-
-# Kept off the import path: once it can be imported, every JAX program looks for a TPU.
-$(VENV)/.libtpu: $(VENV)/.dev
-	$(INSTALL) --no-deps --upgrade --target $(VENV)/libtpu "$$($(BIN)/python -c '$(LIBTPU)')"
-	touch $@
 
 $(VENV)/.dev: setup.py | $(BIN)/python
 	$(INSTALL) torch==2.13.0 --editable ".[dev]"

@@ -32,6 +32,8 @@ setup(
         f"jax{JAX}",
         "array-record>=0.8,<1",
         "charset-normalizer>=3.4,<4",
+        "cloudpickle>=3,<4",
+        "diskcache>=5.6,<6",
         "etils[epath]>=1.13,<2",
         "filelock>=3.16,<5",
         "flax>=0.12,<0.14",

@@ -3,7 +3,7 @@
 python launch/slurm.py --nodes 2 --gpus-per-node 8 --time 12:00:00 \\
     -- train --config=reag_t5_base --workdir=runs/reag
 
-The nodes must see the current folder, and this Python with msmrc_jax[cuda] or [cuda12] installed.
+The nodes must see the current folder, and this Python with the cuda or cuda12 extra installed.
 Each run of a sweep becomes a job of its own.
 """
 

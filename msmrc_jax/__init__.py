@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from msmrc_jax.answer import Answer, Span
     from msmrc_jax.config import load_config
     from msmrc_jax.dataset.reading import read_examples
-    from msmrc_jax.errors import InputError
+    from msmrc_jax.errors import InfrastructureError, InputError
     from msmrc_jax.evaluation.scoring import score
     from msmrc_jax.example import Example
     from msmrc_jax.experiment import train
@@ -37,6 +37,7 @@ __all__ = [
     "Featurizer",
     "ForwardPass",
     "Head",
+    "InfrastructureError",
     "InputError",
     "Loss",
     "Model",
@@ -64,6 +65,7 @@ _MODULES = {
     "Span": "answer",
     "Example": "example",
     "InputError": "errors",
+    "InfrastructureError": "errors",
     "Reader": "inference.reader",
     "load_config": "config",
     "read_examples": "dataset.reading",

@@ -113,7 +113,16 @@ def _train_and_tune(
     pretrained = backbone.params if config.model.pretrained else {}
     evaluate = selection if has_dev_data else None
     with contextlib.closing(pipeline), trackers.tracking(folder, config) as send_to_trackers:
-        loop.fit(task, pretrained, store, mesh, folder, evaluate, [send_to_trackers, *callbacks])
+        loop.fit(
+            task,
+            pretrained,
+            store,
+            mesh,
+            folder,
+            evaluate,
+            [send_to_trackers, *callbacks],
+            freeze_final_norm=settings.started_in_version_1,
+        )
         if config.train.tune and has_dev_data:
             hosts.gather(None)  # The first process may still be writing the last score.
             params, best_step = read_params(folder, None)

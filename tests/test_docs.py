@@ -74,6 +74,14 @@ def test_the_commands_and_programs_of_a_first_day_run(home, capsys):
     assert json.loads(capsys.readouterr().out)["labelled"] == 1
 
 
+def test_the_tutorial_goes_from_a_spreadsheet_to_an_answer(home, toy, capsys):
+    exec(blocks("docs/tutorial.md", "python")[0], {})
+    for words in commands("docs/tutorial.md"):
+        assert main(words) == 0, words
+    assert Path("report.html").read_text().count("<article") == 30
+    assert "spans" in json.loads(capsys.readouterr().out.splitlines()[-1])
+
+
 def test_the_example_config_file(tmp_path):
     (tmp_path / "mine.py").write_text(blocks("docs/configs.md", "python")[0])
     assert load_config(tmp_path / "mine.py").data.train == ("support.csv", "manuals.jsonl")

@@ -56,7 +56,7 @@ def prepare_environment(topology: str) -> None:
     if kind in GPUS:
         if not any(map(importlib.util.find_spec, ("jax_cuda13_plugin", "jax_cuda12_plugin"))):
             raise InputError(
-                'compiling for a GPU needs JAX\'s CUDA plugin, though no GPU: pip install'
+                "compiling for a GPU needs JAX's CUDA plugin, though no GPU: pip install"
                 ' ".[cuda]", on Linux'
             )
         # The plugin would otherwise look for a driver before it offers its compiler.

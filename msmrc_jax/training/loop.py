@@ -67,6 +67,8 @@ def fit(
     workdir: Path,
     evaluate: Evaluate | None,
     callbacks: Sequence[Callback] = (),
+    *,
+    freeze_final_norm: bool = False,
 ) -> None:
     """Trains from the latest checkpoint in `workdir`, or else from `pretrained`.
 
@@ -79,7 +81,7 @@ def fit(
     schedule = _Schedule(train, plan.steps_per_epoch)
     last_step = schedule.last_step
     idle_heads = task.model.heads_without_labels(store.counts)
-    setup = set_up_training(task, mesh, last_step, pretrained, idle_heads)
+    setup = set_up_training(task, mesh, last_step, pretrained, idle_heads, freeze_final_norm)
     train_step = make_step(setup)
     # A copy, since the step donates the buffers of the parameters that it is given.
     teacher = jax.tree.map(np.array, task.model.teacher_params(pretrained))

@@ -32,17 +32,19 @@ def frozen_layers(task: Task) -> int:
     return int(share * task.architecture.layers)
 
 
-def trainable(task: Task, params: Params, kept_frozen: Collection[str] = ()) -> Params:
+def trainable(task: Task, params: Params, freeze_final_norm: bool = False) -> Params:
     """A tree like `params` that says whether each array learns.
 
-    Everything below a frozen layer is frozen too, so the backward pass can stop there. So are the
-    paths in `kept_frozen`.
+    Everything below a frozen layer is frozen too, so the backward pass can stop there.
+
+    A run that was started in format version 1 needs `freeze_final_norm`: it froze T5's final
+    encoder norm with the layers, so its checkpoints hold no optimiser state for that norm.
     """
     encoder_parts = [f"layer_{index}" for index in range(frozen_layers(task))]
     patterns = []
     if encoder_parts:
         # A pre-norm encoder's `norm` follows its last layer; a post-norm one's precedes its first.
-        if not family_of(task.architecture).style.pre_norm:
+        if freeze_final_norm or not family_of(task.architecture).style.pre_norm:
             encoder_parts.append("norm")
         patterns = [
             rf"backbone/(encoder/)?({'|'.join(encoder_parts)})/.*",
@@ -50,7 +52,7 @@ def trainable(task: Task, params: Params, kept_frozen: Collection[str] = ()) -> 
             r"backbone/lm_head/.*",
         ]
     learns = {
-        path: path not in kept_frozen and not any(re.fullmatch(p, path) for p in patterns)
+        path: not any(re.fullmatch(pattern, path) for pattern in patterns)
         for path in flatten_dict(params, sep="/")
     }
     return unflatten_dict(learns, sep="/")

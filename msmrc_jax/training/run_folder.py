@@ -35,6 +35,11 @@ class RunSettings(NamedTuple):
     config: ConfigDict
     shipped_configs: ShippedValues | None
 
+    @property
+    def started_in_version_1(self) -> bool:
+        """Only that format version did not record the shipped configs."""
+        return self.shipped_configs is None
+
 
 def settings_for(folder: Path, requested: ConfigDict) -> RunSettings:
     """The requested config, checked, with any later change to a shipped config undone.

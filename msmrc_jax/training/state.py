@@ -71,12 +71,12 @@ def set_up_training(
     steps: int,
     pretrained: Params,
     unused_heads: Collection[str] = (),
-    kept_frozen: Collection[str] = (),
+    freeze_final_norm: bool = False,
 ) -> TrainingSetup:
     """Works out the state's shapes and the optimiser.
 
-    `unused_heads` are left out unless `pretrained` has them. `kept_frozen` are the paths of
-    parameters that must not learn, whatever the config says.
+    `unused_heads` are left out unless `pretrained` has them. For `freeze_final_norm`, see
+    `trainable`.
     """
     description = numerics.describe_numerics(
         task.config,
@@ -91,7 +91,7 @@ def set_up_training(
         for name, shapes in parameter_shapes(task).items()
         if name in pretrained or name not in unused_heads
     }
-    learns = trainable(task, params, kept_frozen)
+    learns = trainable(task, params, freeze_final_norm)
     optimizer = make_optimizer(task.config, steps, learns, params.keys() - pretrained.keys())
     state = jax.eval_shape(lambda p: {"params": p, "optimizer": optimizer.init(p)}, params)
     abstract_state = jax.tree.map(

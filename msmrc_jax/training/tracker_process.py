@@ -107,7 +107,7 @@ def main(tracker: str) -> None:
         _forward(tracker)
     except Exception as error:
         is_missing = isinstance(error, ModuleNotFoundError) and error.name == tracker
-        cause = f"it is not installed; install msmrc_jax[{tracker}]" if is_missing else error
+        cause = f"it is not installed; install the {tracker} extra" if is_missing else error
         sys.exit(f"warning: {tracker} failed, which does not stop training: {cause}")
 
 

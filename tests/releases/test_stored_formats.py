@@ -14,8 +14,10 @@ import pytest
 
 from msmrc_jax import Reader, analysis, read_examples, train
 from msmrc_jax.analysis.paper_tables import paper_tables
+from msmrc_jax.artifacts.checkpoints import read_params
 from msmrc_jax.artifacts.metadata import FORMAT_VERSION, ModelMetadata
 from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.training.run_folder import RunSettings
 from tests.processes import logged
 
 HERE = Path(__file__).parent
@@ -76,3 +78,28 @@ def test_a_run_resumes_as_it_went_on(version, tmp_path, monkeypatch):
     *_, after = logged(train(metadata.config, run), "train")
     assert after["questions_per_second"] != before["questions_per_second"]
     assert (after["step"], after["loss"]) == (before["step"], pytest.approx(before["loss"], 1e-2))
+
+
+def test_a_version_1_run_with_frozen_t5_layers_keeps_its_final_norm_frozen(
+    toy, tmp_path, monkeypatch
+):
+    """Version 1 froze that norm, so its checkpoints hold no optimiser state for it."""
+    quiet = {"data__dev": "none", "train__checkpoint_every": 1}
+    config = toy.config("reag", "t5", train__frozen_share=0.5, train__steps=2, **quiet)
+    with monkeypatch.context() as patch:
+        patch.setattr(RunSettings, "started_in_version_1", True)
+        run = train(config, tmp_path / "run")
+    expected, _ = read_params(run, 2)
+    shutil.rmtree(run / "checkpoints" / "2")
+    fields = json.loads((run / "msmrc.json").read_text())
+    fields_of_version_1 = json.loads((VERSIONS[0] / "reag_run" / "msmrc.json").read_text())
+    downgraded = {name: fields[name] for name in fields_of_version_1}
+    (run / "msmrc.json").write_text(
+        json.dumps(downgraded | {"format_version": 1, "finished": False})
+    )
+
+    resumed, _ = read_params(train(config, run), 2)
+    np.testing.assert_equal(resumed, expected)
+    assert not list(run.glob("checkpoints/damaged-*"))
+    pretrained = open_model(config.model.backbone).params
+    np.testing.assert_equal(*(p["backbone"]["encoder"]["norm"] for p in (resumed, pretrained)))

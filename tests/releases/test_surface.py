@@ -24,7 +24,8 @@ def python():
     offered |= {f"analysis.{name}": getattr(analysis, name) for name in analysis.__all__}
     for name, thing in offered.items():
         # A Reader is made by `load` alone.
-        yield from [name] if name in ("Reader", "InputError") else calls(name, thing)
+        has_no_constructor = name in ("Reader", "InputError", "InfrastructureError")
+        yield from [name] if has_no_constructor else calls(name, thing)
         for member in vars(thing) if inspect.isclass(thing) else ():
             if not member.startswith("_") and callable(getattr(thing, member)):
                 yield from calls(f"{name}.{member}", getattr(thing, member))

@@ -1,7 +1,9 @@
-"""`msmrc plan`. The TPU and GPU compilers are used where `make test-full` has installed them."""
+"""`msmrc plan`. The TPU and GPU compilers are used where `make test-compilers` installed them."""
 
 import json
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -48,14 +50,16 @@ def sizes_folder(tmp_path, backbone):
 
 
 def planned(tmp_path, config, backbone, topology, *overrides):
-    compiler = "LIBTPU" if topology.startswith("v") else "CUDA"
-    if not os.path.isdir(folder := os.environ.get(f"MSMRC_TEST_{compiler}", "")):
-        pytest.skip(f"needs {compiler}, which `make test-full` installs on x86-64 Linux")
+    extra = "tpu" if topology.startswith("v") else "cuda"
+    environment = Path(os.environ.get("MSMRC_TEST_COMPILERS", tmp_path), extra)
+    if not (environment / f".{extra}").exists():
+        pytest.skip(f"needs the {extra} extra, which `make test-compilers` tries to install")
     flags = [f"--config={config}", f"--config.model.backbone={sizes_folder(tmp_path, backbone)}"]
     flags += [f"--config.{override}" for override in overrides]
+    line = [environment / "bin" / "msmrc", "plan", *flags, f"--topology={topology}", "--json"]
     # Compiling like layers once saves a third of the time.
-    fast = {"PYTHONPATH": folder, "LIBTPU_INIT_ARGS": "--xla_tpu_enable_deduplicated_calls=true"}
-    out = run("plan", *flags, f"--topology={topology}", "--json", timeout=None, **fast).stdout
+    fast = {"LIBTPU_INIT_ARGS": "--xla_tpu_enable_deduplicated_calls=true"}
+    out = subprocess.check_output(line, env=os.environ | fast, text=True)
     print(config, backbone, topology, *overrides, out)
     return json.loads(out)
 

@@ -153,7 +153,7 @@ def test_training_outlives_a_missing_tracker_and_a_failing_one(stand_in, toy, tm
     config = toy.config(train__trackers="mlflow,wandb", train__tune=False, **settings)
     *_, last = logged(train(config, tmp_path / "run"), "train")
     messages = capfd.readouterr().err
-    assert "install msmrc_jax[mlflow]" in messages and "missed step 1: the server is" in messages
+    assert "install the mlflow extra" in messages and "missed step 1: the server is" in messages
     assert f"logged 2 {last['loss']}\n" in messages and "finished with 0" in messages
 
 
