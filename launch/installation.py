@@ -135,5 +135,5 @@ def _declared_extras() -> set[str]:
     for node in ast.walk(setup):
         if isinstance(node, ast.keyword) and node.arg == "extras_require":
             keys = getattr(node.value, "keys", [])
-            return {key.value for key in keys if isinstance(key, ast.Constant)}
+            return {str(key.value) for key in keys if isinstance(key, ast.Constant)}
     return set()

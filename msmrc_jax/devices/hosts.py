@@ -77,6 +77,7 @@ def failing_together() -> Iterator[None]:
     The kinds are a user's mistake and a fault of the machinery. After any other error, such as a
     bug, the process exits alone, and the others find that they have lost it.
     """
+    failures: list[_Failure | None]
     try:
         yield
     except jax.errors.JaxRuntimeError:

@@ -80,9 +80,11 @@ class Shards:
             {_shard(piece.index, len(piece.data)): piece.data for piece in array.addressable_shards}
             for array in arrays
         ]
-        return jax.device_get(
-            {shard: structure.unflatten(piece[shard] for piece in pieces) for shard in self.own}
-        )
+        own_trees = {
+            shard: jax.tree.unflatten(structure, [piece[shard] for piece in pieces])
+            for shard in self.own
+        }
+        return jax.device_get(own_trees)
 
     def gather(self, values: Mapping[int, T]) -> list[T]:
         """Takes a value for each of the host's shards, and returns those of all shards in order.
