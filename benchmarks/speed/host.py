@@ -185,7 +185,7 @@ def _without_model(task: Task, workers: int) -> Pipeline:
     def search(params: Any, memory: Memory) -> dict[int, list[Row]]:
         return {0: [dict(generated) for _ in memory.questions[0]]}
 
-    pipeline._predictor._encoder._predict = predict
+    pipeline._predictor._runner._predict = predict
     if pool := pipeline._predictor._search_pool:
         pool.search = search
     return pipeline

@@ -66,8 +66,9 @@ def prepared_store(task: Task) -> Store:
 def batch_plan(task: Task, store: Store) -> BatchPlan:
     config = task.config
     shards = sharding.batch_shards(sharding.make_mesh(config.mesh))
-    length_multiple = platform_of().row_length_multiple
-    return BatchPlan(store, config.train.batch_size, config.seed, shards, length_multiple)
+    platform = platform_of()
+    shaping = (platform.row_length_multiple, platform.few_shapes)
+    return BatchPlan(store, config.train.batch_size, config.seed, shards, *shaping)
 
 
 def random_heads(task: Task) -> Params:

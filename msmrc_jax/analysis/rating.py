@@ -17,10 +17,10 @@ from msmrc_jax.evaluation.intervals import mean_interval
 from msmrc_jax.example import Example
 from msmrc_jax.formats.files import DataFile
 from msmrc_jax.formats.layouts.delimited import cells_under_header
-from msmrc_jax.formats.names import plain
+from msmrc_jax.formats.names import normalised_name
 
 _HEADER = ("row", "question", "passages", "gold", "answer_a", "answer_b", "a_correct", "b_correct")
-# The columns that are read back, as `plain` spells them.
+# The columns that are read back, as `normalised_name` spells them.
 _RATED_COLUMNS = ("row", "acorrect", "bcorrect")
 # What a rater may write, and the accuracy that it stands for.
 _VERDICTS = {
@@ -143,13 +143,13 @@ def _read_verdicts(file: DataFile, row_count: int) -> Iterator[tuple[int, list[s
     """Yields each row's number and two verdicts. Raters may sort rows, and leave cells blank."""
 
     def is_header(cells: list[str]) -> bool:
-        return set(_RATED_COLUMNS) <= set(map(plain, cells))
+        return set(_RATED_COLUMNS) <= set(map(normalised_name, cells))
 
     def no_header(_: list[list[str]]) -> InputError:
         return InputError(f"{file.name}: no header has row, a_correct and b_correct; save as CSV")
 
     (_, header, _), *rows = cells_under_header(file, is_header, no_header)
-    names = [plain(cell) for cell in header]
+    names = [normalised_name(cell) for cell in header]
     columns = [names.index(name) for name in _RATED_COLUMNS]
     seen = set()
     for line, cells, fault in rows:

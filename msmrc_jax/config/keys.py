@@ -120,8 +120,8 @@ _DECLARED = (
     Key(
         "model.fused_attention",
         False,
-        "Refuse to train where no fused attention kernel can be used. False does not turn the "
-        "kernel off",
+        "Refuse to train with settings or devices that rule out a fused attention kernel. One "
+        "that fails its check gives only a warning. False does not turn the kernel off",
         traits=Trait.FREE_ON_RESUME,
     ),
     Key(
@@ -229,7 +229,8 @@ _DECLARED = (
         "data.workers",
         0,
         "Processes that tokenise, label and compose. 1 keeps that work in the main process. 0 "
-        "gives one for each core to preparing, and to a large answering job on an accelerator",
+        "gives one for each core to preparing, and as many, up to 32, to a large answering job on "
+        "an accelerator",
         NOT_NEGATIVE,
         _LOCAL | Trait.READER,
     ),

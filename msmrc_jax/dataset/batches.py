@@ -51,7 +51,7 @@ class BatchPlan:
         seed: int,
         shards: int = 1,
         length_multiple: int = 16,
-        few_shapes: bool | None = None,
+        few_shapes: bool = False,
     ) -> None:
         self._store = store
         self._batch_size = batch_size
@@ -67,7 +67,7 @@ class BatchPlan:
             longest_target=store.longest_target,
             shards=shards,
             length_multiple=length_multiple,
-            few_shapes=length_multiple > 16 if few_shapes is None else few_shapes,
+            few_shapes=few_shapes,
         )
 
     def questions(self, step: int) -> Questions:

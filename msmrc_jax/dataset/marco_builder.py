@@ -18,7 +18,7 @@ from msmrc_jax.dataset.marco_splits import BUILDER_VERSION, PARTS, SUBSETS, TERM
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats import layouts
-from msmrc_jax.formats.files import DataFile, Row
+from msmrc_jax.formats.files import DataFile, FileRecord
 from msmrc_jax.formats.records import example_fields
 
 BASE_URL = "https://msmarco.z22.web.core.windows.net/"
@@ -165,13 +165,13 @@ def _decoded(row: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def split_rows(split: NamedSplit) -> Iterator[Row]:
+def split_rows(split: NamedSplit) -> Iterator[FileRecord]:
     """Yields the split's records in the official order, building it first if need be."""
     source = _prepared_builder(split).as_data_source(split=split.part)
     for start in range(0, len(source), _ROWS_PER_READ):
         indices = list(range(start, min(start + _ROWS_PER_READ, len(source))))
         for index, row in zip(indices, source.__getitems__(indices), strict=True):
-            yield Row(index + 1, _decoded(row))
+            yield FileRecord(index + 1, _decoded(row))
 
 
 def _prepared_builder(split: NamedSplit) -> MsMarcoQa:

@@ -104,8 +104,17 @@ def pack(units: Sequence[Unit], length: int, target_length: int) -> list[Place]:
             used = _Usage()
             usage.append(used)
             open_groups.append(group)
-        slot = owner = used.slots
-        places.append(Place(index, 0, group, 0, used.tokens, slot, owner, used.target_tokens))
+        place = Place(
+            unit=index,
+            index_in_unit=0,
+            group=group,
+            level=0,
+            offset=used.tokens,
+            slot=used.slots,
+            owner=used.slots,
+            target_offset=used.target_tokens,
+        )
+        places.append(place)
         last_group[unit] = group
         used.tokens += unit.lengths[0]
         used.target_tokens += unit.target_length
@@ -120,9 +129,17 @@ def pack_apart(units: Sequence[Unit], length: int) -> list[Place]:
     places = []
     for index, unit in enumerate(units):
         sequences = [Unit((sequence_length,)) for sequence_length in unit.lengths]
+        # Packing the sequences alone gives each packed row a group. Here those become levels.
         places += [
-            Place(index, inner.unit, index, inner.group, inner.offset, inner.slot)
-            for inner in pack(sequences, length, target_length=0)
+            Place(
+                unit=index,
+                index_in_unit=alone.unit,
+                group=index,
+                level=alone.group,
+                offset=alone.offset,
+                slot=alone.slot,
+            )
+            for alone in pack(sequences, length, target_length=0)
         ]
     return places
 
@@ -136,7 +153,7 @@ def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
-def coarse(number: int, bits: int = 4) -> int:
+def round_up_to_bits(number: int, bits: int = 4) -> int:
     """Rounds up to `bits` significant bits, which limits the number of different shapes."""
     return round_up(number, 1 << max(number.bit_length() - bits, 0))
 

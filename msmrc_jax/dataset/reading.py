@@ -9,7 +9,7 @@ from msmrc_jax.dataset.marco_splits import BUILDER_VERSION, parse_split
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats import layouts
-from msmrc_jax.formats.files import DataFile, Row, Source
+from msmrc_jax.formats.files import DataFile, FileRecord, Source
 from msmrc_jax.formats.names import Columns, absent_columns, check_columns
 from msmrc_jax.formats.records import example_fields, id_of
 
@@ -26,10 +26,10 @@ class OpenSource(NamedTuple):
     """A file's or a named split's records, as it holds them."""
 
     name: str
-    rows: Iterator[Row]
+    rows: Iterator[FileRecord]
     is_document: bool = False  # Whether many records may share a line.
 
-    def describe(self, cause: object, row: Row, number: int) -> str:
+    def describe(self, cause: object, row: FileRecord, number: int) -> str:
         """Returns the message for a fault in the record with this number, counted from 1."""
         place = f" (record {number})" if self.is_document else ""
         return f"{self.name}:{row.line}: {cause}{place}"
@@ -141,7 +141,7 @@ def _claim_id(example: Example, line: int, line_of_id: dict[str, int]) -> None:
     line_of_id[key] = line
 
 
-def _checked(rows: Iterator[Row], name: str, columns: Columns) -> Iterator[Row]:
+def _checked(rows: Iterator[FileRecord], name: str, columns: Columns) -> Iterator[FileRecord]:
     """Passes the rows on, and then fails if there were none, or none with a chosen column."""
     is_empty = True
     unseen = None

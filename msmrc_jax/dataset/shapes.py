@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msmrc_jax.dataset.packing import Place, Shape, Unit, coarse, extent, pack, round_up
+from msmrc_jax.dataset.packing import Place, Shape, Unit, extent, pack, round_up, round_up_to_bits
 
 # Row lengths are tried up to this many tokens above the shortest possible, and at least 3 of them.
 _LENGTH_RANGE = 160
@@ -74,7 +74,7 @@ class ShapeChooser:
         min_groups = usual.groups * usual.length // length
         if not self._few_shapes:
             groups = self._round_groups(max(groups, min_groups))
-            return Shape(groups, coarse(depth), length, target_length), places
+            return Shape(groups, round_up_to_bits(depth), length, target_length), places
 
         if usual.depth > 1:
             min_groups = usual.groups  # Each question has a group, however long the rows are.
@@ -101,7 +101,7 @@ class ShapeChooser:
         return float(np.maximum(groups, shape.groups) @ group_cost), shape
 
     def _round_groups(self, groups: int) -> int:
-        return self._shards * coarse(math.ceil(groups / self._shards))
+        return self._shards * round_up_to_bits(math.ceil(groups / self._shards))
 
 
 def _grow(size: int, needed: int) -> int:

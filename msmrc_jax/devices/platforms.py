@@ -33,6 +33,7 @@ class Platform:
     # The compiler's options that make a step give the same bits each time.
     deterministic_options: tuple[tuple[str, bool], ...]
     row_length_multiple: int  # Of the rows that training packs.
+    few_shapes: bool  # Whether training pads more, so as to compile fewer shapes.
     prediction_lengths: tuple[int, ...]  # The lengths that prediction's rows are padded to.
     prediction_packed_length: int  # Short sequences share rows of this length.
     prediction_batch_rows: tuple[int, ...]
@@ -58,6 +59,7 @@ CPU = Platform(
     compiler_options=(),
     deterministic_options=(),
     row_length_multiple=16,
+    few_shapes=False,
     prediction_lengths=(64, 128, 192, 256, 384, 512),
     prediction_packed_length=192,
     prediction_batch_rows=(1, 2, 4, 8),
@@ -81,6 +83,7 @@ GPU = Platform(
     # Scatter-adds, such as an embedding's gradient, otherwise add in any order.
     deterministic_options=(("xla_gpu_exclude_nondeterministic_ops", True),),
     row_length_multiple=64,
+    few_shapes=True,
     prediction_lengths=(128, 256, 512),
     prediction_packed_length=256,
     prediction_batch_rows=(1, 8, 32, 128),

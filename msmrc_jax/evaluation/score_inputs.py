@@ -15,7 +15,6 @@ from msmrc_jax.formats.names import (
     check_columns,
     find_key,
     has_field,
-    plain,
 )
 from msmrc_jax.formats.records import example_fields, fields_of
 from msmrc_jax.formats.values import answer_text, as_list, clean_id, is_no_answer
@@ -139,7 +138,7 @@ def _from_record(record: Mapping[Any, Any]) -> Prediction:
             "(predictions come first, then references)"
         )
     text = _text(texts[0]) if texts else None
-    if text == "" and plain(key) == "predictiontext":  # How SQuAD's scorers abstain.
+    if text == "" and normalised_name(key) == "predictiontext":  # How SQuAD's scorers abstain.
         text = None
     return Prediction(record_id, text, span_texts(record.get("spans")))
 

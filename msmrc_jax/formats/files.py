@@ -29,7 +29,7 @@ _SAMPLES = {
 logger = logging.getLogger(__name__)
 
 
-class Row(NamedTuple):
+class FileRecord(NamedTuple):
     """One record as the file holds it and the line where it starts, or why it can't be parsed."""
 
     line: int

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.formats.files import MAX_RECORD_CHARS, TOO_LARGE, Row
+from msmrc_jax.formats.files import MAX_RECORD_CHARS, TOO_LARGE, FileRecord
 
 MAX_DEPTH = 64
 _TOO_DEEP = f"the record is nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
@@ -20,15 +20,19 @@ _CONTENT = re.compile(r"[^ \t\r\n]")
 _DECODER = json.JSONDecoder(strict=False)  # A raw tab in a string can mean only one thing.
 
 
-def parse_line(number: int, line: str) -> Row:
+def parse_line(number: int, line: str) -> FileRecord:
     """Parses one line of JSON Lines into a row, which holds the fault if there is one."""
     try:
         record = _DECODER.decode(line)
     except RecursionError:
-        return Row(number, None, _TOO_DEEP)
+        return FileRecord(number, None, _TOO_DEEP)
     except ValueError as error:
-        return Row(number, None, f"{_cause(error)}; each line must be one complete JSON object")
-    return Row(number, None, _TOO_DEEP) if _is_too_deep(record) else Row(number, record)
+        return FileRecord(
+            number, None, f"{_cause(error)}; each line must be one complete JSON object"
+        )
+    return (
+        FileRecord(number, None, _TOO_DEEP) if _is_too_deep(record) else FileRecord(number, record)
+    )
 
 
 def _cause(error: ValueError) -> str:
@@ -84,10 +88,10 @@ class JsonCursor:
         self._advance(end)
         return value
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[FileRecord]:
         """Yields the items of the array that comes next."""
         for _ in self.items():
-            yield Row(self.line, self.value())
+            yield FileRecord(self.line, self.value())
 
     def items(self) -> Iterator[None]:
         """Stops before each item of the array that comes next, for the caller to read it."""
@@ -121,6 +125,7 @@ class JsonCursor:
                 raise self.error(_TOO_DEEP) from None
             except ValueError as error:
                 position = getattr(error, "pos", self._index)
+                # An unterminated string is reported where it starts, however long it is.
                 may_be_cut = self._is_near_end(position) or str(error).startswith("Unterminated")
                 if may_be_cut and self._read_more():
                     continue

@@ -12,7 +12,7 @@ FieldKeys = Mapping[str, tuple[Any, ...]]  # The keys or columns that hold each 
 
 
 class _Names(NamedTuple):
-    """What files call one field. Each string lists names as `plain` spells them.
+    """What files call one field. Each string lists names as `normalised_name` spells them.
 
     Attributes:
         own: Our names, which outrank the others.
@@ -61,21 +61,21 @@ PREDICTION_NAMES = (
 )
 
 
-def plain(name: Any) -> str:
+def normalised_name(name: Any) -> str:
     """Returns a name's letters and digits in lower case, which is how names are compared."""
     return re.sub(r"[\W_]+", "", str(name)).lower()
 
 
 def lookup(record: Mapping[Any, Any], *names: str) -> Any:
-    """Returns the record's value under the first of these plain names that it has, or None."""
+    """Returns the record's value under the first of these normalised names that it has, or None."""
     key = find_key(tuple(record), names)
     return None if key is None else record[key]
 
 
 @functools.lru_cache(maxsize=256)
 def find_key(keys: tuple[Any, ...], names: tuple[str, ...]) -> Any:
-    """Returns the key that spells the first of these plain names, or None."""
-    by_name = {plain(key): key for key in reversed(keys)}
+    """Returns the key that spells the first of these normalised names, or None."""
+    by_name = {normalised_name(key): key for key in reversed(keys)}
     return next((by_name[name] for name in names if name in by_name), None)
 
 
@@ -103,7 +103,7 @@ def check_columns(columns: Columns | None) -> dict[str, str]:
     checked = {}
     for given, name in (columns or {}).items():
         for field, names in _FIELDS.items():
-            if plain(given) in f"{names.own} {names.synonyms}".split():
+            if normalised_name(given) in f"{names.own} {names.synonyms}".split():
                 checked[field] = name
                 break
         else:
@@ -158,7 +158,7 @@ def _find_fields(keys: tuple[Any, ...], choices: tuple[tuple[str, str], ...]) ->
 def _is_ambiguous(keys: tuple[Any, ...], listed_by_user: bool) -> bool:
     """Several keys can hold one field only as a numbered series, or if the user listed them."""
     if listed_by_user:
-        return len({plain(key) for key in keys}) < len(keys)
+        return len({normalised_name(key) for key in keys}) < len(keys)
     split_names = [_split_number(key) for key in keys]
     series = {stem.removesuffix("s") for stem, _ in split_names}
     numbers = {number for _, number in split_names}
@@ -175,8 +175,8 @@ def _candidates(keys: tuple[Any, ...], field: str, chosen: str | None) -> tuple[
         return (chosen,) * keys.count(chosen)
     if "," in chosen and names.numbered:
         return tuple(key for name in chosen.split(",") for key in _candidates(keys, field, name))
-    same_name = _matching(keys, [plain(chosen)], numbered=False)
-    return same_name or _matching(keys, [plain(chosen)], names.numbered)
+    same_name = _matching(keys, [normalised_name(chosen)], numbered=False)
+    return same_name or _matching(keys, [normalised_name(chosen)], names.numbered)
 
 
 def _recognised(keys: tuple[Any, ...], names: _Names) -> tuple[Any, ...]:
@@ -184,7 +184,9 @@ def _recognised(keys: tuple[Any, ...], names: _Names) -> tuple[Any, ...]:
     if _matching(keys, own_names[:1], numbered=False):
         # Beside `passages`, `passage_2` continues the series, and a bare `passage` is ignored.
         series = _matching(keys, [*own_names, own_names[0].removesuffix("s")], names.numbered)
-        return tuple(key for key in series if plain(key) in own_names or _split_number(key)[1])
+        return tuple(
+            key for key in series if normalised_name(key) in own_names or _split_number(key)[1]
+        )
     ranks = [own_names + names.synonyms.split(), *([name] for name in names.fallbacks.split())]
     for rank in ranks:
         if found := _matching(keys, rank, names.numbered):
@@ -208,6 +210,6 @@ def _split_numbers(keys: tuple[Any, ...]) -> list[tuple[str, str]]:
 
 def _split_number(key: Any) -> tuple[str, str]:
     """Splits "Passage 12" into "passage" and "12"."""
-    name = plain(key)
+    name = normalised_name(key)
     stem = name.rstrip("0123456789")
     return stem, name[len(stem) :]

@@ -5,21 +5,21 @@ from typing import Any
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.formats import multispanqa, quoref
-from msmrc_jax.formats.files import Row
-from msmrc_jax.formats.names import Columns, find_fields, has_field, lookup, plain
+from msmrc_jax.formats.files import FileRecord
+from msmrc_jax.formats.names import Columns, find_fields, has_field, lookup, normalised_name
 from msmrc_jax.formats.values import as_list
 
 _QUESTION_LISTS = ("qas", "qapairs", "questions")
 
 
-def split_questions(row: Row, columns: Columns) -> Iterator[Row]:
+def split_questions(row: FileRecord, columns: Columns) -> Iterator[FileRecord]:
     """Yields a row for each question in this row, all at its line. Most rows hold just one."""
     if row.fault:
         yield row
         return
     try:
         for record in _questions(row.record, columns):
-            yield Row(row.line, record)
+            yield FileRecord(row.line, record)
     except InputError as error:
         yield row._replace(fault=str(error))
 
@@ -64,7 +64,7 @@ def _is_paragraph(record: dict[str, Any], columns: Columns) -> bool:
     """Whether this is like `{"context": ..., "qas": [...]}`, with no question of its own."""
     if "qas" not in record and not _is_objects(lookup(record, *_QUESTION_LISTS)):
         return False
-    others = [key for key in record if plain(key) not in _QUESTION_LISTS]
+    others = [key for key in record if normalised_name(key) not in _QUESTION_LISTS]
     return not has_field(others, "question", columns)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.formats.cells import parse_structure
-from msmrc_jax.formats.names import lookup, plain
+from msmrc_jax.formats.names import lookup, normalised_name
 from msmrc_jax.formats.values import as_list
 
 # What a passage's object may call each of our three keys, in ranks from the best down.
@@ -70,7 +70,7 @@ def _with_our_keys(passage: Mapping[str, Any]) -> Mapping[str, Any]:
 def _find_passage_keys(keys: tuple[str, ...]) -> dict[str, str]:
     found: dict[str, str] = {}
     for ours, ranks in _PASSAGE_KEYS.items():
-        matches = [key for rank in ranks for key in keys if plain(key) in rank.split()]
+        matches = [key for rank in ranks for key in keys if normalised_name(key) in rank.split()]
         if matches:
             found[ours] = ours if ours in keys else matches[0]
     return found

@@ -7,7 +7,7 @@ from typing import Any
 from msmrc_jax.errors import InputError
 from msmrc_jax.formats import grouping
 from msmrc_jax.formats.cells import cell_value
-from msmrc_jax.formats.files import Row
+from msmrc_jax.formats.files import FileRecord
 from msmrc_jax.formats.names import PREDICTION_NAMES, Columns, find_fields, find_key, has_field
 
 HEADER_ROWS = 50  # How far down a header is looked for.
@@ -37,7 +37,7 @@ class Table:
         names: The columns' names, up to the last that has one.
     """
 
-    def __init__(self, header: Row, file_name: str, columns: Columns) -> None:
+    def __init__(self, header: FileRecord, file_name: str, columns: Columns) -> None:
         self._header_cells = header.record
         self._columns = columns
         self.names = [cell.strip().strip('"') for cell in header.record]
@@ -53,7 +53,7 @@ class Table:
         field_of = {key: field for field, keys in self._fields.items() for key in keys}
         return {i: field_of[name] for i, name in enumerate(self.names) if name in field_of}
 
-    def records(self, body: Iterable[Row]) -> Iterator[Row]:
+    def records(self, body: Iterable[FileRecord]) -> Iterator[FileRecord]:
         """Takes rows of cells, and yields a record for each question, by column name."""
         rows = (self._record(row) for row in body if row.fault or self._holds_data(row.record))
         if {"question", "passages"} <= self._fields.keys():
@@ -64,7 +64,7 @@ class Table:
         # Exports that were joined together repeat their header.
         return bool("".join(cells).strip()) and cells != self._header_cells
 
-    def _record(self, row: Row) -> Row:
+    def _record(self, row: FileRecord) -> FileRecord:
         if row.record is None:
             return row
         named_cells = itertools.zip_longest(self.names, row.record[: len(self.names)], fillvalue="")
@@ -77,8 +77,8 @@ class Table:
                 for key in keys:
                     record[key] = cell_value(record[key], field)
         except InputError as error:
-            return Row(row.line, record, str(error))
-        return Row(row.line, record, row.fault)
+            return FileRecord(row.line, record, str(error))
+        return FileRecord(row.line, record, row.fault)
 
     def _check_width(self, cells: list[str], record: dict[str, Any]) -> None:
         """A row may leave out trailing cells, but a question must reach a passage column."""

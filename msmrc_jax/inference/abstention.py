@@ -1,4 +1,4 @@
-"""From scores to answers: estimates whether each question can be answered, and refuses if not."""
+"""From scores to answers: estimates whether each question can be answered, and abstains if not."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -22,14 +22,14 @@ class Answering:
     keep_context: bool = True
 
     def answers(self, composer: Composer, batch: Sequence[Scores]) -> list[Answer]:
-        """One answer for each question. Only those that are not refused are composed."""
+        """One answer for each question. Those that it abstains on are not composed."""
         estimates = [self._answerability(scores) for scores in batch]
-        refusals = list(map(self._refusal, batch, estimates))
-        accepted = [scores for scores, reason in zip(batch, refusals, strict=True) if not reason]
+        reasons = list(map(self._reason_to_abstain, batch, estimates))
+        accepted = [scores for scores, reason in zip(batch, reasons, strict=True) if not reason]
         composed = iter(composer.answers(accepted, self.settings))
 
         answers = []
-        for scores, estimate, reason in zip(batch, estimates, refusals, strict=True):
+        for scores, estimate, reason in zip(batch, estimates, reasons, strict=True):
             answer = Answer(None, reason=reason) if reason else next(composed)
             warnings = (*scores.warnings, *answer.warnings)
             answer = dataclasses.replace(
@@ -54,11 +54,11 @@ class Answering:
             logit = relevance if scores.relevance else confidence
         return round(float(sigmoid(logit)), 6)
 
-    def _refusal(self, scores: Scores, estimate: float) -> str | None:
+    def _reason_to_abstain(self, scores: Scores, estimate: float) -> str | None:
         """The reason to give no answer, if there is one."""
         if not scores.passages:
             return "no passage has any text"
-        # A reader's raw confidence, with no ranker and no calibration, is no ground to refuse.
+        # A reader's raw confidence, with no ranker and no calibration, is no ground to abstain.
         is_reliable = self.calibration or scores.relevance
         threshold = self.settings.abstain_threshold
         if self.abstain and is_reliable and estimate < threshold:

@@ -33,7 +33,7 @@ class SliceRows(NamedTuple):
     stop: int
 
 
-class Encoder:
+class BatchRunner:
     """Holds only a compiled function, so threads may share it. All hosts call it together."""
 
     def __init__(self, task: Task, platform: Platform, shards: Shards) -> None:

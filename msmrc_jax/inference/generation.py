@@ -1,6 +1,8 @@
 """Searches for many questions' answers at once, in a pool where one that ends makes room.
 
 Answers differ tenfold in length, so a fixed batch would spend most steps on those that have ended.
+On a mesh, whose devices move in step, the pool is refilled only once all have ended.
+
 A place in the pool is a group: one question with all its beams. In the state of a search, the first
 axis of every array is the group, and a scalar belongs to the whole pool.
 """
@@ -16,11 +18,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from msmrc_jax.dataset.packing import Row, coarse, round_up
+from msmrc_jax.dataset.packing import Row, round_up, round_up_to_bits
 from msmrc_jax.devices.platforms import Platform
 from msmrc_jax.inference.memory import Memory, MemoryStore, TokenIndices
 from msmrc_jax.inference.shards import Shards
-from msmrc_jax.models.generator import Decoder
+from msmrc_jax.models.generator import Searcher
 from msmrc_jax.models.search import Generated, Search
 from msmrc_jax.tasks.model import Params
 
@@ -48,13 +50,13 @@ class _Running:
 class SearchPool:
     """Holds only compiled functions, so threads may share it. All hosts call it together."""
 
-    def __init__(self, decoder: Decoder, platform: Platform, shards: Shards) -> None:
+    def __init__(self, searcher: Searcher, platform: Platform, shards: Shards) -> None:
         self.memory_store = MemoryStore(shards)
-        self._decoder = decoder
+        self._searcher = searcher
         self._platform = platform
         self._shards = shards
-        self._begin = jax.jit(decoder.begin)
-        self._advance = jax.jit(decoder.advance, donate_argnums=1)
+        self._begin = jax.jit(searcher.begin)
+        self._advance = jax.jit(searcher.advance, donate_argnums=1)
         self._admit = jax.jit(self._with_new_questions, donate_argnums=1)
         self._resize = jax.jit(self._with_new_shape, static_argnums=3)
         self._search_to_end = shards.jit(self._whole_search)
@@ -83,6 +85,7 @@ class SearchPool:
         def read(numbers: list[int], shape: PoolShape) -> tuple[Array, Array]:
             return self.memory_store.read(memory, {0: numbers}, *shape)
 
+        # This repeats only if a whole pool ends at once.
         while waiting:
             shape = self._shape_for(len(waiting), len(questions[waiting[0]]))
             first = _take(waiting, shape.groups)
@@ -169,7 +172,8 @@ class SearchPool:
 
     def _shape_for(self, questions: int, longest: int, is_under_way: bool = False) -> PoolShape:
         """The smallest pool that holds the questions, or else the largest that fits the device."""
-        length = _LENGTH_STEP * coarse(round_up(longest, _LENGTH_STEP) // _LENGTH_STEP, bits=2)
+        length_steps = round_up(longest, _LENGTH_STEP) // _LENGTH_STEP
+        length = _LENGTH_STEP * round_up_to_bits(length_steps, bits=2)
         sizes = self._platform.search_pool_sizes
         max_tokens = sizes[-1] * _TOKENS_PER_GROUP
         fitting = [size for size in sizes if size * length <= max_tokens] or [sizes[0]]
@@ -193,8 +197,8 @@ class SearchPool:
         memory: Float[Array, "groups length width"],
         mask: Bool[Array, "groups length"],
     ) -> Generated:
-        state = self._decoder.begin(params, memory, mask)
-        return self._decoder.advance(params, state, jnp.int32(0)).best
+        state = self._searcher.begin(params, memory, mask)
+        return self._searcher.advance(params, state, jnp.int32(0)).best
 
     def _with_new_questions(
         self,
@@ -209,20 +213,22 @@ class SearchPool:
         def replace_groups(old: Array, new: Array) -> Array:
             return old.at[groups].set(new) if old.ndim else old
 
-        return jax.tree.map(replace_groups, state, self._decoder.begin(params, memory, mask))
+        return jax.tree.map(replace_groups, state, self._searcher.begin(params, memory, mask))
 
     def _with_new_shape(
         self, params: Params, state: Search, kept: Int[Array, " groups"], length: int
     ) -> Search:
         """Keeps the groups that `kept` names, and the first `length` tokens of their memory."""
-        memory = jnp.zeros((len(kept), length, self._decoder.model.architecture.width))
+        memory = jnp.zeros((len(kept), length, self._searcher.model.architecture.width))
         mask = jnp.zeros((len(kept), length), bool)
-        new_shapes = jax.eval_shape(self._decoder.begin, params, memory, mask)
+        new_shapes = jax.eval_shape(self._searcher.begin, params, memory, mask)
 
         def cut_to_shape(array: Array, wanted: Any) -> Array:
-            return array[(kept, *map(slice, wanted.shape[1:]))] if array.ndim else array
+            other_axes = [slice(size) for size in wanted.shape[1:]]
+            return array[kept, *other_axes] if array.ndim else array
 
         state = jax.tree.map(cut_to_shape, state, new_shapes)
+        # An idle group is now a copy of the last one, and must not search.
         return state._replace(active=state.active & (kept != _IDLE))
 
 

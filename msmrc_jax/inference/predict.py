@@ -10,7 +10,7 @@ import numpy as np
 
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.devices.platforms import platform_of
-from msmrc_jax.inference.encoding import Encoded, Encoder, Slices
+from msmrc_jax.inference.encoding import BatchRunner, Encoded, Slices
 from msmrc_jax.inference.generation import SearchPool
 from msmrc_jax.inference.questions import Question, in_chunks
 from msmrc_jax.inference.shards import Shards
@@ -73,9 +73,9 @@ class Predictor:
             max_passages=max_passages,
         )
         workers.add(self._text_work)
-        self._encoder = Encoder(task, platform, shards)
-        decoder = task.model.decoder()
-        self._search_pool = decoder and SearchPool(decoder, platform, shards)
+        self._runner = BatchRunner(task, platform, shards)
+        searcher = task.model.searcher()
+        self._search_pool = searcher and SearchPool(searcher, platform, shards)
 
     def stream(
         self, params: Params, chunks: Iterable[list[Question]], finish: Finish[T], overlap: bool
@@ -98,10 +98,10 @@ class Predictor:
         has_one_row = self._task.generative and not self._task.config.model.fusion
         for length in self._text_work.row_lengths:
             slices = self._made_up_question(rows=1, length=length)
-            self._generate(params, self._encoder.start(params, slices), slices)
+            self._generate(params, self._runner.start(params, slices), slices)
             if not has_one_row and length >= self._text_work.packed_length:
-                for rows in self._encoder.batch_options(length)[1:]:
-                    self._encoder.start(params, self._made_up_question(rows, length))
+                for rows in self._runner.batch_options(length)[1:]:
+                    self._runner.start(params, self._made_up_question(rows, length))
 
     def _start_tokenizing(self, questions: list[Question]) -> _Tokenizing:
         """Deals the questions to the shards in turn, and cuts this host's into slices."""
@@ -119,7 +119,7 @@ class Predictor:
 
     def _start_model(self, params: Params, step: _Tokenizing) -> _Predicting:
         packed = self._wait_for(step.packed)
-        encoded = self._encoder.start(params, packed)
+        encoded = self._runner.start(params, packed)
         generated = self._generate(params, encoded, packed)
         return _Predicting(step.chunk, packed, encoded, generated)
 
@@ -137,7 +137,7 @@ class Predictor:
         return self._search_pool.search(self._task.model.generator_params(params), memory)
 
     def _start_composing(self, step: _Predicting, finish: Finish[T]) -> _Composing:
-        fetched = self._encoder.fetch(step.encoded, step.packed)
+        fetched = self._runner.fetch(step.encoded, step.packed)
         results: dict[int, list[Future[list[T]]]] = {}
         for shard, slices in step.chunk.slices.items():
             results[shard] = []
@@ -174,7 +174,7 @@ class Predictor:
 
     def _made_up_question(self, rows: int, length: int) -> Slices:
         """For each of this host's shards, one question that fills that many rows."""
-        sample = self._encoder.sample_sequence
+        sample = self._runner.sample_sequence
         sequence = {name: np.resize(array, length) for name, array in sample.items()}
         packed_rows, locations = self._text_work.pack([[sequence] * rows])
         packed = PackedSlice(packed_rows, Sealed(locations), features=Sealed([]))

@@ -25,7 +25,7 @@ def build_generator(architecture: Architecture, numerics: Numerics) -> Generator
 
 
 @dataclasses.dataclass(frozen=True)
-class Decoder:
+class Searcher:
     """Searches for a generator's best output, given its encoder's output (the memory).
 
     Ids from `valid_ids` up are never emitted: T5 has more embeddings than its tokenizer has ids.
@@ -54,10 +54,12 @@ class Decoder:
         cache = self.model.apply(variables, memory, mask, self.rules.beams, steps, method="start")
         return search.begin(cache, mask.any(-1), self.rules)
 
-    def advance(self, params: Mapping[str, Any], state: Search, left: Int[Array, ""]) -> Search:
-        """Searches until at most `left` groups are active."""
+    def advance(
+        self, params: Mapping[str, Any], state: Search, max_active: Int[Array, ""]
+    ) -> Search:
+        """Searches until at most `max_active` groups are active."""
 
         def step(*inputs: Any) -> Any:
             return self.model.apply({"params": params}, *inputs, self.valid_ids, method="step")
 
-        return search.advance(step, state, self.rules, left)
+        return search.advance(step, state, self.rules, max_active)

@@ -17,6 +17,7 @@ Logits = Float[Array, "groups beams vocab"]
 # (cache, tokens, parents, positions) -> (logits, cache). Each token continues the beam that
 # `parents` names in the call before, and the function reorders its own cache, however it likes.
 Step = Callable[[Any, Beams, Beams, Positions], tuple[Logits, Any]]
+Lengths = Int[Array, " groups"]
 Tree = TypeVar("Tree")
 
 _VOCABULARY_BLOCK = 128
@@ -83,29 +84,36 @@ def begin(cache: Any, active: Bool[Array, " groups"], rules: Rules) -> Search:
     )
 
 
-def advance(step: Step, search: Search, rules: Rules, left: Int[Array, ""] | int = 0) -> Search:
-    """Searches until at most `left` groups are active. The others' `best` is then final."""
+def advance(
+    step: Step, search: Search, rules: Rules, max_active: Int[Array, ""] | int = 0
+) -> Search:
+    """Searches until at most `max_active` groups are active. The others' `best` is then final."""
     extend = _greedy_step if rules.beams == 1 else _beam_step
 
     def one_token(state: Search) -> Search:
         logits, cache = step(state.cache, state.last, state.parents, state.positions)
         # The cache is set aside, so that the selections below do not copy it.
         state = state._replace(cache=None)
-        # The new tokens so far, with this step's. It is 0 or less inside the prefix.
-        length = state.positions + 2 - len(rules.prefix)
+        next_positions = state.positions + 1
+        # The number of new tokens, with this step's. It is 0 or less inside the prefix.
+        length = next_positions - len(rules.prefix) + 1
         extended = extend(state, logits, jnp.maximum(length, 1), rules)
         if len(rules.prefix) > 1:
-            prefix_token = jnp.asarray(rules.prefix).at[state.positions + 1].get(mode="clip")
-            forced = state._replace(last=jnp.broadcast_to(prefix_token[:, None], state.last.shape))
-            extended = _select(length > 0, extended, forced)
+            extended = _select(length > 0, extended, _force_prefix(state, next_positions, rules))
         active = extended.active & (length < rules.max_new_tokens)
-        extended = extended._replace(positions=state.positions + 1, active=active)
+        extended = extended._replace(positions=next_positions, active=active)
         return _select(state.active, extended, state)._replace(cache=cache)
 
-    return jax.lax.while_loop(lambda state: state.active.sum() > left, one_token, search)
+    return jax.lax.while_loop(lambda state: state.active.sum() > max_active, one_token, search)
 
 
-def _greedy_step(state: Search, logits: Logits, length: Positions, rules: Rules) -> Search:
+def _force_prefix(state: Search, positions: Positions, rules: Rules) -> Search:
+    """Gives every beam the prefix's token at its group's position."""
+    tokens = jnp.asarray(rules.prefix).at[positions].get(mode="clip")
+    return state._replace(last=jnp.broadcast_to(tokens[:, None], state.last.shape))
+
+
+def _greedy_step(state: Search, logits: Logits, length: Lengths, rules: Rules) -> Search:
     token_log_probs, tokens = _top_tokens(logits, 1)
     last = tokens[..., 0]
     log_probs = state.log_probs + token_log_probs[..., 0]
@@ -115,7 +123,7 @@ def _greedy_step(state: Search, logits: Logits, length: Positions, rules: Rules)
     return state._replace(last=last, log_probs=log_probs, best=best, active=~ends)
 
 
-def _beam_step(state: Search, logits: Logits, length: Positions, rules: Rules) -> Search:
+def _beam_step(state: Search, logits: Logits, length: Lengths, rules: Rules) -> Search:
     """Extends every beam by one token. Some candidates end, and the best of the rest live on."""
     candidates = _best_candidates(logits, state.log_probs)
     state = _record_ended(state, candidates, length, rules)
@@ -126,6 +134,7 @@ def _beam_step(state: Search, logits: Logits, length: Positions, rules: Rules) -
 def _best_candidates(logits: Logits, log_probs: Float[Array, "groups beams"]) -> _Candidates:
     """Twice as many as there are beams, which fills them even if every beam's best is to end."""
     groups, beams, vocab = logits.shape
+    # At most one of a beam's tokens is the end token.
     per_beam = min(beams + 1, vocab)
     token_log_probs, tokens = _top_tokens(logits, per_beam)
     totals = (token_log_probs + log_probs[:, :, None]).reshape(groups, -1)
@@ -134,9 +143,7 @@ def _best_candidates(logits: Logits, log_probs: Float[Array, "groups beams"]) ->
     return _Candidates(best_totals, parents=chosen // per_beam, last=last)
 
 
-def _record_ended(
-    state: Search, candidates: _Candidates, length: Positions, rules: Rules
-) -> Search:
+def _record_ended(state: Search, candidates: _Candidates, length: Lengths, rules: Rules) -> Search:
     """Updates `best` and `ended_scores` with the candidates that stop at this step."""
     # A candidate may end only if it would have had a beam. At the limit they all stop.
     log_probs, parents, last = (field[:, : rules.beams] for field in candidates)
@@ -157,7 +164,7 @@ def _record_ended(
     )
 
 
-def _keep_live(state: Search, candidates: _Candidates, length: Positions, rules: Rules) -> Search:
+def _keep_live(state: Search, candidates: _Candidates, length: Lengths, rules: Rules) -> Search:
     """Makes the likeliest candidates that do not end the new beams."""
     live_log_probs = jnp.where(candidates.last == rules.end_id, -jnp.inf, candidates.log_probs)
     log_probs, kept = jax.lax.top_k(live_log_probs, rules.beams)
@@ -169,7 +176,7 @@ def _keep_live(state: Search, candidates: _Candidates, length: Positions, rules:
     return state._replace(last=last, parents=parents, tokens=tokens, log_probs=log_probs)
 
 
-def _can_improve(state: Search, length: Positions, rules: Rules) -> Bool[Array, " groups"]:
+def _can_improve(state: Search, length: Lengths, rules: Rules) -> Bool[Array, " groups"]:
     """Whether each group's search should go on."""
     penalty = float(rules.length_penalty)
     best_live = state.log_probs[:, 0]
@@ -212,7 +219,7 @@ def _hypothesis(
     last: Int[Array, " groups"],
     ends: Bool[Array, " groups"],
     scores: Float[Array, " groups"],
-    length: Positions,
+    length: Lengths,
 ) -> Generated:
     """`tokens` followed by `last`, unless that is the end token."""
     is_new = jnp.arange(tokens.shape[1]) == length[:, None] - 1

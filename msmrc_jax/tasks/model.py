@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from msmrc_jax.dataset.supervision import Counts
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture, Numerics
-from msmrc_jax.models.generator import Decoder
+from msmrc_jax.models.generator import Searcher
 from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.tasks.losses import ForwardPass, Loss, extra_loss, extra_loss_weights
 from msmrc_jax.text.tokenizer import Tokenizer
@@ -83,7 +83,7 @@ class Model(abc.ABC):
         """Returns the coefficient of every loss."""
         return {**self.task_coefficients(progress), **extra_loss_weights(self.config)}
 
-    def decoder(self) -> Decoder | None:
+    def searcher(self) -> Searcher | None:
         """Returns a generator's search, or None for a task that generates nothing.
 
         The search reads the "memory" that `predict` gives for each token. Its result joins the
@@ -92,7 +92,7 @@ class Model(abc.ABC):
         return None
 
     def generator_params(self, params: Params) -> Params:
-        """Returns the parameters of the model that `decoder` searches with."""
+        """Returns the parameters of the model that `searcher` searches with."""
         return params["backbone"]
 
     def teacher_params(self, initial: Params) -> Params | None:

@@ -18,6 +18,9 @@ _PrefixOverlaps = Callable[[Iterable[str]], Iterator[int]]
 
 # A step's integer arithmetic takes twice as long for an answer of this many words.
 _WORDS_PER_STEP = 2000
+# The fixed costs of the exact search, in steps.
+_SETUP_STEPS_PER_HIT = 2
+_STEPS_PER_START = 3
 # The approximate search looks within a stretch of this many times the answer's length.
 _WINDOW_FACTOR = 8
 
@@ -89,13 +92,13 @@ def _branch_and_bound(
     hit_keys = [passage[position] for position in hits]
     first_content = next(position for position in hits if passage[position] in content)
     best = Candidate(-measure.score(1, 1, len(answer)), 1, first_content)
-    steps_left = max_steps / (1 + len(answer) / _WORDS_PER_STEP) - 2 * len(hits)
+    steps_left = max_steps / (1 + len(answer) / _WORDS_PER_STEP) - _SETUP_STEPS_PER_HIT * len(hits)
     if steps_left < 0:
         return best, False
 
     overlaps = measure.overlaps_with(answer)
     # No span from a hit can overlap more than the whole rest of the passage does.
-    ceilings = list(measure.overlaps_with(answer[::-1])(reversed(hit_keys)))[::-1]
+    ceilings = _suffix_overlaps(measure, answer, hit_keys)
     # Starting where the answer starts finds a good span soon, which cuts the other tries short.
     opening = next(key for key in answer if key in shared)
     starts = sorted(range(len(hits)), key=lambda hit: hit_keys[hit] != opening)
@@ -105,28 +108,37 @@ def _branch_and_bound(
     total_weight = span_weight + measure.answer_weight
     answer_size = measure.answer_weight * len(answer)
     best_score = -best.minus_score
-    for start in starts:
-        ceiling = ceilings[start]
+    for first_hit in starts:
+        ceiling = ceilings[first_hit]
+        # The best case is a span of `ceiling` words that all match.
         if total_weight * ceiling / (span_weight * ceiling + answer_size) < best_score:
             continue
-        first = hits[start]
+        first = hits[first_hit]
         has_content = False
-        following_keys = map(hit_keys.__getitem__, range(start, len(hits)))
-        for end, overlap in enumerate(overlaps(following_keys), start):
-            length = hits[end] - first + 1
+        following_keys = map(hit_keys.__getitem__, range(first_hit, len(hits)))
+        for last_hit, overlap in enumerate(overlaps(following_keys), first_hit):
+            length = hits[last_hit] - first + 1
             size = span_weight * length + answer_size
             # The score if every further word matched, up to the ceiling.
             if total_weight * ceiling / (size + span_weight * (ceiling - overlap)) < best_score:
                 break
-            has_content = has_content or hit_keys[end] in content
+            has_content = has_content or hit_keys[last_hit] in content
             score = total_weight * overlap / size
             if has_content and score >= best_score:
                 best = min(best, Candidate(-score, length, first))
                 best_score = score
-        steps_left -= end - start + 3
+        steps_left -= last_hit - first_hit + _STEPS_PER_START
         if steps_left < 0:
             return best, False
     return best, True
+
+
+def _suffix_overlaps(measure: FMeasure, answer: Sequence[str], keys: Sequence[str]) -> list[int]:
+    """The answer's overlap with `keys[index:]`, for each index."""
+    # With both texts reversed, a suffix becomes a prefix.
+    prefix_overlaps = measure.overlaps_with(answer[::-1])
+    shortest_first = list(prefix_overlaps(reversed(keys)))
+    return shortest_first[::-1]
 
 
 def _span_of_alignment(
@@ -144,12 +156,13 @@ def _span_of_alignment(
     span_share = measure.span_weight / (measure.span_weight + measure.answer_weight)
     best = Candidate(0.0, 0, 0)
     while True:
-        gains = np.arange(len(positions)) + best.minus_score * span_share * positions
+        best_score = -best.minus_score
+        gains = np.arange(len(positions)) - best_score * span_share * positions
         end = int(np.argmax(gains - np.minimum.accumulate(gains)))
         start = int(np.argmin(gains[: end + 1]))
         length = int(positions[end] - positions[start]) + 1
         score = measure.score(end - start + 1, length, len(answer))
-        if score <= -best.minus_score:
+        if score <= best_score:
             return best
         best = Candidate(-score, length, int(positions[start]))
 

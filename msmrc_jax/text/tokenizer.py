@@ -73,7 +73,7 @@ class Tokenizer:
         identity = json.dumps(self._files, sort_keys=True)
         self.fingerprint = hashlib.sha256(identity.encode()).hexdigest()
 
-        # Remembering each word's pieces is several times faster than the library's `encode_batch`.
+        # Once the common words are known, remembering their pieces is faster than `encode_batch`.
         self._is_byte_level = "ByteLevel" in json.dumps(spec.get("pre_tokenizer"))
         self._pieces_at_start = ChunkCache(functools.partial(self._packed_pieces, ""))
         self._pieces_after_space = ChunkCache(functools.partial(self._packed_pieces, " "))

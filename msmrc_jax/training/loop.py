@@ -76,8 +76,15 @@ def fit(
     """
     train = task.config.train
     batch_parts = sharding.batch_shards(mesh) * train.microbatches
-    length_multiple = platform_of().row_length_multiple
-    plan = BatchPlan(store, train.batch_size, task.config.seed, batch_parts, length_multiple)
+    platform = platform_of()
+    plan = BatchPlan(
+        store,
+        train.batch_size,
+        task.config.seed,
+        batch_parts,
+        platform.row_length_multiple,
+        platform.few_shapes,
+    )
     schedule = _Schedule(train, plan.steps_per_epoch)
     last_step = schedule.last_step
     idle_heads = task.model.heads_without_labels(store.counts)

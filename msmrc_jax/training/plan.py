@@ -104,7 +104,7 @@ def _abstract_batch(task: Task, mesh: Mesh, rows: int) -> dict[str, jax.ShapeDty
     depth = rows if task.generative else 1
     groups = train.batch_size * rows // depth
     parts = sharding.batch_shards(mesh) * train.microbatches
-    groups = parts * packing.coarse(math.ceil(groups / parts))
+    groups = parts * packing.round_up_to_bits(math.ceil(groups / parts))
     placed = sharding.batch_sharding(mesh)
     return {
         name: jax.ShapeDtypeStruct((groups * len(one), *one.shape[1:]), one.dtype, sharding=placed)

@@ -99,7 +99,14 @@ def test_an_accelerator_gets_few_shapes_of_its_own_lengths(tmp_path, multiple, r
     made[late][0]["tokens"] = np.ones(700, int)
     for question in made[::3]:
         question[-1]["tokens"] = question[-1]["tokens"][: 700 if question is made[late] else 3]
-    plan = BatchPlan(store_of(tmp_path, made), 8, seed=0, shards=2, length_multiple=multiple)
+    plan = BatchPlan(
+        store_of(tmp_path, made),
+        8,
+        seed=0,
+        shards=2,
+        length_multiple=multiple,
+        few_shapes=multiple > 16,
+    )
     layouts = [plan.layout(step) for step in range(plan.steps_per_epoch)]
     shapes = {layout.shape for layout in layouts}
     assert len(shapes) <= 3 and max(shape.length for shape in shapes) >= 700

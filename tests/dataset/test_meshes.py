@@ -15,7 +15,9 @@ def test_only_the_packing_depends_on_the_devices(toy, name, family):
     task = toy.task(name, family, data__train=toy.test, **no_dropout)
     store = prepare(task, sources.fingerprints(task.config))
     one_cpu = BatchPlan(store, batch_size=8, seed=0)
-    four_gpus = BatchPlan(store, batch_size=8, seed=0, shards=4, length_multiple=64)
+    four_gpus = BatchPlan(
+        store, batch_size=8, seed=0, shards=4, length_multiple=64, few_shapes=True
+    )
     for step in range(3 * one_cpu.steps_per_epoch):
         np.testing.assert_equal(one_cpu.questions(step), four_gpus.questions(step))
     # Dropout's masks are drawn for the packed arrays, so they change too.

@@ -88,7 +88,7 @@ def test_threads_batches_and_single_questions_agree_in_few_shapes(toy):
     reader = Reader.load(MULTISPAN)
     examples = list(read_examples(toy.test))
     reader.warm_up()
-    compiled = reader._pipeline._predictor._encoder._predict._cache_size
+    compiled = reader._pipeline._predictor._runner._predict._cache_size
     shapes = compiled()
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         alone = list(pool.map(lambda e: reader.answer(e.question, e.passages), examples))

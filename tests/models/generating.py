@@ -7,14 +7,14 @@ from msmrc_jax.devices.platforms import platform_of
 from msmrc_jax.inference.generation import SearchPool
 from msmrc_jax.inference.memory import Memory
 from msmrc_jax.inference.shards import Shards
-from msmrc_jax.models.generator import Decoder
+from msmrc_jax.models.generator import Searcher
 from msmrc_jax.models.search import Generated
 
 
 def generator_of(model, params, rules, valid_ids=None):
     """A function from rows, each of one sequence, to what the pool generates for them."""
-    decoder = Decoder(model, rules, valid_ids or model.architecture.vocab_size)
-    pool = SearchPool(decoder, platform_of(), Shards())
+    searcher = Searcher(model, rules, valid_ids or model.architecture.vocab_size)
+    pool = SearchPool(searcher, platform_of(), Shards())
     encode = jax.jit(lambda params, rows: model.apply({"params": params}, *rows, method="encode"))
     params = jax.device_put(params)
 

@@ -71,7 +71,7 @@ def test_what_cudnn_is_given_computes_the_same(portable_cudnn, with_bias, dtype,
 def test_segment_codes_tell_apart_every_sequence_that_a_row_can_hold(length, head_width):
     places = packing.pack([packing.Unit((1,))] * 600, length, 0)
     most = 1 + max(place.slot for place in places)
-    assert most <= length / gpu.MIN_TOKENS_PER_SEQUENCE
+    assert most <= length / gpu.TOKENS_PER_SLOT
     codes = gpu.segment_codes(most + 1, head_width)
     assert (head_width + codes.shape[1]) % 8 == 0
     np.testing.assert_array_equal(codes @ (1 - codes).T == 0, np.eye(most + 1, dtype=bool))

@@ -10,7 +10,7 @@ import pytest
 from msmrc_jax.artifacts.pretrained import load_backbone, read_architecture
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Numerics
-from msmrc_jax.models.generator import Decoder, build_generator
+from msmrc_jax.models.generator import Searcher, build_generator
 from msmrc_jax.models.search import Rules
 from tests.models.generating import generator_of
 from tests.models.packing import pack, sequences
@@ -82,8 +82,8 @@ def test_bfloat16_with_remat_gives_float32_logits_and_gradients(generator):
         bound = model.bind({"params": params}, rngs={"dropout": jax.random.key(0)})
         memory = bound.encode(*ROWS, train=True)
         logits = bound.decode(memory, ROWS[3], ROWS[0], ROWS[2], ROWS[3], train=True)
-        decoder = Decoder(model, Rules((0,), 1, 2, 3), 40)
-        out = decoder.advance(params, decoder.begin(params, memory, ROWS[3] > 0), 0).best
+        searcher = Searcher(model, Rules((0,), 1, 2, 3), 40)
+        out = searcher.advance(params, searcher.begin(params, memory, ROWS[3] > 0), 0).best
         assert (memory.dtype, logits.dtype, out.scores.dtype) == ("bfloat16", "float32", "float32")
         return logits.sum()
 
@@ -94,4 +94,4 @@ def test_bfloat16_with_remat_gives_float32_logits_and_gradients(generator):
 def test_more_tokens_than_there_are_positions_are_refused(tmp_path):
     model = build_generator(read_architecture(make_checkpoint(tmp_path, "bart")), Numerics())
     with pytest.raises(InputError, match="at most 1023 tokens"):
-        Decoder(model, Rules((2, 0), 2, 1, 1024), 40)
+        Searcher(model, Rules((2, 0), 2, 1, 1024), 40)

@@ -91,7 +91,7 @@ def test_expected_overlap_equals_brute_force(scores, weight, charge):
 
 @pytest.mark.parametrize(("weight", "charge"), [(0.7, 0.15), (0.1, 0.0), (2.0, 1.5)])
 def test_batches_equal_single_passages(monkeypatch, weight, charge):
-    monkeypatch.setattr(expected_overlap, "GROUP_CELLS", 2000)
+    monkeypatch.setattr(expected_overlap, "BUCKET_CELLS", 2000)
     rng = np.random.default_rng(0)
     lengths = [0, 1, 300, *rng.integers(0, 60, 300)]
     scores = [rng.random(n, np.float32) ** 3 * rng.choice([0, 0.02, 0.3, 1, 1]) for n in lengths]

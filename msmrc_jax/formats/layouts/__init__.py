@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.formats import nesting
-from msmrc_jax.formats.files import DataFile, Row
+from msmrc_jax.formats.files import DataFile, FileRecord
 from msmrc_jax.formats.layouts import (
     delimited,
     json_columns,
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     """
 
     recognise: Callable[[Preview], bool] | None
-    read: Callable[[DataFile, Columns], Iterator[Row]]
+    read: Callable[[DataFile, Columns], Iterator[FileRecord]]
     is_data_set: bool = False
     is_document: bool = False
 
@@ -69,7 +69,7 @@ def detect(file: DataFile, columns: Columns) -> str:
     )
 
 
-def read_rows(file: DataFile, format: str, columns: Columns) -> Iterator[Row]:
+def read_rows(file: DataFile, format: str, columns: Columns) -> Iterator[FileRecord]:
     """Yields one row for each question of a file in the named layout."""
     if layout_named(format).is_data_set and not file.is_pipe:
         format = detect(file, columns)

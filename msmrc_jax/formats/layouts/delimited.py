@@ -10,7 +10,7 @@ from typing import IO, Literal, NamedTuple
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.formats import tables
-from msmrc_jax.formats.files import MAX_RECORD_CHARS, TOO_LARGE, DataFile, Row
+from msmrc_jax.formats.files import MAX_RECORD_CHARS, TOO_LARGE, DataFile, FileRecord
 from msmrc_jax.formats.names import Columns
 from msmrc_jax.formats.preview import Preview
 
@@ -44,7 +44,7 @@ def recognise_csv(preview: Preview) -> bool:
     return True
 
 
-def _read(file: DataFile, columns: Columns, quoting: Quoting) -> Iterator[Row]:
+def _read(file: DataFile, columns: Columns, quoting: Quoting) -> Iterator[FileRecord]:
     rows = cells_under_header(file, *_header_rules(file, columns), quoting)
     yield from tables.Table(next(rows), file.name, columns).records(rows)
 
@@ -56,14 +56,14 @@ read_plain_tsv = functools.partial(_read, quoting="never")
 
 def cells_under_header(
     file: DataFile, is_header: IsHeader, no_header: NoHeader, quoting: Quoting = "always"
-) -> Iterator[Row]:
+) -> Iterator[FileRecord]:
     """Yields the header and then each row below it, with a list of cells as the record."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))
     with file.text(newline="") as stream:
         lines = _lines(stream, file.name)
         head = list(itertools.islice(lines, tables.HEADER_ROWS))
         header = _find_header(head, file, is_header, no_header)
-        yield Row(header.first_line, header.cells)
+        yield FileRecord(header.first_line, header.cells)
 
         body = itertools.chain(head[header.last_line :], lines)
         rows = _parse(body, header, quoting)
@@ -109,7 +109,7 @@ def _find_header(
 class _Parsed(NamedTuple):
     """A row, with the lines of the file that it was parsed from."""
 
-    row: Row
+    row: FileRecord
     lines: list[str]
 
 
@@ -128,12 +128,12 @@ def _parse(lines: Iterable[str], header: _Header, quoting: Quoting) -> Iterator[
         lines_before = reader.line_num
         line = header.last_line + lines_before + 1
         try:
-            row = Row(line, next(reader))
+            row = FileRecord(line, next(reader))
         except StopIteration:
             return
         except csv.Error as error:
             fix = "put a cell that holds quotes in quotes, and double those inside it"
-            row = Row(line, None, f"broken quoting ({error}); {fix}")
+            row = FileRecord(line, None, f"broken quoting ({error}); {fix}")
         yield _Parsed(row, list(itertools.islice(to_keep, reader.line_num - lines_before)))
 
 
@@ -154,13 +154,13 @@ def _with_quotes_as_text(rows: Iterable[_Parsed], width: int, name: str) -> Iter
                 logger.warning("%s:%d: %s", name, row.line, notice)
                 has_warned = True
             for offset, cells in enumerate(split_lines):
-                yield _Parsed(Row(row.line + offset, cells), [lines[offset]])
+                yield _Parsed(FileRecord(row.line + offset, cells), [lines[offset]])
         elif lines_are_rows and not row.fault and full_lines > 1:
             fault = (
                 f"this is one row with line breaks in a quoted cell, or {len(filled_lines)} rows "
                 "whose quotes are text; add --format csv for the first, or --format plain_tsv"
             )
-            yield _Parsed(Row(row.line, None, fault), lines)
+            yield _Parsed(FileRecord(row.line, None, fault), lines)
         else:
             yield _Parsed(row, lines)
 
@@ -177,7 +177,7 @@ def _ends_inside_quotes(line: str) -> bool:
     return is_open and not line.endswith(("\n", "\r"))
 
 
-def _checked_for_cut(rows: Iterable[_Parsed], width: int, name: str) -> Iterator[Row]:
+def _checked_for_cut(rows: Iterable[_Parsed], width: int, name: str) -> Iterator[FileRecord]:
     """Reports a last row that lacks both cells and a line break, as a cut-off file's does."""
     full_rows = 0
     short_rows = 0

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.formats.files import DataFile, Row
+from msmrc_jax.formats.files import DataFile, FileRecord
 from msmrc_jax.formats.json_text import JsonCursor
 from msmrc_jax.formats.names import Columns
 from msmrc_jax.formats.preview import Preview
@@ -17,7 +17,7 @@ def recognise(preview: Preview) -> bool:
     return preview.json.shape == "columns"
 
 
-def read(file: DataFile, columns: Columns) -> Iterator[Row]:
+def read(file: DataFile, columns: Columns) -> Iterator[FileRecord]:
     """Yields one record for each row key.
 
     One pass finds where each column starts. Then one cursor for each column moves down it in step
@@ -38,7 +38,9 @@ def read(file: DataFile, columns: Columns) -> Iterator[Row]:
                     f"the columns disagree on the next row: {found}; "
                     "every column must list the same rows in the same order"
                 )
-            yield Row(first_cursor.line, {name: cursor.value() for name, cursor in cursors.items()})
+            yield FileRecord(
+                first_cursor.line, {name: cursor.value() for name, cursor in cursors.items()}
+            )
 
 
 def _column_offsets(file: DataFile) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from msmrc_jax.formats.files import DataFile, Row
+from msmrc_jax.formats.files import DataFile, FileRecord
 from msmrc_jax.formats.json_text import JsonCursor
 from msmrc_jax.formats.names import Columns
 from msmrc_jax.formats.preview import Preview, is_wrapper
@@ -16,7 +16,7 @@ def recognise_multispanqa(preview: Preview) -> bool:
     return isinstance((preview.json.first_record or {}).get("question"), list)
 
 
-def read(file: DataFile, columns: Columns) -> Iterator[Row]:
+def read(file: DataFile, columns: Columns) -> Iterator[FileRecord]:
     """Yields each record as it is reached, so that the document is never held whole."""
     with file.text() as stream:
         cursor = JsonCursor(stream, file.name)
@@ -24,7 +24,7 @@ def read(file: DataFile, columns: Columns) -> Iterator[Row]:
             yield from cursor.rows() if start == "[" else _read_object(cursor)
 
 
-def _read_object(cursor: JsonCursor) -> Iterator[Row]:
+def _read_object(cursor: JsonCursor) -> Iterator[FileRecord]:
     """Yields the records that an object such as `{"data": [...]}` wraps, or else the object."""
     line = cursor.line
     record = {}
@@ -36,4 +36,4 @@ def _read_object(cursor: JsonCursor) -> Iterator[Row]:
         else:
             record[key] = cursor.value()
     if not wraps_records:
-        yield Row(line, record)
+        yield FileRecord(line, record)

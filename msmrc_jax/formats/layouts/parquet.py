@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.formats.files import DataFile, Row
+from msmrc_jax.formats.files import DataFile, FileRecord
 from msmrc_jax.formats.names import Columns
 from msmrc_jax.formats.preview import Preview
 
@@ -12,7 +12,7 @@ def recognise(preview: Preview) -> bool:
     return preview.start.startswith(b"PAR1")
 
 
-def read(file: DataFile, columns: Columns) -> Iterator[Row]:
+def read(file: DataFile, columns: Columns) -> Iterator[FileRecord]:
     """Yields the rows, with their numbers from 1 in the place of lines."""
     import pyarrow
     import pyarrow.parquet
@@ -23,6 +23,6 @@ def read(file: DataFile, columns: Columns) -> Iterator[Row]:
             batches = table.iter_batches(batch_size=256, use_threads=False)
             records = (record for batch in batches for record in batch.to_pylist())
             for number, record in enumerate(records, 1):
-                yield Row(number, record)
+                yield FileRecord(number, record)
         except pyarrow.ArrowException as error:
             raise InputError(f"{file.name}: damaged Parquet ({error}); export it again") from None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from msmrc_jax.formats import quoref
-from msmrc_jax.formats.files import DataFile, Row
+from msmrc_jax.formats.files import DataFile, FileRecord
 from msmrc_jax.formats.json_text import JsonCursor
 from msmrc_jax.formats.names import Columns
 from msmrc_jax.formats.preview import Preview
@@ -17,13 +17,13 @@ def recognise_quoref(preview: Preview) -> bool:
     return quoref.is_quoref_id((preview.json.first_paragraph or {}).get("context_id"))
 
 
-def read(file: DataFile, columns: Columns) -> Iterator[Row]:
+def read(file: DataFile, columns: Columns) -> Iterator[FileRecord]:
     """Yields one row for each paragraph, which `nesting` then splits into its questions."""
     with file.text() as stream:
         cursor = JsonCursor(stream, file.name)
         for _ in _items_under("data", cursor):
             for _ in _items_under("paragraphs", cursor):
-                yield Row(cursor.line, cursor.value())
+                yield FileRecord(cursor.line, cursor.value())
         if cursor.peek():
             raise cursor.error("more follows the end of the document; keep one to a file")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.formats import tables
-from msmrc_jax.formats.files import DataFile, Row
+from msmrc_jax.formats.files import DataFile, FileRecord
 from msmrc_jax.formats.names import Columns
 from msmrc_jax.formats.preview import Preview
 from msmrc_jax.formats.xlsx import Merge, Sheet, SheetRow, open_sheets
@@ -15,13 +15,13 @@ def recognise(preview: Preview) -> bool:
     return preview.start.startswith(b"PK\x03\x04")
 
 
-def read(file: DataFile, columns: Columns) -> Iterator[Row]:
+def read(file: DataFile, columns: Columns) -> Iterator[FileRecord]:
     """Yields the records of the one sheet that has our columns."""
     with open_sheets(file) as sheets:
         sheet, header = _find_table(sheets, file.name, columns)
         merges = sheet.merges()
         names = _column_names(header, merges)
-        table = tables.Table(Row(header.number, names), file.name, columns)
+        table = tables.Table(FileRecord(header.number, names), file.name, columns)
         rows = (row for row in sheet.rows() if row.number > header.number)
         merges_below = [merge for merge in merges if merge.first_row > header.number]
         yield from table.records(_cells(rows, merges_below, table))
@@ -56,7 +56,9 @@ def _column_names(header: SheetRow, merges: list[Merge]) -> list[str]:
     return [names.get(column, "") for column in range(max(names) + 1)]
 
 
-def _cells(rows: Iterator[SheetRow], merges: list[Merge], table: tables.Table) -> Iterator[Row]:
+def _cells(
+    rows: Iterator[SheetRow], merges: list[Merge], table: tables.Table
+) -> Iterator[FileRecord]:
     """Yields each row's cells, with a cell that is merged downwards repeated in all its rows."""
     used_columns = table.used_columns()
     merges_by_row: dict[int, list[Merge]] = {}
@@ -82,6 +84,6 @@ def _cells(rows: Iterator[SheetRow], merges: list[Merge], table: tables.Table) -
                 f"the formula under {table.names[min(uncalculated)]!r} has no stored value; "
                 "recalculate and save the workbook in a spreadsheet program"
             )
-            yield Row(row.number, cells, fault)
+            yield FileRecord(row.number, cells, fault)
         elif row.cells:
-            yield Row(line, cells)
+            yield FileRecord(line, cells)

@@ -23,7 +23,7 @@ _WIDTH_MULTIPLE = 8
 # Exact in bfloat16, far below any real logit, and small enough for float32 to subtract safely.
 _OTHER_SEQUENCE = -(2.0**15)
 # A packed row holds at most one sequence for this many tokens; see `dataset.packing`.
-MIN_TOKENS_PER_SEQUENCE = 16
+TOKENS_PER_SLOT = 16
 
 _Kernel = Callable[[Queries, Keys, Keys, Float[Array, "1 heads q k"] | None], Queries]
 
@@ -51,7 +51,7 @@ def _attend_with(
 ) -> Queries:
     _, query_length, heads, head_width = queries.shape
     key_length = keys.shape[1]
-    segment_count = 1 + math.ceil(key_length / MIN_TOKENS_PER_SEQUENCE)
+    segment_count = 1 + math.ceil(key_length / TOKENS_PER_SLOT)
     table = jnp.asarray(segment_codes(segment_count, head_width), queries.dtype)
     query_codes = table[mask.query_segments][:, :, None].repeat(heads, axis=2)
     key_codes = table[mask.key_segments][:, :, None].repeat(heads, axis=2)

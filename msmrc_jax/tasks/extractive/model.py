@@ -34,7 +34,10 @@ class Head(NamedTuple):
 
 
 class ExtractiveModel(Model):
-    """Ranks passages, and says yes or no. Subclasses add the heads that find spans."""
+    """An encoder with heads, and every head's loss.
+
+    Its own heads rank passages and say yes or no. Subclasses add those that find spans.
+    """
 
     # These heads read each sequence's first token. The others read every token.
     sequence_heads: ClassVar[tuple[str, ...]] = ("relevance", "yes_no")

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from msmrc_jax.models.generator import Decoder, Generator, build_generator
+from msmrc_jax.models.generator import Generator, Searcher, build_generator
 from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.models.losses import binary_cross_entropy, cross_entropy
 from msmrc_jax.models.search import Rules
@@ -85,7 +85,7 @@ class ReagModel(Model):
             outputs["rationale"] = apply_head(params["rationale"], hidden)[..., 0]
         return {"token": outputs}
 
-    def decoder(self) -> Decoder:
+    def searcher(self) -> Searcher:
         settings = self.config.decode
         end_id = self.tokenizer.pair_frame().after[-1]
         rules = Rules(
@@ -96,7 +96,7 @@ class ReagModel(Model):
             settings.length_penalty,
             settings.early_stopping,
         )
-        return Decoder(self.generator, rules, self.tokenizer.size)
+        return Searcher(self.generator, rules, self.tokenizer.size)
 
     def _apply(self, method: str, params: Params, key: Array | None, *inputs: Array) -> Array:
         """Calls the generator's "encode" or "decode". Without a key, dropout is off."""

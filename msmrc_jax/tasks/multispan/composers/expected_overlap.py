@@ -21,9 +21,9 @@ from msmrc_jax.tasks.scores import PassageScores
 from msmrc_jax.text.labels import runs
 
 # Passages of similar length are padded into one array of at most this many cells.
-GROUP_CELLS = 2**16
+BUCKET_CELLS = 2**16
 # Fewer passages than this are faster one by one, in plain Python.
-MIN_GROUP = 16
+MIN_BUCKET = 16
 
 
 class ExpectedOverlapComposer(SpanComposer):
@@ -139,19 +139,19 @@ def compose_expected_overlap_batch(
     masks = {}
     while pending:
         longest = lengths[pending[-1]]
-        group_size = min(len(pending), GROUP_CELLS // longest) if longest else 0
-        if group_size < MIN_GROUP:
+        bucket_size = min(len(pending), BUCKET_CELLS // longest) if longest else 0
+        if bucket_size < MIN_BUCKET:
             index = pending.pop()
             masks[index] = compose_expected_overlap(scores[index], length_weight, run_charge)
             continue
-        group = pending[-group_size:]
-        del pending[-group_size:]
-        is_word = np.arange(longest) < np.array([lengths[index] for index in group])[:, None]
+        bucket = pending[-bucket_size:]
+        del pending[-bucket_size:]
+        is_word = np.arange(longest) < np.array([lengths[index] for index in bucket])[:, None]
         padded = np.zeros(is_word.shape)
-        padded[is_word] = np.concatenate([scores[index] for index in group])
+        padded[is_word] = np.concatenate([scores[index] for index in bucket])
         # Transposed and copied, so that a step along the words reads contiguous memory.
         by_column = _compose_columns(padded.T.copy(), is_word.T.copy(), length_weight, run_charge)
-        for index, mask in zip(group, by_column.T.copy(), strict=True):
+        for index, mask in zip(bucket, by_column.T.copy(), strict=True):
             masks[index] = mask[: lengths[index]]
     return [masks[index] for index in range(len(scores))]
 
@@ -164,35 +164,42 @@ def _compose_columns(
 ) -> Bool[np.ndarray, "words passages"]:
     """Dinkelbach's method on every column. Padding scores 0, so no positive ratio selects it."""
     totals = scores.sum(axis=0)
-
-    def ratios_of(chosen: Bool[np.ndarray, "words passages"]) -> Float[np.ndarray, " passages"]:
-        run_counts = chosen[0] + (chosen[1:] > chosen[:-1]).sum(axis=0, dtype=np.int32)
-        overlaps = np.einsum("wp,wp->p", scores, chosen) - run_charge * run_counts
-        sizes = np.maximum(chosen.sum(axis=0, dtype=np.int32), 1)
-        return overlaps / (sizes + length_weight * totals)
-
-    best = is_word.copy()
+    answer_sizes = length_weight * totals
+    whole_ratios = _ratios(is_word, scores, answer_sizes, run_charge)
     # An infinite ratio can't be beaten, so a passage with no positive ratio stays whole.
-    best_ratios = np.where(totals > run_charge, ratios_of(is_word), np.inf)
-    # The columns of `best` that may still improve. The other arrays shrink to hold only these.
-    columns = np.arange(len(totals))
+    whole_ratios[~(totals > run_charge)] = np.inf
     # A good first guess saves two rounds.
-    candidates = scores > scores.max(axis=0) / 2
-    while True:
-        ratios = ratios_of(candidates)
-        improved = ratios > best_ratios
-        best[:, columns[improved]] = candidates[:, improved]
-        best_ratios = np.fmax(best_ratios, ratios)
+    guess = scores > scores.max(axis=0) / 2
+    guess_ratios = _ratios(guess, scores, answer_sizes, run_charge)
+    best = np.where(guess_ratios > whole_ratios, guess, is_word)
+    best_ratios = np.fmax(whole_ratios, guess_ratios)
 
+    # The columns of `best` that may still improve. The other arrays shrink to hold only these.
+    unconverged = np.arange(len(totals))
+    while len(unconverged):
         candidates = _best_runs_in_columns(scores - best_ratios, run_charge)
-        improvable = ratios_of(candidates) > best_ratios
-        if not improvable.any():
-            return best
-        columns = columns[improvable]
-        totals = totals[improvable]
-        best_ratios = best_ratios[improvable]
-        scores = scores.compress(improvable, axis=1)
-        candidates = candidates.compress(improvable, axis=1)
+        ratios = _ratios(candidates, scores, answer_sizes, run_charge)
+        improved = ratios > best_ratios
+        unconverged = unconverged[improved]
+        best[:, unconverged] = candidates[:, improved]
+        best_ratios = ratios[improved]
+        answer_sizes = answer_sizes[improved]
+        scores = scores.compress(improved, axis=1)
+    return best
+
+
+def _ratios(
+    chosen: Bool[np.ndarray, "words passages"],
+    scores: Float[np.ndarray, "words passages"],
+    answer_sizes: Float[np.ndarray, " passages"],
+    run_charge: float,
+) -> Float[np.ndarray, " passages"]:
+    """Each column's expected overlap, less its charges, over its size plus the answer's."""
+    run_starts = chosen[1:] & ~chosen[:-1]
+    run_counts = chosen[0] + run_starts.sum(axis=0, dtype=np.int32)
+    overlaps = np.einsum("wp,wp->p", scores, chosen) - run_charge * run_counts
+    sizes = np.maximum(chosen.sum(axis=0, dtype=np.int32), 1)
+    return overlaps / (sizes + answer_sizes)
 
 
 def _best_runs_in_columns(
