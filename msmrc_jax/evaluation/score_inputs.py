@@ -15,6 +15,7 @@ from msmrc_jax.formats.names import (
     check_columns,
     find_key,
     has_field,
+    normalised_name,
 )
 from msmrc_jax.formats.records import example_fields, fields_of
 from msmrc_jax.formats.values import answer_text, as_list, clean_id, is_no_answer

@@ -19,6 +19,7 @@ from msmrc_jax.artifacts.pretrained import (
 )
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture, Numerics
+from msmrc_jax.models.families import architecture_from_config
 from tests.tiny import FAMILIES, make_checkpoint
 
 pytestmark = pytest.mark.smoke
