@@ -42,7 +42,11 @@ def home(toy, tmp_path, monkeypatch):
     monkeypatch.setattr(loading, "call_config_file", lambda *_: tiny)
 
 
-def test_every_command_and_its_config_is_accepted():
+def test_every_command_and_its_config_is_accepted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for code in (block for page in PAGES for block in blocks(page, "python")):
+        if named := re.match(r"# (\w+\.py)\n", code):
+            Path(named[1]).write_text(code)
     found = [flags.parse(words) for page in PAGES for words in commands(page)]
     for arguments in found:
         if "config" in arguments:

@@ -40,7 +40,7 @@ class _Search(NamedTuple):
     share_of_answer: float  # Under 1 if the answer was cut short.
 
 
-def runs(mask: Bool[np.ndarray, "words"]) -> list[tuple[int, int]]:
+def runs(mask: Bool[np.ndarray, " words"]) -> list[tuple[int, int]]:
     """The `(first, stop)` range of each run of true values."""
     padded = np.zeros(len(mask) + 2, bool)
     padded[1:-1] = mask
@@ -50,7 +50,7 @@ def runs(mask: Bool[np.ndarray, "words"]) -> list[tuple[int, int]]:
 
 def label_words(
     words: Words, answers: Sequence[str], passage_count: int = 1
-) -> tuple[Bool[np.ndarray, "words"], float]:
+) -> tuple[Bool[np.ndarray, " words"], float]:
     """Marks the words of the best-covered answer, and gives the share of it that they cover.
 
     Punctuation alone is no evidence: "No." does not label a full stop.

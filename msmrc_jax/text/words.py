@@ -43,15 +43,15 @@ class Words:
     """Word `i` is `text[starts[i]:ends[i]]`. Its key, in lower case and NFC, is for comparing."""
 
     text: str
-    starts: Int[np.ndarray, "words"]
-    ends: Int[np.ndarray, "words"]
+    starts: Int[np.ndarray, " words"]
+    ends: Int[np.ndarray, " words"]
     keys: list[str]
 
     def __len__(self) -> int:
         return len(self.keys)
 
     @functools.cached_property
-    def sentences(self) -> Int[np.ndarray, "words"]:
+    def sentences(self) -> Int[np.ndarray, " words"]:
         """The number of each word's sentence."""
         return _number_sentences(self.text, self.starts.tolist(), self.ends.tolist(), self.keys)
 
@@ -127,7 +127,7 @@ def _compose(text: str) -> str:
 
 def _number_sentences(
     text: str, starts: list[int], ends: list[int], keys: list[str]
-) -> Int[np.ndarray, "words"]:
+) -> Int[np.ndarray, " words"]:
     """A sentence ends at a blank line, or at a terminator and the quotes that close on it.
 
     Capitals are no part of the rule, since some corpora are in lower case.

@@ -44,9 +44,9 @@ class CausalMask(NamedTuple):
 class DenseMask(NamedTuple):
     """Any other mask, such as that of a decoder's cache."""
 
-    visible: Bool[Array, "rows #q k"]
+    visible: Bool[Array, " rows #q k"]
 
-    def allowed(self) -> Bool[Array, "rows #q k"]:
+    def allowed(self) -> Bool[Array, " rows #q k"]:
         return self.visible
 
 

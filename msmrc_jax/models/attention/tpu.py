@@ -37,8 +37,10 @@ def attend(
         block_k_major_dkv=key_block,
         block_k_dkv=key_block,
         block_q_dq=query_block,
-        block_k_major_dq=key_block,
-        block_k_dq=key_block,
+        # This kernel stores a value for each query and each key of a block. With a block of all
+        # the keys, that would be as large as the attention weights.
+        block_k_major_dq=min(_BLOCK_SIZES),
+        block_k_dq=min(_BLOCK_SIZES),
     )
     output = pallas.flash_attention(
         queries, keys, values, bias, segment_ids, block_sizes=block_sizes
