@@ -9,7 +9,7 @@ def get_config() -> ConfigDict:
     config = load_config()
     config.model.backbone = "FacebookAI/roberta-base"
     config.model.dtype = "auto"
-    # The fused kernels have no dropout, and the recipe did no worse without it.
+    # The fused kernels have no dropout, and the small recipe scores within noise without it.
     config.model.attention_dropout = 0.0
     config.data.train = "msmarco/v2.1/all:train"
     config.data.negatives = 5
