@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from msmrc_jax.dataset.marco_splits import BUILDER_VERSION, parse_split
+from msmrc_jax.dataset.named_splits import parse_split
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats import layouts
@@ -99,7 +99,7 @@ def open_source(
 ) -> OpenSource:
     """Opens a file or a named split, for a caller that converts the records itself."""
     if split := parse_split(source):
-        from msmrc_jax.dataset.marco_builder import split_rows  # TFDS is slow to import.
+        from msmrc_jax.dataset.split_cache import split_rows  # TFDS is slow to import.
 
         return OpenSource(str(split), split_rows(split))
     file = DataFile(source, encoding)
@@ -111,16 +111,16 @@ def open_source(
 def detect_format(
     source: Source, *, columns: Columns | None = None, encoding: str | None = None
 ) -> str:
-    """Returns the name of the layout that the readers would use, or "msmarco" for a named split."""
-    if parse_split(source):
-        return "msmarco"
+    """Returns the name of the layout that the readers would use, or of a named split's data set."""
+    if split := parse_split(source):
+        return split.data_set_name
     return layouts.detect(DataFile(source, encoding, quiet=True), check_columns(columns))
 
 
 def fingerprint(source: Source) -> str:
     """Returns a hash of the content, which stays the same when the file is moved or touched."""
     if split := parse_split(source):
-        return hashlib.sha256(f"{split} {BUILDER_VERSION}".encode()).hexdigest()
+        return hashlib.sha256(f"{split} {split.data_set.version}".encode()).hexdigest()
     file = DataFile(source)
     if file.is_pipe:
         raise InputError(f"{file.name}: a pipe can be read only once; save it to a file")

@@ -1,16 +1,15 @@
 import gzip
-import http.server
+import hashlib
 import json
-import socket
 import sys
-import threading
 
 import pytest
 
-from msmrc_jax.dataset.marco_splits import NamedSplit
+from msmrc_jax.dataset.marco_splits import MarcoSplit
 from msmrc_jax.dataset.reading import fingerprint, read_examples
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
+from tests.dataset import downloads
 
 
 def row(number):
@@ -39,44 +38,21 @@ EXAMPLES = [Example.from_record(row) for row in ROWS]
 
 @pytest.fixture(autouse=True)
 def offline(tmp_path, monkeypatch):
-    resolve = socket.getaddrinfo
-
-    def loopback_only(host, *args, **kwargs):
-        if host != "127.0.0.1":
-            pytest.fail(f"tried to reach {host}")
-        return resolve(host, *args, **kwargs)
-
-    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("MSMRC_CACHE_DIR", str(tmp_path / "cache"))
+    downloads.stay_offline(monkeypatch, tmp_path / "cache")
     monkeypatch.setenv("MSMRC_MARCO_DIR", str(tmp_path))
 
 
 @pytest.fixture
 def replies(monkeypatch):
-    """A server on loopback answers with the (body, claimed length) at the head of this list."""
-    queue = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            body, length = queue[0]
-            self.send_response(200 if self.path == "/msmarco/dev_v2.1.json.gz" else 404)
-            self.send_header("Content-Length", str(length))
-            self.end_headers()
-            self.wfile.write(body)
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}/"
+    with downloads.server("/msmarco/dev_v2.1.json.gz") as (address, queue):
         monkeypatch.setattr("msmrc_jax.dataset.marco_builder.BASE_URL", address)
         monkeypatch.delenv("MSMRC_MARCO_DIR")
         yield queue
-        server.shutdown()
 
 
 def test_answerable_dev_and_test_are_halves_with_one_passage():
     dev, test, train = (
-        list(filter(None, map(NamedSplit("v2.1", "answerable", part).select, EXAMPLES)))
+        list(filter(None, map(MarcoSplit("v2.1", "answerable", part).select, EXAMPLES)))
         for part in ("dev", "test", "train")
     )
     assert [example.id for example in train] == [100 - n for n in range(2, 30) if n % 3]
@@ -127,3 +103,16 @@ def test_a_wrong_name_lists_the_right_ones(name):
 
 def test_a_fingerprint_needs_no_data():
     assert fingerprint("msmarco/v2.1/all:dev") != fingerprint("msmarco/v1.1/all:dev")
+    released = hashlib.sha256(b"msmarco/v2.1/all:dev 1.0.0").hexdigest()
+    assert fingerprint("msmarco/v2.1/all:dev") == released
+
+
+def test_its_own_folder_comes_before_that_of_all_data_sets(tmp_path, monkeypatch):
+    (tmp_path / "dev_v2.1.json.gz").write_bytes(official(ROWS))
+    (tmp_path / "all").mkdir()
+    (tmp_path / "all/dev_v2.1.json.gz").write_bytes(official(ROWS[:5]))
+    monkeypatch.setenv("MSMRC_DATA_DIR", str(tmp_path / "all"))
+    assert list(read_examples("msmarco/v2.1/all:dev")) == EXAMPLES
+    assert (tmp_path / "cache/msmarco/dev/ms_marco_qa/v2.1_all/1.0.0").is_dir()
+    monkeypatch.delenv("MSMRC_MARCO_DIR")
+    assert list(read_examples("msmarco/v2.1/well_formed:dev")) == EXAMPLES[:5:4]
