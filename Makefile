@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The parts of test-full, and the tests of each. test-rest has all other slow tests.
 PARTS := quickstart weights training compilers launchers install benchmarks
 quickstart_TESTS := tests/test_quickstart.py
-weights_TESTS := tests/models/test_real_weights.py
+weights_TESTS := tests/models/test_real_weights.py tests/inference/test_public_readers.py
 compilers_TESTS := tests/training/test_plan.py
 training_TESTS := $(filter-out $(compilers_TESTS),$(wildcard tests/training/test_*.py)) tests/artifacts
 launchers_TESTS := tests/launch

@@ -15,5 +15,6 @@ def get_config() -> ConfigDict:
     config.loss.word_weight = 1.0
     config.loss.boundary_weight = 0.0
     config.decode.composer = "ngram"
+    config.decode.joining = "plain"
     config.train.tune = False
     return config

@@ -1,4 +1,4 @@
-"""A few minutes on the shipped sample, from a backbone that already knows QA."""
+"""A few minutes on the shipped sample, from a reader that already knows when to refuse."""
 
 from ml_collections import ConfigDict
 
@@ -7,17 +7,23 @@ from msmrc_jax import load_config
 
 def get_config() -> ConfigDict:
     config = load_config()
-    config.model.backbone = "distilbert/distilbert-base-cased-distilled-squad"
+    config.model.backbone = "deepset/tinyroberta-squad2"
+    config.model.null_answer = "yes"
     config.model.max_length = 256
-    # A hundred questions are too few to learn ranking from.
+    # A hundred questions are too few to learn ranking from, or to tell yes from no.
     config.model.relevance_head = False
     config.decode.ranker = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    config.decode.yes_no = False
     config.data.train = "sample:train"
     config.data.dev = "sample:dev"
+    config.data.negatives = 1
+    config.data.borrow_share = 0.0
+    config.data.unanswerable_share = 0.0
     config.train.epochs = 4
-    config.train.batch_size = 12
-    config.train.learning_rate = 8e-5
+    config.train.batch_size = 8
+    config.train.frozen_share = 0.5
+    config.train.learning_rate = 1e-4
     config.train.new_head_rate_factor = 20
-    config.train.log_every = 4
-    config.train.checkpoint_every = 20
+    config.train.log_every = 7
+    config.train.checkpoint_every = 28
     return config

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, ClassVar
 
 from msmrc_jax import markup
+from msmrc_jax.formats.values import Id, json_ready
 
 
 @dataclasses.dataclass(frozen=True)
@@ -11,7 +12,8 @@ class Span:
     """A piece of a passage that supports an answer.
 
     `passages[passage][start:end] == text` holds for the caller's own strings, in code points.
-    `score` is the mean score of its words. `passage_id` is the passage's id, if it was given one.
+    `score` is the mean score of its words. `passage_id` is the passage's id, if it was given one,
+    and `metadata` holds its other keys, such as a title or a URL.
     """
 
     passage: int
@@ -19,11 +21,30 @@ class Span:
     end: int
     text: str
     score: float
-    passage_id: str | int | None = None
+    passage_id: Id | None = None
+    metadata: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    # The passage, and the range of the span's sentences in it. It is not a field, so that `asdict`
+    # and printing leave the passage out.
+    _sentence: ClassVar[tuple[str, slice] | None] = None
+
+    @property
+    def sentence(self) -> str:
+        """The whole sentence, or sentences, in which the span lies."""
+        if self._sentence is None:
+            return self.text
+        passage, characters = self._sentence
+        return passage[characters]
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the fields that have a value."""
-        return {key: value for key, value in vars(self).items() if value is not None}
+        record: dict[str, Any] = {
+            name: getattr(self, name) for name in ("passage", "start", "end", "text", "score")
+        }
+        if self.passage_id is not None:
+            record["passage_id"] = json_ready(self.passage_id)
+        if self.metadata:
+            record["metadata"] = json_ready(self.metadata)
+        return record
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +58,11 @@ class Answer:
         warnings: What the user should know, such as that a passage was cut.
         reason: Why the reader abstains, if it does.
         id: The question's id, if it has one.
+        confidence: An estimate of the answer's overlap with the truth, from 0 to 1. It is 0 if
+            the reader abstains.
+        alternatives: Other answers, best first, if `top_k` asked for any.
+        relevance: For each passage, from 0 to 1, how likely it is to hold an answer. None for one
+            that was neither ranked nor read.
     """
 
     text: str | None
@@ -44,7 +70,10 @@ class Answer:
     spans: tuple[Span, ...] = ()
     warnings: tuple[str, ...] = ()
     reason: str | None = None
-    id: str | int | None = None
+    id: Id | None = None
+    confidence: float = 0.0
+    alternatives: tuple["Answer", ...] = ()
+    relevance: tuple[float | None, ...] = ()
     # What a notebook shows around the answer. It is not a field, so that comparing, printing and
     # `asdict` leave it out.
     _context: ClassVar[markup.Context | None] = None
@@ -52,11 +81,21 @@ class Answer:
     def to_dict(self) -> dict[str, Any]:
         """Returns the record that `msmrc answer` writes."""
         record = {
-            "id": self.id,
+            "id": json_ready(self.id),
             "answer": self.text,
             "score": self.score,
+            "confidence": self.confidence,
             "warnings": list(self.warnings),
             "spans": [span.to_dict() for span in self.spans],
+            "relevance": list(self.relevance),
+            "alternatives": [
+                {
+                    "answer": other.text,
+                    "confidence": other.confidence,
+                    "spans": [span.to_dict() for span in other.spans],
+                }
+                for other in self.alternatives
+            ],
         }
         if self.reason is not None:
             record["reason"] = self.reason
@@ -68,10 +107,21 @@ class Answer:
         else:
             answer_html = f"<b>{markup.text(self.text)}</b>"
         lines = [markup.text(self._context.question)] if self._context else []
-        lines.append(f"{answer_html} {markup.note(f'score {self.score:.2f}')}")
+        figures = f"confidence {self.confidence:.2f}, score {self.score:.2f}"
+        lines.append(f"{answer_html} {markup.note(figures)}")
+        lines += [
+            f"or {markup.text(other.text)} {markup.note(f'confidence {other.confidence:.2f}')}"
+            for other in self.alternatives
+        ]
         lines += [markup.note(f"warning: {warning}") for warning in self.warnings]
         heading = "".join(f'<div dir="auto">{line}</div>' for line in lines)
         return f'<div style="max-width:60em">{heading}{passages_html(self)}</div>'
+
+
+def in_sentence(span: Span, passage: str, start: int, end: int) -> Span:
+    """Records that `passage[start:end]` is the sentence around `span`, and returns the span."""
+    object.__setattr__(span, "_sentence", (passage, slice(start, end)))
+    return span
 
 
 def in_context(answer: Answer, context: markup.Context) -> Answer:

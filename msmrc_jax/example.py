@@ -10,6 +10,8 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.formats.records import example_fields
 from msmrc_jax.formats.values import (
     MAX_PASSAGE_CHARS,
+    STYLES,
+    Id,
     as_list,
     checked_text,
     clean_answers,
@@ -19,6 +21,7 @@ from msmrc_jax.formats.values import (
 
 NO_ANSWER = "No Answer Present."
 MAX_PASSAGES = 10_000
+_PASSAGE_FIELDS = ("text", "id", "selected")
 
 
 class GoldSpan(NamedTuple):
@@ -36,23 +39,29 @@ class Example:
     Attributes:
         question: The question's text, which must not be blank.
         passages: The texts to read. A bare string is one passage, and a passage may be given as
-            `{"text": ..., "id": ..., "selected": ...}`.
+            `{"text": ..., "id": ..., "selected": ...}`, with any other keys.
         answers: Alternative reference answers. Empty if unanswerable, and None if unlabelled.
         id: The question's id, if it has one.
         passage_ids: An id for each passage, if any has one.
         selected: For each passage, whether it supports the answer. None if unknown.
         well_formed_answers: The references of MS MARCO's NLG task, which are whole sentences.
         gold_spans: Where the parts of the first answer stand in the passages.
+        passage_metadata: Each passage's other keys, such as its title or URL, if any has some.
+        style: "short" or "long", in the place of the reader's `decode.style`.
     """
 
     question: str
     passages: tuple[str, ...]
     answers: tuple[str, ...] | None = None
-    id: str | int | None = None
-    passage_ids: tuple[str | int | None, ...] | None = None
+    id: Id | None = None
+    passage_ids: tuple[Id | None, ...] | None = None
     selected: tuple[bool, ...] | None = None
     well_formed_answers: tuple[str, ...] = ()
     gold_spans: tuple[GoldSpan, ...] = ()
+    passage_metadata: tuple[dict[str, Any], ...] | None = dataclasses.field(
+        default=None, compare=False, repr=False
+    )
+    style: str | None = None
 
     if TYPE_CHECKING:  # The constructor accepts more than the fields hold.
 
@@ -61,16 +70,20 @@ class Example:
             question: str,
             passages: str | Sequence[str | Mapping[str, Any]],
             answers: str | Sequence[str] | None = None,
-            id: str | int | None = None,
-            passage_ids: Sequence[str | int | None] | None = None,
+            id: Id | None = None,
+            passage_ids: Sequence[Id | None] | None = None,
             selected: Sequence[bool | int | None] | None = None,
             well_formed_answers: str | Sequence[str] | None = (),
             gold_spans: Sequence[tuple[int, int, int]] = (),
+            passage_metadata: Sequence[Mapping[str, Any]] | None = None,
+            style: str | None = None,
         ) -> None: ...
 
     def __post_init__(self) -> None:
         if not checked_text(self.question, "the question").strip():
             raise InputError("the question is blank; give its text")
+        if self.style not in (None, *STYLES):
+            raise InputError(f"the style is {self.style!r}; it must be {' or '.join(STYLES)}")
         passages = _checked_passages(self.passages)
         texts = tuple(passage["text"] for passage in passages)
         given_ids = _per_passage(self.passage_ids, passages, "id", "passage ids")
@@ -81,10 +94,11 @@ class Example:
             "passages": texts,
             "answers": clean_answers(self.answers),
             "id": clean_id(self.id),
-            "passage_ids": None if set(ids) <= {None} else tuple(ids),
+            "passage_ids": tuple(ids) if any(value is not None for value in ids) else None,
             "selected": None if set(flags) <= {None} else tuple(map(bool, flags)),
             "well_formed_answers": clean_answers(self.well_formed_answers) or (),
             "gold_spans": tuple(_checked_span(span, texts) for span in as_list(self.gold_spans)),
+            "passage_metadata": _metadata(self.passage_metadata, passages),
         }
         for name, value in cleaned.items():
             object.__setattr__(self, name, value)
@@ -140,6 +154,19 @@ def _per_passage(given: Any, passages: list[Mapping[str, Any]], key: str, name: 
     if len(values) != len(passages):
         raise InputError(f"{len(values)} {name} for {len(passages)} passages; give one for each")
     return values
+
+
+def _metadata(given: Any, passages: list[Mapping[str, Any]]) -> tuple[dict[str, Any], ...] | None:
+    """Returns the metadata that is `given`, or else each passage's keys that are not ours."""
+    if given is None:
+        given = [
+            {key: value for key, value in passage.items() if key not in _PASSAGE_FIELDS}
+            for passage in passages
+        ]
+    # `dataclasses.replace` hands on the metadata of passages that it has replaced.
+    if len(given) != len(passages) or not any(given):
+        return None
+    return tuple(dict(keys or {}) for keys in given)
 
 
 def _checked_span(span: Any, passages: tuple[str, ...]) -> GoldSpan:

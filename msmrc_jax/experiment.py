@@ -10,7 +10,7 @@ from pathlib import Path
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from msmrc_jax import storage
+from msmrc_jax import finetuning, storage
 from msmrc_jax.artifacts import stored
 from msmrc_jax.artifacts.checkpoints import read_params
 from msmrc_jax.artifacts.metadata import ModelMetadata
@@ -20,9 +20,10 @@ from msmrc_jax.devices import hosts, sharding
 from msmrc_jax.devices.report import log_devices
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.selection import Selection
-from msmrc_jax.evaluation.tuning import tune
+from msmrc_jax.evaluation.tuning import Tuning, tune
+from msmrc_jax.example import Example
 from msmrc_jax.formats.names import parse_columns
-from msmrc_jax.inference.pipeline import Pipeline
+from msmrc_jax.inference.pipeline import Pipeline, has_own_threshold
 from msmrc_jax.tasks.registry import build_task, check_names
 from msmrc_jax.training import loop, prepare, run_folder, trackers
 from msmrc_jax.training.logs import Callback
@@ -61,6 +62,9 @@ def train(
     settings = run_folder.settings_for(folder, requested)
     with hosts.failing_together():
         fingerprints = sources.fingerprints(settings.config)
+        revision = stored.backbone_revision(settings.config, folder)
+        inherited = finetuning.with_inherited(settings.config, requested, revision)
+        settings = settings._replace(config=inherited)
         mesh = sharding.make_mesh(settings.config.mesh)
     with run_folder.claimed(folder, settings.config, fingerprints) as is_finished:
         if is_finished:
@@ -126,10 +130,45 @@ def _train_and_tune(
         if config.train.tune and has_dev_data:
             hosts.gather(None)  # The first process may still be writing the last score.
             params, best_step = read_params(folder, None)
-            best_scores = selection.best_scores.get(best_step)
-            tuning = tune(pipeline, pipeline.place(params), dev_examples, best_scores)
-            logger.info("Tuned on %d dev questions: %s", len(dev_examples), tuning.settings)
-            metadata = dataclasses.replace(
-                metadata, tuned=tuning.settings, calibration=tuning.calibration
+            tuning = tune(
+                pipeline,
+                pipeline.place(params),
+                dev_examples,
+                selection.best_scores.get(best_step),
+                min_questions=finetuning.MIN_QUESTIONS_TO_CALIBRATE if config.model.inherit else 0,
+                keep_threshold=has_own_threshold(config),
             )
+            metadata = _with_tuning(metadata, tuning, len(dev_examples))
+            if config.model.inherit:
+                trained = stored.StoredModel(metadata, task.tokenizer, params)
+                _compare(backbone, trained, selection.examples)
+        if config.model.inherit and not metadata.calibration:
+            metadata = finetuning.with_starting_abstention(metadata, backbone.metadata)
         hosts.on_first(lambda: dataclasses.replace(metadata, finished=True).save(folder))
+
+
+def _with_tuning(metadata: ModelMetadata, tuning: Tuning, question_count: int) -> ModelMetadata:
+    chosen = ", ".join(f"{name}={value}" for name, value in tuning.settings.items())
+    logger.info("Tuned on %d dev questions: %s.", question_count, chosen or "nothing was changed")
+    if not tuning.calibration and not metadata.config.model.inherit:
+        logger.warning("That is too few to calibrate on; run `msmrc tune` on more rows.")
+    return dataclasses.replace(
+        metadata,
+        tuned=tuning.settings,
+        calibration=tuning.calibration,
+        confidence_calibration=tuning.confidence_calibration,
+    )
+
+
+def _compare(
+    starting: stored.StoredModel, trained: stored.StoredModel, examples: list[Example]
+) -> None:
+    before = finetuning.rouge_l_of(starting, examples)
+    after = finetuning.rouge_l_of(trained, examples)
+    logger.log(
+        logging.INFO if after >= before else logging.WARNING,
+        "ROUGE-L on the %d answerable dev questions: %.1f before training, and %.1f after.",
+        len(examples),
+        before,
+        after,
+    )

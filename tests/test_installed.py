@@ -54,7 +54,8 @@ def test_a_public_squad_reader_picks_pytorchs_span(shared):
     tokenizer = transformers.AutoTokenizer.from_pretrained(resolve(SQUAD))
     model = transformers.AutoModelForQuestionAnswering.from_pretrained(resolve(SQUAD)).eval()
     same = 0
-    for example, answer in zip(examples, Reader.load(SQUAD).answer_batch(examples), strict=True):
+    answers = Reader.load(SQUAD, joining="plain").answer_batch(examples)
+    for example, answer in zip(examples, answers, strict=True):
         inputs = tokenizer(example.question, example.passages[0], return_tensors="pt")
         with torch.no_grad():
             out = model(inputs["input_ids"])
@@ -62,7 +63,7 @@ def test_a_public_squad_reader_picks_pytorchs_span(shared):
         inside = [i for i, sequence in enumerate(inputs.sequence_ids()) if sequence == 1]
         spans = ((i, j) for i in inside for j in inside if 0 <= j - i < 30)
         first, last = max(spans, key=lambda span: starts[span[0]] + ends[span[1]])
-        # We cite whole words.
+        # Plain joining cites whole words.
         words = split_words(example.passages[0])
         start = words.starts[words.ends > inputs.token_to_chars(first).start][0]
         end = words.ends[words.starts < inputs.token_to_chars(last).end][-1]

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msmrc_jax.analysis.table import Table, with_interval
+from msmrc_jax.answer import Answer
 from msmrc_jax.errors import InputError
+from msmrc_jax.evaluation.confidence import ranked_overlaps
 from msmrc_jax.evaluation.inspection import KINDS, label
 from msmrc_jax.evaluation.intervals import bootstrap
 from msmrc_jax.evaluation.metrics import Measurements
@@ -19,6 +21,7 @@ _ANSWER_LENGTHS = ("1-5", "6-10", "11-15", "16-20", "21-25", "26+")
 _WORDS_PER_BIN = 5
 _QUESTION_WORDS = ("what", "how", "who", "when", "where", "why", "which")
 _SCORE_BINS = 10
+_COVERAGE_STEPS = 10
 # An interval from fewer questions means nothing.
 _MIN_QUESTIONS_FOR_INTERVAL = 5
 
@@ -84,6 +87,23 @@ def calibration(scores: Sequence[float], measurements: Measurements) -> Table:
                 "rouge_l": group.summary()["rouge_l"] if group.answerable.any() else None,
             }
         )
+    return Table(rows)
+
+
+def coverage(answers: Sequence[Answer], examples: Sequence[Example]) -> Table:
+    """Returns the quality of the most confident answers, as more and more of them are kept."""
+    references = [example.answers or () for example in examples]
+    confidences, overlaps = ranked_overlaps(answers, references)
+    counts = np.unique(np.ceil(np.linspace(0, len(overlaps), _COVERAGE_STEPS + 1)).astype(int))
+    rows = [
+        {
+            "answered": 100 * count / len(answers),
+            "lowest_confidence": float(confidences[count - 1]),
+            "expected": float(100 * confidences[:count].mean()),
+            "rouge_l": float(100 * overlaps[:count].mean()),
+        }
+        for count in counts[1:].tolist()
+    ]
     return Table(rows)
 
 

@@ -53,6 +53,8 @@ def card(example: Example, answers: Mapping[str, Answer]) -> str:
 
 def _answer_column(title: str, answer: Answer, references: Sequence[str]) -> str:
     heading = f"{title} · score {answer.score:.2f}"
+    if answer.text is not None:
+        heading += f" · confidence {answer.confidence:.2f}"
     quality = 100 * rouge_l(answer.text, references)
     if not math.isnan(quality):
         heading += f" · ROUGE-L {quality:.0f}"

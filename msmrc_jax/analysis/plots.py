@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from msmrc_jax.analysis.titles import title
+
 Rows = Sequence[Mapping[str, Any]]
 
-_TITLES = {"rouge_l": "ROUGE-L", **{f"bleu_{n}": f"BLEU-{n}" for n in range(1, 5)}}
 # A line with more points than this has no markers.
 _MAX_MARKED_POINTS = 30
 # Category labels are slanted once, side by side, they would take more characters than this.
@@ -47,7 +48,7 @@ def chart(rows: Rows, x: str, ys: Sequence[str], by: str | None = None) -> Chart
     Each value of the column `by` gets its own series. The bars of a column Y show the interval in
     `Y_low` and `Y_high`, if there is one.
     """
-    figure, axes = _blank_chart(x_label=_title(x), y_label=_title(ys[0]) if len(ys) == 1 else "")
+    figure, axes = _blank_chart(x_label=title(x), y_label=title(ys[0]) if len(ys) == 1 else "")
     all_series = _split_into_series(rows, ys, by)
     x_values = [row[x] for row in rows if any(row.get(y) is not None for y in ys)]
     categories = list(dict.fromkeys(value for value in x_values if isinstance(value, str)))
@@ -87,7 +88,7 @@ def _split_into_series(rows: Rows, ys: Sequence[str], by: str | None) -> list[_S
     all_series = []
     for group, group_rows in groups.items():
         for column in ys:
-            label_parts = [_title(column)] if len(ys) > 1 else []
+            label_parts = [title(column)] if len(ys) > 1 else []
             if by:
                 label_parts.append(f"{by} {group}")
             rows_with_value = [row for row in group_rows if row.get(column) is not None]
@@ -129,7 +130,3 @@ def _blank_chart(x_label: str, y_label: str) -> tuple[Chart, Axes]:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="0.9")
     return figure, axes
-
-
-def _title(column: str) -> str:
-    return _TITLES.get(column, column.replace("_", " "))

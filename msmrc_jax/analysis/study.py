@@ -70,7 +70,7 @@ class Study:
         self._pipeline = open_pipeline(stored, settings)
         self.config = self._pipeline.task.config
         self.abstain = abstain
-        self.is_calibrated = self._pipeline.calibration is not None
+        self.is_calibrated = self._pipeline.abstention.calibration is not None
 
         self._scores = self._run_model(stored.params)
         self.answers = self._pipeline.answers(self._scores, abstain)
@@ -105,6 +105,13 @@ class Study:
 
         return plots.reliability(self.calibration().rows)
 
+    def coverage(self) -> Table:
+        """Returns ROUGE-L against the percentage of questions answered, most confident first.
+
+        `expected` is their mean confidence. An answer to an unanswerable question scores 0.
+        """
+        return breakdowns.coverage(self.answers, self.examples)
+
     def sweep(self, **grid: Any) -> Table:
         """Composes the answers again for each combination of settings, and returns their figures.
 
@@ -113,10 +120,11 @@ class Study:
         rows = []
         for values in itertools.product(*map(_as_list, grid.values())):
             settings = self._decode_settings(dict(zip(grid, values, strict=True)))
-            answers = self._pipeline.answers(self._scores, self.abstain, **settings)
+            changed = {name: settings[name] for name in grid}
+            answers = self._pipeline.answers(self._scores, self.abstain, **changed)
             figures = self._measure(answers).summary()
             del figures["count"], figures["answerable"]
-            rows.append({name: _as_cell(settings[name]) for name in grid} | figures)
+            rows.append({name: _as_cell(value) for name, value in changed.items()} | figures)
         return Table(rows)
 
     def show(self, *indices: int) -> Cards:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from msmrc_jax import markup
+from msmrc_jax.analysis.titles import title
 from msmrc_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,7 +40,11 @@ class Table:
         return "\n".join(f"| {line} |" for line in lines)
 
     def _repr_html_(self) -> str:
-        header, *body = self._cells()
+        """Shows names as headings for people: "ROUGE-L", and not "rouge_l"."""
+        names, *body = self._cells()
+        header = list(map(title, names))
+        if names[:1] in (["metric"], ["answer_kind"]):
+            body = [[title(name), *cells] for name, *cells in body]
         body_html = "".join(_html_row("td", row) for row in body)
         return f"<table><thead>{_html_row('th', header)}</thead><tbody>{body_html}</tbody></table>"
 
@@ -72,7 +77,9 @@ def _cell(row: dict[str, Any], name: str) -> str:
     if f"{name}_low" in row:
         return f"{value:.1f} ({row[f'{name}_low']:.1f} to {row[f'{name}_high']:.1f})"
     if isinstance(value, float):
-        return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+        # BLEU's guard against dividing by zero leaves a trace where it should be 0.
+        is_score = abs(value) >= 10 or name.startswith(("rouge", "bleu"))
+        return f"{value:.1f}" if is_score else f"{value:.3g}"
     return "" if value is None else str(value)
 
 

@@ -27,6 +27,14 @@ class Calibration:
 
 
 @dataclasses.dataclass(frozen=True)
+class ConfidenceCalibration:
+    """The weight of each signal of an answer's confidence, for passages that `ranker` ranks."""
+
+    ranker: str
+    weights: dict[str, float]
+
+
+@dataclasses.dataclass(frozen=True)
 class ModelMetadata:
     """How a model was configured, how it is built, and what tuning chose for it."""
 
@@ -35,6 +43,7 @@ class ModelMetadata:
     # The `decode` settings that tuning chose. They apply over the config's.
     tuned: dict[str, Any] = dataclasses.field(default_factory=dict)
     calibration: Calibration | None = None
+    confidence_calibration: ConfidenceCalibration | None = None
     # In a run: the fingerprints of its data, and whether training has ended.
     data: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     finished: bool = False
@@ -66,6 +75,8 @@ class ModelMetadata:
             fields["architecture"] = Architecture(**fields["architecture"])
             if fields["calibration"]:
                 fields["calibration"] = Calibration(**fields["calibration"])
+            if stored := fields.get("confidence_calibration"):
+                fields["confidence_calibration"] = ConfidenceCalibration(**stored)
             fields["checksums"] = dict(fields["checksums"])
             return cls(**fields)
         except InputError as error:
@@ -85,4 +96,12 @@ def _migrated(fields: dict[str, Any]) -> dict[str, Any]:
         )
     if version < 2:
         fields |= {"backbone_commit": None, "checksums": {}}
+    config = fields["config"]
+    if "decode.joining" not in config and _is_papers_recipe(config):
+        config["decode.joining"] = "plain"
     return fields
+
+
+def _is_papers_recipe(config: dict[str, Any]) -> bool:
+    """The multi-span paper's shipped configs all started from its n-gram or syntactic composer."""
+    return config.get("decode.composer") in ("ngram", "syntactic")

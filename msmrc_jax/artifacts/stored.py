@@ -162,6 +162,7 @@ def _public_config(name: str, architecture: Architecture) -> ConfigDict:
         "task": "reag" if architecture.generative else "onespan",
         "model.backbone": name,
         "model.dtype": "auto",
+        "model.null_answer": "no" if architecture.generative else "auto",
         "model.max_length": length,
         "model.max_question_length": min(64, length // 4),
         "model.window_overlap": length // 4,

@@ -22,7 +22,7 @@ _COMPARISON_NOTE = (
 
 def write_record(file: TextIO, record: Mapping[str, Any]) -> None:
     """Writes one line of JSON Lines."""
-    text = json.dumps(record, ensure_ascii=False)
+    text = json.dumps(record, ensure_ascii=False, default=str)
     print(_RISKY_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text), file=file)
 
 
@@ -31,7 +31,10 @@ def highlighted(question: str, passages: Sequence[str], answer: Answer, file: Te
     is_coloured = file.isatty() and not os.environ.get("NO_COLOR")
     opening, closing = _COLOUR_MARKS if is_coloured else _PLAIN_MARKS
     text = f"(none: {answer.reason})" if answer.text is None else escape_controls(answer.text)
-    lines = [f"Q: {escape_controls(question)}", f"A: {text}  (score {answer.score:.2f})"]
+    figures = f"score {answer.score:.2f}"
+    if answer.text is not None:
+        figures = f"confidence {answer.confidence:.2f}, {figures}"
+    lines = [f"Q: {escape_controls(question)}", f"A: {text}  ({figures})"]
     for index in dict.fromkeys(span.passage for span in answer.spans):
         passage = passages[index]
         line = f"   passage {index}: "
@@ -42,6 +45,10 @@ def highlighted(question: str, passages: Sequence[str], answer: Answer, file: Te
                 line += opening + escape_controls(span.text) + closing
                 position = span.end
         lines.append(line + escape_controls(passage[position:]))
+    lines += [
+        f"   or: {escape_controls(other.text or '')}  (confidence {other.confidence:.2f})"
+        for other in answer.alternatives
+    ]
     lines += [f"   warning: {escape_controls(warning)}" for warning in answer.warnings]
     return "\n".join(lines) + "\n"
 

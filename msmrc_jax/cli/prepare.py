@@ -9,6 +9,7 @@ from msmrc_jax.cli import output
 from msmrc_jax.config import load_config
 from msmrc_jax.dataset import sources
 from msmrc_jax.example import Example
+from msmrc_jax.finetuning import with_inherited
 from msmrc_jax.tasks.multispan.composers.syntactic import load_parser
 from msmrc_jax.tasks.registry import build_task, check_names
 from msmrc_jax.text.words import split_words
@@ -23,6 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
     fingerprints = sources.fingerprints(config)
     if arguments.parse:
         load_parser(config.decode.parser)  # Fails now, and not after preparing, if it is missing.
+    config = with_inherited(config, config, config.model.revision)
     backbone = open_model(config.model.backbone, revision=config.model.revision)
     task = build_task(config, backbone.metadata.architecture, backbone.tokenizer)
     store = prepare.prepare(task, fingerprints)

@@ -32,12 +32,16 @@ def run(arguments: argparse.Namespace) -> None:
     folder = _folder_to_save_in(arguments, model)
 
     with contextlib.closing(open_pipeline(model, given)) as pipeline:
-        tuning = tune(pipeline, pipeline.place(model.params), examples)
+        params = pipeline.place(model.params)
+        tuning = tune(pipeline, params, examples, keep_threshold="abstain_threshold" in given)
     given_to_store = {name: given[name] for name in given if name in settings_with(Trait.STORED)}
     metadata = dataclasses.replace(
         model.metadata,
         tuned=model.metadata.tuned | given_to_store | tuning.settings,
         calibration=tuning.calibration or model.metadata.calibration,
+        confidence_calibration=(
+            tuning.confidence_calibration or model.metadata.confidence_calibration
+        ),
     )
     if arguments.output:
         stored.export_model(dataclasses.replace(model, metadata=metadata), folder)

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from msmrc_jax.config.source import spell_source
 from msmrc_jax.errors import InputError
 
 _TYPE_WORDING = {
@@ -59,6 +60,7 @@ def any_of(*choices: str) -> Range:
 
 
 ANY = Range(lambda value: True, "")
+SOURCES = Range(lambda sources: True, "files or named splits")
 NAME = Range(bool, "a name")
 POSITIVE = Range(lambda value: value > 0, "above 0")
 NOT_NEGATIVE = Range(lambda value: value >= 0, "0 or more")
@@ -99,6 +101,8 @@ class Key:
         """Converts a value, or its spelling as text, to this key's type, and checks its range."""
         try:
             converted = self._convert(value)
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from None
         except (TypeError, ValueError, KeyError, OverflowError):
             wanted = _TYPE_WORDING[type(self.default)]
             raise InputError(f"{self.name} must be {wanted}, not {value!r}") from None
@@ -116,6 +120,9 @@ class Key:
                 value = _split_list(
                     os.fspath(value), pairs=self.range in (COLUMN_PAIRS, OPTION_PAIRS)
                 )
+            if self.range is SOURCES:
+                sources = [value] if hasattr(value, "items") else value
+                return tuple(spell_source(source) for source in sources if source)
             return tuple(os.fspath(item) for item in value if item)
         number = float(value)
         converted = type(self.default)(number)

@@ -4,7 +4,7 @@ The flags, the checks on resuming, the key of the prepared rows and the table in
 follow from this list. After a change, run `python -m msmrc_jax.config.manual docs/configs.md`.
 
 A run that was stored before a key existed opens with that key's default. So a new key's default
-must keep the earlier behaviour, and no default may change.
+must keep the earlier behaviour, unless that was a fault, and no default may change.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -19,12 +19,15 @@ from msmrc_jax.config.key import (
     RATE,
     SEED,
     SHARE,
+    SOURCES,
     WEIGHT_PAIRS,
     Key,
+    Range,
     Trait,
     any_of,
     one_of,
 )
+from msmrc_jax.formats.values import STYLES
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -66,6 +69,12 @@ _DECLARED = (
         "model.pretrained",
         True,
         "False keeps the backbone's sizes and tokenizer, and none of its weights",
+    ),
+    Key(
+        "model.inherit",
+        False,
+        "Take the starting reader's task, lengths and `decode` settings, where the config does not "
+        "set them, and [compare the result with it](tutorial.md#3-train)",
     ),
     Key(
         "model.max_length",
@@ -151,6 +160,14 @@ _DECLARED = (
         traits=Trait.CHANGES_ROWS,
     ),
     Key(
+        "model.null_answer",
+        "no",
+        "Whether a span reader's pointer learns to say that there is no answer, as in SQuAD 2.0, "
+        "and abstains by that. `auto` tries the starting model on a few questions to find out",
+        one_of("yes", "no", "auto"),
+        Trait.READER | Trait.STORED | Trait.NEEDS_MODEL | Trait.CHANGES_ROWS,
+    ),
+    Key(
         "model.fusion",
         False,
         "A generator encodes each passage apart and attends to all, so that none is cut",
@@ -159,15 +176,25 @@ _DECLARED = (
     Key(
         "data.train",
         (),
-        "One or more files or named splits. On the command line, commas separate them",
-        traits=_LOCAL,
+        "One or more files or named splits, each with [options](data.md#mixtures) of its own. On "
+        "the command line, commas separate them",
+        SOURCES,
+        _LOCAL,
     ),
     Key(
         "data.dev",
         "",
-        "The data that selects the checkpoint and tunes decoding. Empty holds out a twentieth of "
-        "`data.train`, at most 2,000 rows, by a hash of the question. `none` trains on everything",
+        "The data that selects the checkpoint and tunes decoding. Empty holds out some of "
+        "`data.train`. `none` trains on everything",
         traits=_LOCAL | Trait.SWITCHES_ROWS,
+    ),
+    Key(
+        "data.hold_out_one_in",
+        20,
+        "With no `data.dev`, one question in so many is held out, by a hash of its text. At most "
+        "2,000 are, which the sources of a mixture share equally",
+        POSITIVE,
+        Trait.CHANGES_ROWS,
     ),
     Key(
         "data.format",
@@ -219,6 +246,14 @@ _DECLARED = (
         "data.unanswerable_share",
         0.05,
         "The share of questions that are also trained on with their supporting passages removed",
+        SHARE,
+        Trait.CHANGES_ROWS,
+    ),
+    Key(
+        "data.recase_share",
+        0.0,
+        "The share of training questions whose case is flipped: cased text is lower-cased, and "
+        "lower-cased text gets capitals. At 0.5, the case says nothing about the source",
         SHARE,
         Trait.CHANGES_ROWS,
     ),
@@ -376,6 +411,36 @@ _DECLARED = (
         _DECODING,
     ),
     Key(
+        "decode.style",
+        "",
+        "`short` or `long` answers, from a model that was trained on [both](data.md#mixtures). In "
+        "training, the style of the sources that name none",
+        Range(lambda style: style in ("", *STYLES), " or ".join(STYLES), STYLES),
+        _MODEL_INPUT,
+    ),
+    Key(
+        "decode.joining",
+        "clean",
+        "`clean` [tidies](methods.md#clean-text) the chosen spans. `plain` joins whole words with "
+        "spaces, as the papers do",
+        one_of("clean", "plain"),
+        _DECODING,
+    ),
+    Key(
+        "decode.yes_no",
+        True,
+        "False answers a yes/no question with the sentence that decides it. That suits a model "
+        "that saw too few to learn them",
+        traits=_DECODING,
+    ),
+    Key(
+        "decode.pointer_weight",
+        0.0,
+        "The pointer's share in the multi-span reader's word scores",
+        SHARE,
+        _DECODING,
+    ),
+    Key(
         "decode.threshold",
         0.5,
         "The score that an n-gram or a constituent must exceed",
@@ -429,6 +494,13 @@ _DECLARED = (
         _DECODING,
     ),
     Key("decode.abstain_threshold", 0.5, "Abstain below this score", SHARE, _DECODING),
+    Key(
+        "decode.top_k",
+        1,
+        "The most answers to give: the best, and its alternatives",
+        POSITIVE,
+        Trait.READER | Trait.FREE_ON_RESUME,
+    ),
     Key("decode.beams", 5, "A generator's beam width. 1 is greedy search", POSITIVE, _SCORING),
     Key(
         "decode.length_penalty",

@@ -80,7 +80,7 @@ def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[st
     """A nested config's values, by dotted key."""
     values: dict[str, Any] = {}
     for name, value in config.items():
-        if isinstance(value, ConfigDict | Mapping):
+        if isinstance(value, ConfigDict | Mapping) and f"{prefix}{name}" not in KEYS:
             values |= flatten(value, f"{prefix}{name}.")
         else:
             values[f"{prefix}{name}"] = value

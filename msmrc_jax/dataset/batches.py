@@ -56,7 +56,8 @@ class BatchPlan:
         self._store = store
         self._batch_size = batch_size
         self._seed = seed
-        self.steps_per_epoch = math.ceil(store.size / batch_size)
+        self._by_weight = _questions_by_weight(store, seed)
+        self.steps_per_epoch = math.ceil(len(self._epoch_questions(0)) / batch_size)
         self._batches_of_epoch = functools.lru_cache(maxsize=2)(self._shuffle_into_batches)
 
         # An epoch's last batch may be short, so it is no guide.
@@ -104,9 +105,20 @@ class BatchPlan:
         options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
         return iter(dataset.to_iter_dataset(options))
 
+    def _epoch_questions(self, epoch: int) -> Questions:
+        """Each question, as often as its weight says.
+
+        With a fractional weight, an epoch goes on through the questions where the last one stopped.
+        """
+        parts = []
+        for weight, questions in self._by_weight.items():
+            count = max(round(weight * len(questions)), 1)
+            parts.append(questions[(epoch * count + np.arange(count)) % len(questions)])
+        return np.sort(np.concatenate(parts))
+
     def _shuffle_into_batches(self, epoch: int) -> list[Questions]:
         rng = np.random.default_rng([self._seed, epoch])
-        order = rng.permutation(self._store.size)
+        order = rng.permutation(self._epoch_questions(epoch))
         in_full_batches = len(order) - len(order) % self._batch_size
         pool_size = self._batch_size * _POOL_BATCHES
         batches: list[Questions] = []
@@ -144,3 +156,12 @@ class BatchPlan:
             units += parts
             sources += [Source(question, index) for index in range(len(parts))]
         return units, sources
+
+
+def _questions_by_weight(store: Store, seed: int) -> dict[float, Questions]:
+    """The questions of each weight, in a random order."""
+    rng = np.random.default_rng(seed)
+    return {
+        weight: rng.permutation(np.flatnonzero(store.weights == weight))
+        for weight in np.unique(store.weights).tolist()
+    }

@@ -4,9 +4,12 @@ A worker gets only the task's featurizer, so it imports no JAX and starts quickl
 """
 
 import collections
+import dataclasses
+import functools
 import gc
 import itertools
-from collections.abc import Iterable, Iterator
+import random
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,8 +21,9 @@ from msmrc_jax.dataset import sources, store
 from msmrc_jax.dataset.negatives import TrainingExample, training_examples
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.sources import Chunk
-from msmrc_jax.dataset.supervision import Counts
+from msmrc_jax.dataset.supervision import Counts, question_hash
 from msmrc_jax.example import Example
+from msmrc_jax.text import casing
 from msmrc_jax.workers import WorkerPool, available_cores
 
 if TYPE_CHECKING:
@@ -86,7 +90,8 @@ def _write_shard_in_worker(featurizer: "Featurizer", folder: str, chunk: Chunk) 
 def _write_shard(featurizer: "Featurizer", folder: Path, chunk: Chunk) -> None:
     questions = list(_labelled_questions(featurizer, chunk.examples, chunk.counts))
     chunk.counts["questions to train on"] = len(questions)
-    store.write_shard(folder, chunk.number, store.Shard(questions, chunk.held_out, chunk.counts))
+    shard = store.Shard(questions, chunk.held_out, chunk.counts, chunk.weight)
+    store.write_shard(folder, chunk.number, shard)
 
 
 def _labelled_questions(
@@ -94,7 +99,7 @@ def _labelled_questions(
 ) -> Iterator[list[Row]]:
     """Yields the rows of each question that can be trained on."""
     for example, passages in _choose_passages(featurizer, examples, counts):
-        features = featurizer.features(example, passages)
+        features = featurizer.features(_recased(featurizer, example), passages)
         counts["questions with cut text"] += bool(features.warnings)
         if not features.rows:
             counts["dropped: no passage has any text"] += 1
@@ -109,3 +114,15 @@ def _choose_passages(
     if sampling is not None:
         return training_examples(examples, sampling, counts)
     return (TrainingExample(example, list(range(len(example.passages)))) for example in examples)
+
+
+def _recased(featurizer: "Featurizer", example: Example) -> Example:
+    """Flips the case of `data.recase_share` of the examples, chosen by their questions."""
+    share = featurizer.config.data.recase_share
+    if not share or random.Random(f"case {question_hash(example)}").random() >= share:
+        return example
+    recase: Callable[[str], str] = casing.lower_cased
+    if all(text == text.lower() for text in example.passages):
+        recase = functools.partial(casing.with_capitals, tokenizer=featurizer.tokenizer)
+    passages = tuple(map(recase, example.passages))
+    return dataclasses.replace(example, question=recase(example.question), passages=passages)

@@ -139,7 +139,9 @@ def _without_support(
         if not borrowed:
             return None
         texts = (borrowed,)
-    return Example(example.question, texts, answers=(), selected=(False,) * len(texts))
+    return Example(
+        example.question, texts, answers=(), selected=(False,) * len(texts), style=example.style
+    )
 
 
 def _lacking_the_answer(example: Example, texts: list[str]) -> Iterator[str]:

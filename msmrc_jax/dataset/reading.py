@@ -12,13 +12,14 @@ from msmrc_jax.formats import layouts
 from msmrc_jax.formats.files import DataFile, FileRecord, Source
 from msmrc_jax.formats.names import Columns, absent_columns, check_columns
 from msmrc_jax.formats.records import example_fields, id_of
+from msmrc_jax.formats.values import Id, id_key
 
 
 @dataclasses.dataclass(frozen=True)
 class Fault:
     """A record that can't be read. The message is "file:line: cause and fix"."""
 
-    id: str | int
+    id: Id
     message: str
 
 
@@ -132,7 +133,7 @@ def fingerprint(source: Source) -> str:
 
 
 def _claim_id(example: Example, line: int, line_of_id: dict[str, int]) -> None:
-    key = str(example.id)
+    key = id_key(example.id)
     if key in line_of_id:
         raise InputError(
             f"the id {example.id!r} was already used on line {line_of_id[key]}; "

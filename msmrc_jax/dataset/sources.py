@@ -2,16 +2,18 @@
 
 import collections
 import dataclasses
+import itertools
 import logging
 from collections.abc import Iterator
 
 from ml_collections import ConfigDict
 
+from msmrc_jax.config.source import DataSource
 from msmrc_jax.dataset import reading
 from msmrc_jax.dataset.store import Store
 from msmrc_jax.dataset.supervision import Counts, question_hash
 from msmrc_jax.errors import InputError
-from msmrc_jax.example import Example, with_references
+from msmrc_jax.example import NO_ANSWER, Example, with_references
 from msmrc_jax.formats.names import parse_columns
 
 logger = logging.getLogger(__name__)
@@ -25,7 +27,6 @@ SKIPPED = "skipped: bad record"
 
 _CHUNK_QUESTIONS = 4096
 _CHUNK_CHARACTERS = 32_000_000
-_HOLD_OUT_ONE_IN = 20
 _MAX_HELD_OUT = 2000
 _FAULTS_SHOWN = 5
 
@@ -35,6 +36,7 @@ class Chunk:
     """Consecutive examples: those to train on, those held out, and what became of the rest."""
 
     number: int
+    weight: float = 1.0  # That of their source.
     examples: list[Example] = dataclasses.field(default_factory=list)
     held_out: list[Example] = dataclasses.field(default_factory=list)
     counts: Counts = dataclasses.field(default_factory=collections.Counter)
@@ -46,8 +48,8 @@ def fingerprints(config: ConfigDict) -> dict[str, list[str]]:
         raise InputError("there is no data to train on; add --config.data.train=FILE")
     dev = config.data.dev
     return {
-        "data.train": [reading.fingerprint(source) for source in config.data.train],
-        "data.dev": [dev if dev in (HELD_OUT_DEV, NO_DEV) else reading.fingerprint(dev)],
+        "data.train": list(map(_fingerprint, config.data.train)),
+        "data.dev": [dev if dev in (HELD_OUT_DEV, NO_DEV) else _fingerprint(dev)],
     }
 
 
@@ -55,34 +57,59 @@ def dev_examples(config: ConfigDict, store: Store) -> list[Example]:
     """The labelled examples of `data.dev`, or else those that the store held out."""
     if config.data.dev in (HELD_OUT_DEV, NO_DEV):
         return store.held_out
-    examples = (example for example in _read(config, config.data.dev) if example)
+    is_sample = [source.startswith("sample:") for source in config.data.train]
+    if config.data.dev.startswith("sample:") and not any(is_sample):
+        logger.warning(
+            "data.dev is the shipped sample, so the model will be tuned on that and not on your"
+            " data. --config=finetune holds out rows of your own."
+        )
+    examples = (example for example in _read(config, DataSource.parse(config.data.dev)) if example)
     labelled = (with_references(example, config.data.references) for example in examples)
     return [example for example in labelled if example]
 
 
 def chunks(config: ConfigDict) -> Iterator[Chunk]:
     """Splits `data.train`. The bounds follow from the data alone, so every host finds the same."""
-    held_out_hashes = set()
+    sources = list(map(DataSource.parse, config.data.train))
+    # Files with no options are read as one. The sources of a mixture stay apart.
+    is_mixture = any(source.options for source in sources)
+    groups = [[source] for source in sources] if is_mixture else [sources]
+    numbers = itertools.count()
+    held_out_hashes: set[int] = set()
+    for group in groups:
+        yield from _chunks_of(config, group, numbers, held_out_hashes, _MAX_HELD_OUT // len(groups))
+
+
+def _chunks_of(
+    config: ConfigDict,
+    group: list[DataSource],
+    numbers: Iterator[int],
+    held_out_hashes: set[int],
+    max_held_out: int,
+) -> Iterator[Chunk]:
+    """The chunks of sources that are read as one. Adds to `held_out_hashes`."""
     held_out_count = 0
-    chunk = Chunk(number=0)
+    blank_count = 0
+    chunk = Chunk(next(numbers), group[0].weight)
     characters = 0
-    for example in (example for source in config.data.train for example in _read(config, source)):
+    for example in (example for source in group for example in _read(config, source)):
         if example is None:
             chunk.counts[SKIPPED] += 1
             continue
         if chunk.counts[QUESTIONS_READ] == _CHUNK_QUESTIONS or characters > _CHUNK_CHARACTERS:
             yield chunk
-            chunk = Chunk(chunk.number + 1)
+            chunk = Chunk(next(numbers), chunk.weight)
             characters = 0
         chunk.counts[QUESTIONS_READ] += 1
         characters += sum(map(len, example.passages))
 
         labelled = with_references(example, config.data.references)
         digest = question_hash(example)
-        is_dev = config.data.dev == HELD_OUT_DEV and digest % _HOLD_OUT_ONE_IN == 0
+        is_dev = config.data.dev == HELD_OUT_DEV and digest % config.data.hold_out_one_in == 0
         if labelled is None:
             chunk.counts["dropped: no reference answer"] += 1
-        elif is_dev and held_out_count < _MAX_HELD_OUT:
+            blank_count += example.answers is None
+        elif is_dev and held_out_count < max_held_out:
             chunk.held_out.append(labelled)
             chunk.counts["held out for dev"] += 1
             held_out_hashes.add(digest)
@@ -91,22 +118,36 @@ def chunks(config: ConfigDict) -> Iterator[Chunk]:
             chunk.counts["dropped: repeats a held-out question"] += 1
         else:
             chunk.examples.append(labelled)
+    if blank_count:
+        logger.warning(
+            "%s: %d questions have a blank answer, and are dropped. To teach that a question has no"
+            ' answer, write "%s" as its answer, or give it an empty list of answers.',
+            ", ".join(source.path for source in group),
+            blank_count,
+            NO_ANSWER,
+        )
     yield chunk
 
 
-def _read(config: ConfigDict, source: str) -> Iterator[Example | None]:
-    """Yields a file's examples, with None for each bad record that was skipped."""
+def _fingerprint(text: str) -> str:
+    source = DataSource.parse(text)
+    content = reading.fingerprint(source.path)
+    return f"{content} {source.options}" if source.options else content
+
+
+def _read(config: ConfigDict, source: DataSource) -> Iterator[Example | None]:
+    """Yields a source's examples, with None for each bad record that was skipped."""
     records = reading.read_records(
-        source,
-        format=config.data.format or None,
-        columns=parse_columns(config.data.columns),
-        encoding=config.data.encoding or None,
+        source.path,
+        format=source.format or config.data.format or None,
+        columns=parse_columns(source.columns or config.data.columns),
+        encoding=source.encoding or config.data.encoding or None,
         unique_ids=True,
     )
     skipped = 0
     for record in records:
         if isinstance(record, Example):
-            yield record
+            yield dataclasses.replace(record, style=source.style) if source.style else record
             continue
         if not config.data.skip_bad_records:
             raise InputError(

@@ -12,7 +12,6 @@ and an interrupted one loses only the shards that it was writing.
 """
 
 import collections
-import dataclasses
 import hashlib
 import json
 import logging
@@ -27,6 +26,7 @@ from msmrc_jax import atomic, storage
 from msmrc_jax.cache import default_cache_dir
 from msmrc_jax.dataset.packing import Row, Unit
 from msmrc_jax.example import Example, GoldSpan
+from msmrc_jax.formats.values import json_ready
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +42,7 @@ class Shard(NamedTuple):
     questions: list[list[Row]]
     held_out: list[Example]
     counts: collections.Counter[str]
+    weight: float = 1.0  # How many times an epoch has each of the questions.
 
 
 class _ShardFiles(NamedTuple):
@@ -70,6 +71,7 @@ class Store:
         row_lengths: list[int] = []
         rows_per_question: list[int] = []
         target_lengths: list[int] = []
+        weights: list[float] = []
         record_paths = []
         for number, digest in enumerate(digests):
             files = _verified_local_files(folder, number, digest)
@@ -79,6 +81,7 @@ class Store:
             row_lengths += [length for question in index["lengths"] for length in question]
             rows_per_question += map(len, index["lengths"])
             target_lengths += index["target_lengths"]
+            weights += [index["weight"]] * len(index["lengths"])
             if index["lengths"]:
                 record_paths.append(str(files.records))
                 self._fields = [_Field(*field) for field in index["fields"]]
@@ -89,6 +92,7 @@ class Store:
         self._row_lengths = np.array(row_lengths, np.int64)
         tokens_before_row = np.concatenate([[0], np.cumsum(self._row_lengths)])
         self.size = len(target_lengths)
+        self.weights = np.array(weights, np.float64)
         self.target_lengths = np.array(target_lengths, np.int64)
         self.question_tokens = np.diff(tokens_before_row[self._first_rows]) + self.target_lengths
         self.longest_row = int(self._row_lengths.max(initial=0))
@@ -155,7 +159,8 @@ def write_shard(folder: Path, number: int, shard: Shard) -> None:
         "fields": [_Field(name, array.dtype.str, array.ndim) for name, array in template.items()],
         "lengths": [[len(row["tokens"]) for row in rows] for rows in shard.questions],
         "target_lengths": [len(rows[0].get("target_tokens", ())) for rows in shard.questions],
-        "held_out": [dataclasses.asdict(example) for example in shard.held_out],
+        "held_out": [json_ready(vars(example)) for example in shard.held_out],
+        "weight": shard.weight,
         "counts": shard.counts,
     }
     with atomic.staged(files.records) as records, atomic.staged(files.index_file) as index_file:

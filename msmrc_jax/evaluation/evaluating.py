@@ -19,6 +19,7 @@ from msmrc_jax import atomic, storage
 from msmrc_jax.answer import Answer
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.abstention import abstention_figures
+from msmrc_jax.evaluation.confidence import confidence_figures
 from msmrc_jax.evaluation.drift import drift_figures
 from msmrc_jax.evaluation.metrics import Measurements, measure
 from msmrc_jax.evaluation.scoring import score_examples
@@ -80,7 +81,7 @@ def all_figures(
     generative: bool,
     **options: bool,
 ) -> dict[str, Any]:
-    """The figures of `score`, with those of abstention and of a generator's drift.
+    """The figures of `score`, with those of abstention, confidence and a generator's drift.
 
     `options` are those of `score_examples`.
     """
@@ -91,8 +92,9 @@ def all_figures(
         spans=[answer.spans for answer in answers],
         **options,
     )
-    answerable = [bool(references_of(example, references)) for example in examples]
-    figures |= abstention_figures([answer.score for answer in answers], answerable)
+    texts = [references_of(example, references) or () for example in examples]
+    figures |= abstention_figures([answer.score for answer in answers], list(map(bool, texts)))
+    figures |= confidence_figures(answers, texts)
     if generative:
         figures |= drift_figures(answers, examples, references)
     return figures

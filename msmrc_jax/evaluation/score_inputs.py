@@ -18,15 +18,13 @@ from msmrc_jax.formats.names import (
     normalised_name,
 )
 from msmrc_jax.formats.records import example_fields, fields_of
-from msmrc_jax.formats.values import answer_text, as_list, clean_id, is_no_answer
-
-Id = str | int | None
+from msmrc_jax.formats.values import Id, answer_text, as_list, clean_id, is_no_answer
 
 
 class Prediction(NamedTuple):
     """A system's answer. `text` is None if it abstained, or if it `failed` on the record."""
 
-    id: Id
+    id: Id | None
     text: str | None
     spans: tuple[str, ...] | None = None
     failed: bool = False
@@ -38,7 +36,7 @@ class Reference(NamedTuple):
     `texts` is empty if the question is unanswerable, and None if it is to be left out.
     """
 
-    id: Id
+    id: Id | None
     texts: tuple[str, ...] | None
     spans: tuple[str, ...] = ()
 

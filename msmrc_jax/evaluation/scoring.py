@@ -19,6 +19,8 @@ from msmrc_jax.evaluation.score_inputs import (
 from msmrc_jax.example import Example
 from msmrc_jax.formats.files import Source
 from msmrc_jax.formats.names import Columns
+from msmrc_jax.formats.values import id_key
+from msmrc_jax.text.coverage import terms
 
 _IDS_SHOWN = 5
 
@@ -56,8 +58,8 @@ def score(
     predicted = load_predictions(predictions)
     wanted = load_references(references, reference_kind, format, columns, encoding)
     _check_ids(predicted, wanted)
-    by_id = {str(prediction.id): prediction for prediction in predicted}
-    matched = [by_id.get(str(row.id), Prediction(row.id, None)) for row in wanted]
+    by_id = {id_key(prediction.id): prediction for prediction in predicted}
+    matched = [by_id.get(id_key(row.id), Prediction(row.id, None)) for row in wanted]
     return _score(matched, wanted, reference_kind, per_example, generic_rouge)
 
 
@@ -82,9 +84,9 @@ def score_examples(
 
 
 def _check_ids(predictions: list[Prediction], references: list[Reference]) -> None:
-    predicted = Counter(str(prediction.id) for prediction in predictions)
-    known = Counter(str(reference.id) for reference in references)
-    labelled = dict.fromkeys(str(row.id) for row in references if row.texts is not None)
+    predicted = Counter(id_key(prediction.id) for prediction in predictions)
+    known = Counter(id_key(reference.id) for reference in references)
+    labelled = dict.fromkeys(id_key(row.id) for row in references if row.texts is not None)
     problems = {
         "repeated in the predictions": [key for key, count in predicted.items() if count > 1],
         "repeated in the references": [key for key, count in known.items() if count > 1],
@@ -167,10 +169,10 @@ def _other_scores(
 
 
 def _predicted_spans(prediction: Prediction) -> tuple[str, ...]:
-    """An answer that lists no spans is one span."""
+    """An answer that lists no spans is one span. A comma between two spans is none."""
     if prediction.text is None:
         return ()
-    return prediction.spans or (prediction.text,)
+    return tuple(filter(terms, prediction.spans or ())) or (prediction.text,)
 
 
 def _percentages(scores: dict[str, float]) -> dict[str, float | None]:

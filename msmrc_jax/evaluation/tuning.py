@@ -1,4 +1,4 @@
-"""Chooses decoding settings and calibrates the answer's score, from scores computed once."""
+"""Chooses decoding settings and calibrates score and confidence, from scores computed once."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from msmrc_jax.artifacts.metadata import Calibration
+from msmrc_jax.artifacts.metadata import Calibration, ConfidenceCalibration
 from msmrc_jax.dataset.negatives import made_unanswerable
 from msmrc_jax.errors import InputError
+from msmrc_jax.evaluation import calibrating
 from msmrc_jax.evaluation.metrics import measure
 from msmrc_jax.example import Example
 from msmrc_jax.inference.abstention import signals
@@ -24,10 +25,6 @@ _THRESHOLDS = [round(0.05 * step, 2) for step in range(1, 20)]
 # On a small dev set the best of many settings is mostly luck: a change must gain this many
 # standard errors over the current settings.
 _MIN_STANDARD_ERRORS = 1.0
-# The L2 penalties on the calibration's two weights and on its bias.
-_RIDGE = (1.0, 1.0, 1e-3)
-_NEWTON_STEPS = 100
-_NEWTON_STEP_SIZE = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +36,7 @@ class Tuning:
     decoding: list[dict[str, Any]]
     abstention: list[dict[str, float]]
     made_unanswerable: int
+    confidence_calibration: ConfidenceCalibration | None = None
 
 
 def tune(
@@ -46,11 +44,15 @@ def tune(
     params: Params,
     examples: Sequence[Example],
     answerable_scores: list[Scores] | None = None,
+    *,
+    min_questions: int = 0,
+    keep_threshold: bool = False,
 ) -> Tuning:
     """Tunes the composer on ROUGE-L, and abstention on answerability F1.
 
     The examples must be labelled. `answerable_scores` saves running the model on the answerable
-    ones again. With too few questions of either kind, abstention is left as it is.
+    ones again. With too few questions of either kind, or fewer than `min_questions` in all, nothing
+    is calibrated. `keep_threshold` is for an abstention threshold that the user chose.
     """
     answerable = [example for example in examples if example.answers]
     unanswerable = [example for example in examples if not example.answers]
@@ -65,10 +67,10 @@ def tune(
 
     with_text = [scores for scores in all_scores if scores.passages]
     truth = np.array([bool(scores.example.answers) for scores in with_text], bool)
-    if min(truth.sum(), (~truth).sum()) < _MIN_EACH_CLASS:
+    if min(truth.sum(), (~truth).sum()) < _MIN_EACH_CLASS or len(examples) < min_questions:
         return Tuning(settings, None, decoding_table, [], len(made))
     inputs = np.array([(*signals(scores), 1.0) for scores in with_text])
-    weights = _logistic_regression(inputs, truth)
+    weights = calibrating.answerability_weights(inputs, truth)
     probabilities = sigmoid(inputs @ weights)
     abstention_table = [_abstention_row(probabilities, truth, cut) for cut in _THRESHOLDS]
     # Of equally good thresholds, the one nearest to a half.
@@ -76,9 +78,13 @@ def tune(
         abstention_table,
         key=lambda row: (row["answerability_f1"], -abs(row["abstain_threshold"] - 0.5)),
     )
-    settings |= {"abstain_threshold": best["abstain_threshold"], "ranker": pipeline.settings.ranker}
     calibration = Calibration(pipeline.settings.ranker, *weights.tolist())
-    return Tuning(settings, calibration, decoding_table, abstention_table, len(made))
+    abstention = dataclasses.replace(pipeline.abstention, calibration=calibration)
+    confidence = calibrating.fit_confidence(pipeline, with_text, abstention, settings)
+    settings |= {"ranker": pipeline.settings.ranker}
+    if not keep_threshold:
+        settings |= {"abstain_threshold": best["abstain_threshold"]}
+    return Tuning(settings, calibration, decoding_table, abstention_table, len(made), confidence)
 
 
 def _make_unanswerable(examples: Sequence[Example], count: int) -> list[Example]:
@@ -112,23 +118,6 @@ def _tune_composer(
     standard_errors = gains.std(axis=1) / np.sqrt(len(batch))
     clear_gains = np.where(mean_gains > _MIN_STANDARD_ERRORS * standard_errors, mean_gains, 0)
     return dict(grid[int(np.argmax(clear_gains))]), table
-
-
-def _logistic_regression(
-    inputs: Float[np.ndarray, "questions 3"], truth: Bool[np.ndarray, " questions"]
-) -> Float[np.ndarray, "3"]:
-    """Newton's method, with Platt's soft targets so that separable data gives finite weights."""
-    positives = truth.sum()
-    negatives = (~truth).sum()
-    targets = np.where(truth, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    ridge = np.diag(_RIDGE)
-    weights = np.zeros(3)
-    for _ in range(_NEWTON_STEPS):
-        probabilities = sigmoid(inputs @ weights)
-        gradient = inputs.T @ (probabilities - targets) + ridge @ weights
-        hessian = (inputs.T * probabilities * (1 - probabilities)) @ inputs + ridge
-        weights -= _NEWTON_STEP_SIZE * np.linalg.solve(hessian, gradient)
-    return weights
 
 
 def _abstention_row(

@@ -22,7 +22,7 @@ _PASSAGE_KEYS = {
 
 
 def read_passages(value: Any, record: Mapping[str, Any]) -> list[Any] | None:
-    """Returns the passages, each as a string or as `{"text": ..., "id": ..., "selected": ...}`."""
+    """Returns the passages, each as a string or as an object with our names for our three keys."""
     if value is None:
         return None
     items = _unzipped(value) if isinstance(value, Mapping) else as_list(value)
@@ -55,7 +55,12 @@ def _unzipped(passages: Mapping[str, Any]) -> list[Any]:
         return [passages]
     if texts and all(isinstance(text, list) for text in texts):
         columns = {"title": passages.get("title"), "sentences": texts}
-    lists = {name: as_list(column) for name, column in columns.items() if column}
+    # A key that is not ours comes along only if it has a value for each passage.
+    lists = {
+        name: as_list(column)
+        for name, column in columns.items()
+        if column and (name in _PASSAGE_KEYS or len(as_list(column)) == len(texts))
+    }
     if len({len(column) for column in lists.values()}) > 1:
         raise InputError("the lists in `passages` differ in length; give one item a passage")
     return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
@@ -63,7 +68,10 @@ def _unzipped(passages: Mapping[str, Any]) -> list[Any]:
 
 def _with_our_keys(passage: Mapping[str, Any]) -> Mapping[str, Any]:
     keys = _find_passage_keys(tuple(passage))
-    return {ours: passage[theirs] for ours, theirs in keys.items()} if "text" in keys else passage
+    if "text" not in keys:
+        return passage
+    others = {key: value for key, value in passage.items() if key not in keys.values()}
+    return others | {ours: passage[theirs] for ours, theirs in keys.items()}
 
 
 @functools.lru_cache(maxsize=64)

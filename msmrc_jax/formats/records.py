@@ -9,7 +9,7 @@ from msmrc_jax.formats import multispanqa
 from msmrc_jax.formats.answers import answer_fields
 from msmrc_jax.formats.names import Columns, find_fields
 from msmrc_jax.formats.passages import gather_passages, read_passages
-from msmrc_jax.formats.values import as_list, clean_id
+from msmrc_jax.formats.values import Id, as_list, clean_id
 
 
 def example_fields(
@@ -71,7 +71,7 @@ def fields_of(record: Any, columns: Columns) -> dict[str, Any]:
     return fields
 
 
-def id_of(record: Any, columns: Columns) -> str | int | None:
+def id_of(record: Any, columns: Columns) -> Id | None:
     """Returns the id of a record that may be faulty, if it has a usable one."""
     try:
         return clean_id(fields_of(record, columns).get("id"))

@@ -1,8 +1,10 @@
 """Checks and converts single values, as files and callers give them: texts, answers and ids."""
 
+import json
 import math
 import numbers
 import reprlib
+import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,6 +12,11 @@ from msmrc_jax.errors import InputError
 
 MAX_PASSAGE_CHARS = 2_000_000
 MAX_TEXT_CHARS = 100_000  # For a question, an answer or an id.
+# How long a data set's answers are.
+STYLES = ("short", "long")
+
+# What identifies a question or a passage: any JSON value but null, or a UUID.
+Id = str | int | float | bool | list[Any] | tuple[Any, ...] | dict[str, Any] | uuid.UUID
 
 _FLAGS = {
     **dict.fromkeys(["1", "1.0", "true", "yes", "y", "x"], True),
@@ -54,15 +61,45 @@ def clean_flag(value: Any, name: str) -> bool | None:
         raise InputError(f"`{name}` is {reprlib.repr(value)}; use true or false") from None
 
 
-def clean_id(value: Any) -> str | int | None:
-    """Returns an id as an integer or as text, or None if it is blank."""
-    if value is None:
-        return None
-    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+def clean_id(value: Any) -> Id | None:
+    """Returns an id as it was given, or None if it is blank."""
+    if value is None or isinstance(value, bool | uuid.UUID):
+        return value
+    if isinstance(value, numbers.Integral):
         return int(value)
     if isinstance(value, float):  # pandas stores a column of whole numbers with gaps as floats.
-        return int(value) if value.is_integer() else answer_text(value) or None
-    return value if checked_text(value, "an id").strip() else None
+        if value.is_integer():
+            return int(value)
+        return float(value) if math.isfinite(value) else answer_text(value) or None
+    if isinstance(value, str):
+        return value if checked_text(value, "an id").strip() else None
+    try:
+        checked_text(json.dumps(value, ensure_ascii=False, sort_keys=True), "an id")
+    except (TypeError, RecursionError):
+        raise InputError(f"an id is {reprlib.repr(value)}; give a JSON value or a UUID") from None
+    return value
+
+
+def id_key(value: Id | None) -> str:
+    """Returns the text by which ids match: 7 matches "7", and an object's keys have no order."""
+    if isinstance(value, bool | list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False, sort_keys=True)
+    return str(value)
+
+
+def json_ready(value: Any) -> Any:
+    """Returns a value that JSON can hold. A UUID or a date becomes text, and NaN null."""
+    if isinstance(value, Mapping):
+        return {json_ready(str(key)): json_ready(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(item) for item in value]
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers, as retrievers give their scores.
+        return json_ready(value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if value is None or isinstance(value, int | float):
+        return value
+    return str(value).encode(errors="replace").decode()
 
 
 def answer_text(value: Any) -> str:

@@ -10,7 +10,7 @@
 | `encoding` | The rows go through the model, in batches |
 | `generation` | A generator searches for the answer's tokens, reading `memory` |
 | `text_work` | `compose` turns the model's outputs into its `Scores` |
-| `abstention` | The scores become an `Answer`, which may abstain |
+| `answering` | The scores become an `Answer`, with the help of `abstention` and `confidence` |
 
 `text_workers` runs the text work in other processes, and `shards` divides a chunk between devices.
 """

@@ -1,67 +1,45 @@
-"""From scores to answers: estimates whether each question can be answered, and abstains if not."""
+"""Estimates whether a question can be answered from its passages, and abstains if not."""
 
 import dataclasses
-from collections.abc import Sequence
 
-from ml_collections import ConfigDict
-
-from msmrc_jax.answer import Answer, in_context
 from msmrc_jax.artifacts.metadata import Calibration
-from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.scores import Scores, sigmoid
 
 
 @dataclasses.dataclass(frozen=True)
-class Answering:
-    """All that turns scores into answers, apart from the task's composer."""
+class Abstention:
+    """What a model knows about when to give no answer.
 
-    settings: ConfigDict  # The config's `decode` section.
-    calibration: Calibration | None
-    abstain: bool
-    # Whether an answer keeps its passages and word scores, to show itself in a notebook.
-    keep_context: bool = True
+    Attributes:
+        calibration: The weights that tuning gave to the ranker's and the reader's logits.
+        null_answer: Whether the reader was trained to say that a passage holds no answer.
+        user_threshold: Whether the user chose the threshold, which then always applies.
+    """
 
-    def answers(self, composer: Composer, batch: Sequence[Scores]) -> list[Answer]:
-        """One answer for each question. Those that it abstains on are not composed."""
-        estimates = [self._answerability(scores) for scores in batch]
-        reasons = list(map(self._reason_to_abstain, batch, estimates))
-        accepted = [scores for scores, reason in zip(batch, reasons, strict=True) if not reason]
-        composed = iter(composer.answers(accepted, self.settings))
+    calibration: Calibration | None = None
+    null_answer: bool = False
+    user_threshold: bool = False
 
-        answers = []
-        for scores, estimate, reason in zip(batch, estimates, reasons, strict=True):
-            answer = Answer(None, reason=reason) if reason else next(composed)
-            warnings = (*scores.warnings, *answer.warnings)
-            answer = dataclasses.replace(
-                answer, id=scores.example.id, score=estimate, warnings=warnings
-            )
-            answers.append(in_context(answer, scores.context()) if self.keep_context else answer)
-        return answers
-
-    def scores_and_answers(
-        self, composer: Composer, batch: Sequence[Scores]
-    ) -> list[tuple[Scores, Answer]]:
-        return list(zip(batch, self.answers(composer, batch), strict=True))
-
-    def _answerability(self, scores: Scores) -> float:
+    def answerability(self, scores: Scores) -> float:
         """The estimated probability that the passages hold an answer."""
         if not scores.passages:
             return 0.0
         relevance, confidence = signals(scores)
         if weights := self.calibration:
             logit = weights.relevance * relevance + weights.confidence * confidence + weights.bias
+        elif not scores.relevance:
+            logit = confidence
+        elif self.null_answer:
+            logit = min(relevance, confidence)  # Either of the two may refuse.
         else:
-            logit = relevance if scores.relevance else confidence
+            logit = relevance
         return round(float(sigmoid(logit)), 6)
 
-    def _reason_to_abstain(self, scores: Scores, estimate: float) -> str | None:
-        """The reason to give no answer, if there is one."""
-        if not scores.passages:
-            return "no passage has any text"
-        # A reader's raw confidence, with no ranker and no calibration, is no ground to abstain.
-        is_reliable = self.calibration or scores.relevance
-        threshold = self.settings.abstain_threshold
-        if self.abstain and is_reliable and estimate < threshold:
+    def reason(self, scores: Scores, answerability: float, threshold: float) -> str | None:
+        """The reason to give no answer from passages that have text, if there is one."""
+        # On its own, the logit of a reader that only ever saw answers is no ground to abstain.
+        is_reliable = self.calibration or scores.relevance or self.null_answer
+        if (is_reliable or self.user_threshold) and answerability < threshold:
             return f"the score is below the threshold of {threshold:g}"
         return None
 

@@ -1,20 +1,23 @@
 """Joins the ranker, the model and abstention. `Reader`, training and tuning all answer with it."""
 
+import dataclasses
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from msmrc_jax.answer import Answer
-from msmrc_jax.artifacts.metadata import Calibration
+from msmrc_jax.artifacts.metadata import Calibration, ConfidenceCalibration
+from msmrc_jax.config import KEYS
 from msmrc_jax.devices import sharding
 from msmrc_jax.devices.numerics import describe_numerics
 from msmrc_jax.devices.platforms import platform_of
 from msmrc_jax.example import Example
-from msmrc_jax.inference import text_work
-from msmrc_jax.inference.abstention import Answering
+from msmrc_jax.inference import confidence, text_work
+from msmrc_jax.inference.abstention import Abstention
+from msmrc_jax.inference.answering import Answering
 from msmrc_jax.inference.predict import Predictor
 from msmrc_jax.inference.questions import Question, in_chunks
 from msmrc_jax.inference.ranking import CrossEncoder
@@ -37,13 +40,24 @@ class Pipeline:
     """
 
     def __init__(
-        self, task: Task, calibration: Calibration | None = None, mesh: Mesh | None = None
+        self,
+        task: Task,
+        calibration: Calibration | None = None,
+        mesh: Mesh | None = None,
+        confidence_calibration: ConfidenceCalibration | None = None,
     ) -> None:
         self.task = task
         self.settings = task.config.decode
         ranker = self.settings.ranker
         # Another ranker's logits are on another scale.
-        self.calibration = calibration if calibration and calibration.ranker == ranker else None
+        self.abstention = Abstention(
+            calibration if calibration and calibration.ranker == ranker else None,
+            null_answer=task.config.model.null_answer == "yes",
+            user_threshold=has_own_threshold(task.config),
+        )
+        self.confidence_weights: Mapping[str, float] = confidence.UNCALIBRATED
+        if confidence_calibration and confidence_calibration.ranker == ranker:
+            self.confidence_weights = confidence_calibration.weights
 
         platform = platform_of()
         self._chunking = (
@@ -74,14 +88,15 @@ class Pipeline:
         return self._shards.place(params)
 
     def answer_stream(
-        self, params: Params, examples: Iterable[Example], abstain: bool
+        self, params: Params, examples: Iterable[Example], abstain: bool, **overrides: Any
     ) -> Iterator[Answer]:
         """Each example's answer, in order. Only a few chunks are in memory at once."""
-        return self._stream(params, examples, self._answering(abstain).answers)
+        answering = self.answering(abstain, **overrides)
+        return self._stream(params, examples, answering.answers, answering.settings.top_k)
 
     def score_stream(self, params: Params, examples: Iterable[Example]) -> Iterator[Scores]:
         """Like `answer_stream`, for a caller that composes with `answers` in several ways."""
-        return self._stream(params, examples, text_work.whole_scores)
+        return self._stream(params, examples, text_work.whole_scores, self.settings.top_k)
 
     def scores(self, params: Params, examples: Iterable[Example]) -> list[Scores]:
         return list(self.score_stream(params, examples))
@@ -90,13 +105,24 @@ class Pipeline:
         self, params: Params, examples: Iterable[Example], abstain: bool
     ) -> tuple[list[Scores], list[Answer]]:
         """Both from one pass, in which workers and hosts share the composing too."""
-        pairs = list(self._stream(params, examples, self._answering(abstain).scores_and_answers))
+        finish = self.answering(abstain).scores_and_answers
+        pairs = list(self._stream(params, examples, finish, self.settings.top_k))
         return [scores for scores, _ in pairs], [answer for _, answer in pairs]
 
     def answers(self, batch: Sequence[Scores], abstain: bool, **overrides: Any) -> list[Answer]:
-        """Composes in this process. `overrides` are `decode` settings that need no new scores."""
+        """Composes in this process."""
+        answering = dataclasses.replace(self.answering(abstain, **overrides), keep_context=True)
+        return answering.answers(self.task.composer, batch)
+
+    def answering(self, abstain: bool, **overrides: Any) -> Answering:
+        """How scores become answers. `overrides` are `decode` settings that need no new scores."""
         settings = ConfigDict(self.settings.to_dict() | overrides) if overrides else self.settings
-        return Answering(settings, self.calibration, abstain).answers(self.task.composer, batch)
+        abstention = self.abstention
+        if "abstain_threshold" in overrides:
+            abstention = dataclasses.replace(abstention, user_threshold=True)
+        # The context is most of an answer's bytes, and no notebook runs on several hosts.
+        keep_context = not self._shards.spans_hosts
+        return Answering(settings, abstention, self.confidence_weights, abstain, keep_context)
 
     def warm_up(self, params: Params) -> None:
         """Compiles the shapes that single questions take."""
@@ -109,14 +135,14 @@ class Pipeline:
         self._workers.close()
 
     def _stream(
-        self, params: Params, examples: Iterable[Example], finish: Finish[T]
+        self, params: Params, examples: Iterable[Example], finish: Finish[T], top_k: int
     ) -> Iterator[T]:
         """Cuts the examples into chunks, ranks their passages, and has the model read them."""
         source_errors: list[Exception] = []
         chunks = self._chunks(examples, source_errors)
         overlap = self._chunking.overlapped or self._workers.count > 1
         if self._cross_encoder:
-            chunks = self._cross_encoder.rank(chunks, overlap)
+            chunks = self._cross_encoder.rank(chunks, overlap, passages_wanted=top_k)
         for _, results in self._predictor.stream(params, chunks, finish, overlap):
             yield from results
         if source_errors:
@@ -135,10 +161,10 @@ class Pipeline:
                 raise
             errors.append(error)
 
-    def _answering(self, abstain: bool) -> Answering:
-        # The context is most of an answer's bytes, and no notebook runs on several hosts.
-        keep_context = not self._shards.spans_hosts
-        return Answering(self.settings, self.calibration, abstain, keep_context)
+
+def has_own_threshold(config: ConfigDict) -> bool:
+    """Whether a config sets `decode.abstain_threshold`."""
+    return config.decode.abstain_threshold != KEYS["decode.abstain_threshold"].default
 
 
 def _describe(task: Task) -> str:

@@ -20,6 +20,7 @@ class Question(NamedTuple):
 
     example: Example
     relevance: dict[int, float] | None = None
+    passages_wanted: int = 1  # Alternative answers need more than the best.
 
     @property
     def characters(self) -> int:
@@ -40,7 +41,7 @@ class Question(NamedTuple):
             return order
         # A tokenizer may drop more characters, and a passage that it empties must not take a place.
         with_tokens = (index for index in order if len(tokenizer.encode(passages[index]).ids))
-        return list(itertools.islice(with_tokens, limit))
+        return list(itertools.islice(with_tokens, max(limit, self.passages_wanted)))
 
 
 def in_chunks(

@@ -32,12 +32,14 @@ class CrossEncoder:
             {part: model.params[part] for part in ("backbone", "relevance")}
         )
 
-    def rank(self, chunks: Iterable[list[Question]], overlap: bool) -> Iterator[list[Question]]:
+    def rank(
+        self, chunks: Iterable[list[Question]], overlap: bool, passages_wanted: int = 1
+    ) -> Iterator[list[Question]]:
         """Yields the same chunks, with each question's `relevance` filled in."""
         stream = self._predictor.stream(self._params, chunks, text_work.only_relevance, overlap)
         for chunk, results in stream:
             yield [
-                Question(question.example, relevance)
+                Question(question.example, relevance, passages_wanted)
                 for question, relevance in zip(chunk, results, strict=True)
             ]
 

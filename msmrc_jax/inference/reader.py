@@ -1,17 +1,22 @@
 """`Reader`: load a model, and answer questions with it."""
 
+import dataclasses
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from jax.sharding import Mesh
+from ml_collections import ConfigDict
 
 from msmrc_jax.answer import Answer
 from msmrc_jax.artifacts.stored import StoredModel, open_model
+from msmrc_jax.config import READER_SETTINGS
+from msmrc_jax.config.source import DataSource
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
-from msmrc_jax.inference.pipeline import Pipeline
+from msmrc_jax.inference.null_answer import has_null_answer
+from msmrc_jax.inference.pipeline import Pipeline, has_own_threshold
 from msmrc_jax.tasks.registry import build_task
 
 logger = logging.getLogger(__name__)
@@ -25,7 +30,7 @@ class Reader:
     ) -> None:
         self._pipeline = open_pipeline(model, settings, mesh)
         self._params = self._pipeline.place(model.params)
-        if self._pipeline.calibration is None:
+        if self._pipeline.abstention.calibration is None:
             logger.warning(
                 "This model's scores are not calibrated, so they are only a guide;"
                 " `msmrc tune` calibrates them on labelled data."
@@ -59,19 +64,50 @@ class Reader:
         passages: str | Sequence[str | Mapping[str, Any]],
         *,
         abstain: bool = True,
+        top_k: int | None = None,
+        abstain_threshold: float | None = None,
     ) -> Answer:
-        """Answers one question. A passage is a string or `{"text": ..., "id": ...}`."""
-        return self.answer_batch([Example(question, passages)], abstain=abstain)[0]
+        """Answers one question. A passage is a string, or `{"text": ..., "id": ..., ...}`.
 
-    def answer_batch(self, examples: Iterable[Example], *, abstain: bool = True) -> list[Answer]:
+        `top_k` is the most answers to give, with the alternatives. It and `abstain_threshold`
+        overrule the reader's own settings for this call.
+        """
+        examples = [Example(question, passages)]
+        return self.answer_batch(
+            examples, abstain=abstain, top_k=top_k, abstain_threshold=abstain_threshold
+        )[0]
+
+    def answer_batch(
+        self,
+        examples: Iterable[Example],
+        *,
+        abstain: bool = True,
+        top_k: int | None = None,
+        abstain_threshold: float | None = None,
+    ) -> list[Answer]:
         """One answer for each example, in order."""
-        return list(self.answer_stream(examples, abstain=abstain))
+        return list(
+            self.answer_stream(
+                examples, abstain=abstain, top_k=top_k, abstain_threshold=abstain_threshold
+            )
+        )
 
     def answer_stream(
-        self, examples: Iterable[Example], *, abstain: bool = True
+        self,
+        examples: Iterable[Example],
+        *,
+        abstain: bool = True,
+        top_k: int | None = None,
+        abstain_threshold: float | None = None,
     ) -> Iterator[Answer]:
         """Like `answer_batch`, but reads only as far ahead as keeps the device busy."""
-        return self._pipeline.answer_stream(self._params, _checked(examples), abstain)
+        given = {"top_k": top_k, "abstain_threshold": abstain_threshold}
+        overrides = {
+            name: READER_SETTINGS[name].check(value)
+            for name, value in given.items()
+            if value is not None
+        }
+        return self._pipeline.answer_stream(self._params, _checked(examples), abstain, **overrides)
 
     def warm_up(self) -> None:
         """Compiles ahead of time what `answer` needs, so that no first question waits for it."""
@@ -104,8 +140,29 @@ def open_pipeline(
         )
     # The stored number of workers suited the machine that trained the model.
     config = metadata.settings({"workers": 0, **settings})
+    if config.decode.style and not _knows_styles(metadata.config):
+        raise InputError(
+            f"this model was not trained on answers of a named style, so it can't give"
+            f" {config.decode.style} ones; leave the style out"
+        )
     task = build_task(config, metadata.architecture, model.tokenizer)
-    return Pipeline(task, metadata.calibration, mesh)
+    pipeline = Pipeline(task, metadata.calibration, mesh, metadata.confidence_calibration)
+
+    null_answer = pipeline.abstention.null_answer
+    if config.model.null_answer == "auto" and config.task == "onespan":
+        null_answer = has_null_answer(pipeline, pipeline.place(model.params))
+    # A threshold that was stored with no calibration is one that the user gave to `tune`.
+    was_stored = "abstain_threshold" in metadata.tuned and not metadata.calibration
+    user_threshold = "abstain_threshold" in settings or has_own_threshold(metadata.config)
+    pipeline.abstention = dataclasses.replace(
+        pipeline.abstention, null_answer=null_answer, user_threshold=user_threshold or was_stored
+    )
+    return pipeline
+
+
+def _knows_styles(config: ConfigDict) -> bool:
+    sources = map(DataSource.parse, config.data.train)
+    return bool(config.decode.style) or any(source.style for source in sources)
 
 
 def _checked(examples: Iterable[Example]) -> Iterator[Example]:

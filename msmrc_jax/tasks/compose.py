@@ -39,8 +39,16 @@ class Composer(abc.ABC):
     def answers(self, batch: Sequence[Scores], settings: ConfigDict) -> list[Answer]:
         """Returns the best answer to each question. The caller decides whether to abstain.
 
-        `settings` is a config's `decode` section. `batch` may be empty.
+        `settings` is a config's `decode` section. `batch` may be empty. An answer's `confidence`
+        is the model's own estimate of its overlap with the truth, which the caller calibrates.
         """
+
+    def alternatives(self, scores: Scores, settings: ConfigDict) -> list[Answer]:
+        """Returns other answers to a question, in any order and each with its `confidence`.
+
+        The caller drops repeats, and keeps no more than `settings.top_k` in all.
+        """
+        return []
 
     def tuning_grid(self) -> list[dict[str, Any]]:
         """Returns the changes to the `decode` settings that tuning should try."""

@@ -16,6 +16,10 @@ from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.text.tokenizer import Frame, Tokenizer
 from msmrc_jax.text.windows import Passage, Window, stitch, window_ranges
 
+# Follows a question that wants a long answer. A short one has no marker, so a SQuAD checkpoint
+# sees the input that it knows.
+_LONG_STYLE_MARKER = "(long)"
+
 
 @dataclasses.dataclass
 class Features:
@@ -103,8 +107,11 @@ class Featurizer(abc.ABC):
             passage = Passage.read(example.passages[index], self.tokenizer, mid_text=self.mid_text)
             if not passage.is_blank:
                 features.passages[index] = passage
-        prefix = self.frame.before + question[:limit].tolist() + self.frame.between
-        return features, prefix
+        question_ids = question[:limit].tolist()
+        if (example.style or self.config.decode.style) == "long":
+            marker = self.tokenizer.encode(_LONG_STYLE_MARKER, mid_text=True).ids.tolist()
+            question_ids = question_ids[: max(limit - len(marker), 0)] + marker
+        return features, self.frame.before + question_ids + self.frame.between
 
     def add_window_rows(self, features: Features, prefix: list[int]) -> None:
         """Adds rows that hold every passage whole, in as many overlapping windows as it needs."""

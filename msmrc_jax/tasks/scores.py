@@ -2,14 +2,24 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from msmrc_jax.answer import Span
+from msmrc_jax.answer import Span, in_sentence
 from msmrc_jax.example import Example
 from msmrc_jax.markup import Context, Shading
+from msmrc_jax.text.windows import Passage
 from msmrc_jax.text.words import Words
+
+
+class PieceScores(NamedTuple):
+    """A span reader's outputs for a passage's word pieces, which are finer than its words."""
+
+    passage: Passage
+    scores: Float[np.ndarray, " pieces"]  # The probability that each belongs to the answer.
+    pointer: Float[np.ndarray, "pieces 2"] | None  # The logits of a span's start and of its end.
 
 
 @dataclasses.dataclass
@@ -23,6 +33,8 @@ class PassageScores:
         confidence: How sure the model is of an answer from this passage, as a logit.
         best_span: The range of words that a pointer or a rationale head chose.
         yes_no: "Yes" or "No", if the model would say that in place of spans.
+        yes_no_probabilities: The probabilities of "Yes" and of "No".
+        pieces: The finer scores, by which an answer can end inside a word.
     """
 
     words: Words
@@ -30,6 +42,8 @@ class PassageScores:
     confidence: float
     best_span: tuple[int, int] = (0, 0)
     yes_no: str | None = None
+    yes_no_probabilities: tuple[float, float] = (0.0, 0.0)
+    pieces: PieceScores | None = None
 
 
 @dataclasses.dataclass
@@ -54,11 +68,11 @@ class Scores:
 
     def ranking(self) -> list[int]:
         """Returns the indices of the passages that were read, best first."""
+        return sorted(self.passages, key=self.merit, reverse=True)
 
-        def merit(index: int) -> float:
-            return self.relevance.get(index, self.passages[index].confidence)
-
-        return sorted(self.passages, key=merit, reverse=True)
+    def merit(self, index: int) -> float:
+        """Returns the logit by which a passage that was read is ranked."""
+        return self.relevance.get(index, self.passages[index].confidence)
 
     def context(self) -> Context:
         """Returns what an answer needs in order to show itself in a notebook."""
@@ -70,11 +84,25 @@ class Scores:
 
     def span(self, index: int, first: int, stop: int) -> Span:
         """Returns the words `first:stop` of passage `index`, sliced from the caller's text."""
+        return self.excerpt(index, *self.passages[index].words.char_range(first, stop))
+
+    def excerpt(self, index: int, start: int, end: int) -> Span:
+        """Returns the characters `start:end` of passage `index`, which must touch a word."""
         passage = self.passages[index]
-        start, end = passage.words.char_range(first, stop)
-        score = round(float(passage.word_scores[first:stop].mean()), 4)
-        passage_id = self.example.passage_ids[index] if self.example.passage_ids else None
-        return Span(index, start, end, passage.words.text[start:end], score, passage_id)
+        words = passage.words
+        first, stop = words.word_range(start, end)
+        ids = self.example.passage_ids
+        metadata = self.example.passage_metadata
+        span = Span(
+            index,
+            start,
+            end,
+            words.text[start:end],
+            score=round(float(passage.word_scores[first:stop].mean()), 4),
+            passage_id=ids[index] if ids else None,
+            metadata=dict(metadata[index]) if metadata else {},
+        )
+        return in_sentence(span, words.text, *words.char_range(*words.sentences_over(first, stop)))
 
 
 def sigmoid(logits: Float[np.ndarray, "*shape"] | float) -> Float[np.ndarray, "*shape"]:

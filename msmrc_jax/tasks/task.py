@@ -80,6 +80,11 @@ def _check_backbone(
             f"task {config.task!r} needs a {' or '.join(suitable)} backbone, but"
             f" {model.backbone} is a {architecture.family}; change task or model.backbone"
         )
+    if model.null_answer == "yes" and (parts.generative or not config.loss.boundary_weight):
+        raise InputError(
+            "model.null_answer needs a span reader with a pointer, whose loss.boundary_weight is"
+            " above 0; set it to no"
+        )
     if model.max_length > architecture.max_length:
         raise InputError(
             f"model.max_length is {model.max_length}, but {model.backbone} has only"

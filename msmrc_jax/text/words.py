@@ -59,6 +59,18 @@ class Words:
         """The characters that the non-empty range of words `first:stop` covers."""
         return int(self.starts[first]), int(self.ends[stop - 1])
 
+    def word_range(self, start: int, end: int) -> tuple[int, int]:
+        """The `(first, stop)` words that the characters `start:end` touch."""
+        return int(self.ends.searchsorted(start, "right")), int(self.starts.searchsorted(end))
+
+    def sentences_over(self, first: int, stop: int) -> tuple[int, int]:
+        """Widens a non-empty range of words to whole sentences."""
+        numbers = self.sentences
+        return (
+            int(numbers.searchsorted(numbers[first])),
+            int(numbers.searchsorted(numbers[stop - 1], "right")),
+        )
+
 
 def split_words(text: str) -> Words:
     """Splits as spaCy does, but keeps glyphs whole and cuts unspaced scripts at every glyph."""

@@ -21,7 +21,7 @@ from msmrc_jax.tasks.task import Task
 logger = logging.getLogger(__name__)
 
 # Raise this whenever the same data and settings would give other rows or files.
-_FEATURES_VERSION = 4
+_FEATURES_VERSION = 5
 
 
 def prepare(task: Task, fingerprints: dict[str, list[str]]) -> Store:

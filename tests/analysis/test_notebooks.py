@@ -54,24 +54,24 @@ def outputs(request, tmp_path):
 
 def test_the_tour(toy, outputs):
     html, charts = outputs("1_tour.ipynb", run=toy.multispan, data=toy.test)
-    assert "<mark" in html and "rouge_l" in html and charts == 1
+    assert "<mark" in html and "<td>ROUGE-L</td>" in html and charts == 1
 
 
 @pytest.mark.parametrize("parses", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_the_multispan_figures(toy, outputs, request, parses):
     parser = {"parser": request.getfixturevalue("parser_folder")} if parses else {}
     html, charts = outputs("2_multispan.ipynb", run=toy.multispan, data=toy.test, **parser)
-    assert (html.count("<th>passes</th>"), charts) == ((2, 7) if parses else (1, 5))
+    assert (html.count("<th>Passes</th>"), charts) == ((2, 7) if parses else (1, 5))
 
 
 def test_reag(toy, outputs, tmp_path):
     models = {"run": toy.reag, "baseline": toy.multispan}
     html, charts = outputs("3_reag.ipynb", **models, data=toy.test, sheet=tmp_path / "s.csv")
-    assert "gold_agreement_rouge_l" in html and "greenhouse" in html and charts == 2
-    assert (tmp_path / "s.csv").exists() and "semantic_accuracy" in html
+    assert "Gold agreement ROUGE-L" in html and "greenhouse" in html and charts == 2
+    assert (tmp_path / "s.csv").exists() and "Semantic accuracy" in html
 
 
 def test_the_comparison(toy, outputs):
     other = toy.checkpoint("bert", "pointer")
     html, charts = outputs("4_compare.ipynb", run=toy.multispan, other=other, data=toy.test)
-    assert html.count("<th>difference</th>") == 2 and "Second · score" in html and charts == 1
+    assert html.count("<th>Difference</th>") == 2 and "Second · score" in html and charts == 1

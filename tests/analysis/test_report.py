@@ -76,6 +76,7 @@ def test_the_page_fits_and_shows_its_figures(page, study, width):
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.inner_text(".headlines b") == f"{study.metrics().rows[0]['value']:.1f}"
     widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-    assert len(widths) == 7 and all(widths)
+    assert len(widths) == 8 and all(widths)
+    assert "rouge_l" not in page.inner_text("body") and "e-1" not in page.inner_text("#breakdowns")
     gold, predicted = (page.locator(".sides > div").nth(n).bounding_box() for n in (0, 1))
     assert gold["y"] == predicted["y"] and gold["x"] < predicted["x"]

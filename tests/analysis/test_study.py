@@ -109,3 +109,12 @@ def test_mistakes_are_named(toy, study):
     }.items():
         with pytest.raises(InputError, match=message):
             mistake()
+
+
+def test_coverage_keeps_the_most_confident_answers_first(toy):
+    study = analysis.Study(toy.multispan, toy.test, abstain=False)
+    rows = study.coverage().rows
+    assert [row["answered"] for row in rows] == list(range(10, 101, 10))
+    assert rows[-1]["rouge_l"] == pytest.approx(100 * study.measurements.rouge_l.mean())
+    surest = sorted(answer.confidence for answer in study.answers)[-4:]
+    assert rows[0]["expected"] == pytest.approx(25 * sum(surest))

@@ -31,7 +31,7 @@ def test_one_question_as_a_real_process(toy):
     command = [sys.executable, "-m", "msmrc_jax", "answer", toy.multispan, *question]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     (record,) = lines(done.stdout)
-    assert record.keys() == {"id", "answer", "score", "warnings", "spans"}
+    assert " ".join(record) == "id answer score confidence warnings spans relevance alternatives"
     assert record["spans"][0].keys() == {"passage", "start", "end", "text", "score"}
     assert "Devices: 1 × cpu." in done.stderr
     assert "absl" not in done.stderr and "not calibrated" not in done.stderr
@@ -151,7 +151,7 @@ def test_tune_finds_better_settings_and_saves_them(msmrc, toy, tmp_path):
     assert msmrc("tune", tmp_path / "tuned", toy.test, "--ranker=order", "--workers=1")[0] == 0
     tuned = json.loads((tmp_path / "tuned" / "msmrc.json").read_text())["tuned"]
     assert tuned["ranker"] == "order" and "workers" not in tuned
-    assert Reader.load(tmp_path / "tuned")._pipeline.calibration.ranker == "order"
+    assert Reader.load(tmp_path / "tuned")._pipeline.abstention.calibration.ranker == "order"
 
 
 def test_evaluate_reports_a_generators_drift(msmrc, toy):
@@ -164,14 +164,17 @@ def test_highlighting_marks_spans_and_disarms_control_codes():
         def isatty(self):
             return True
 
-    answer = Answer("4 7", 0.9, (Span(1, 2, 3, "4", 1), Span(1, 8, 9, "7", 1)), ("careful",))
+    spans = (Span(1, 2, 3, "4", 1), Span(1, 8, 9, "7", 1))
+    other = Answer("b", confidence=0.1)
+    answer = Answer("4 7", 0.9, spans, ("careful",), confidence=0.8, alternatives=(other,))
     plain, coloured = (
         output.highlighted("how", ["", "a 4\x1b[2J 7 b"], answer, file)
         for file in (io.StringIO(), Terminal())
     )
     assert plain.splitlines()[1:] == [
-        "A: 4 7  (score 0.90)",
+        "A: 4 7  (confidence 0.80, score 0.90)",
         "   passage 1: a [[4]]\\x1b[2J [[7]] b",
+        "   or: b  (confidence 0.10)",
         "   warning: careful",
     ]
     assert coloured.replace("\x1b[1;30;43m", "[[").replace("\x1b[0m", "]]") == plain

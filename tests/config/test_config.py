@@ -129,15 +129,16 @@ def test_config_files(tmp_path):
 
 
 def test_paper_configs_leave_our_additions_off():
-    for name in set(config_names()) - {"quickstart", "multispan_base", "reag_base"}:
+    for name in set(config_names()) - {"quickstart", "finetune", "multispan_base", "reag_base"}:
         config = load_config(name)
-        if name.endswith("_small"):
+        if name.endswith("_small") or "general" in name:
             continue
         assert not config.train.tune and not config.model.fusion, name
         assert config.data.train[0].startswith("msmarco/v2.1/"), name
         if config.task == "multispan":
             assert config.loss.boundary_weight == 0 and not config.model.yes_no_head, name
             assert config.decode.composer != "expected_overlap", name
+            assert config.decode.joining == "plain", name
         if name.startswith("reag"):
             assert config.data.references == "well_formed", name
 

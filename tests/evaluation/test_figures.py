@@ -6,8 +6,8 @@ import pytest
 from msmrc_jax import Answer, Example
 from msmrc_jax.answer import Span
 from msmrc_jax.evaluation.abstention import abstention_figures
+from msmrc_jax.evaluation.calibrating import answerability_weights
 from msmrc_jax.evaluation.drift import drift_figures
-from msmrc_jax.evaluation.tuning import _logistic_regression
 
 
 def test_auroc_is_the_share_of_ordered_pairs():
@@ -24,9 +24,9 @@ def test_calibration_recovers_true_probabilities_and_survives_separable_data():
     rng = np.random.default_rng(0)
     inputs = np.column_stack([rng.normal(0, 3, (20000, 2)), np.ones(20000)])
     truth = rng.random(20000) < 1 / (1 + np.exp(-inputs @ [0.7, -0.2, 1.0]))
-    np.testing.assert_allclose(_logistic_regression(inputs, truth), [0.7, -0.2, 1.0], atol=0.06)
+    np.testing.assert_allclose(answerability_weights(inputs, truth), [0.7, -0.2, 1.0], atol=0.06)
     apart = np.array([[11.0, 40, 1]] * 8 + [[-11.0, -3, 1]] * 3)
-    estimates = 1 / (1 + np.exp(-apart @ _logistic_regression(apart, apart[:, 0] > 0)))
+    estimates = 1 / (1 + np.exp(-apart @ answerability_weights(apart, apart[:, 0] > 0)))
     np.testing.assert_allclose(estimates[[0, -1]], [9 / 10, 1 / 5], atol=0.01)
 
 

@@ -107,3 +107,9 @@ def test_the_references_encoding_can_be_named(tmp_path):
     path.write_bytes("id,question,passage,answer\n1,where,In Łódź,Łódź\n".encode("cp1250"))
     assert score({1: "Łódź"}, path, encoding="cp1250")["exact_match"] == 100
     assert score({1: "Łódź"}, path, encoding="cp1252")["exact_match"] == 0
+
+
+def test_a_comma_between_spans_is_not_counted_as_a_span():
+    example = Example("q", "rye and oats", ["rye oats"], 1, gold_spans=[(0, 0, 3), (0, 8, 12)])
+    prediction = {"id": 1, "answer": "rye, oats", "spans": ["rye", ",", "oats"]}
+    assert score([prediction], [example])["span_f1"] == 100

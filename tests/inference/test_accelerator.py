@@ -43,7 +43,7 @@ def test_the_dtype_reaches_the_reader_and_its_ranker(toy, pretend_gpu, caplog):
         Reader.load(MULTISPAN, ranker=MULTISPAN)
         assert caplog.text.count("Predicting in float32") == 2
         caplog.clear()
-        Reader.load(toy.checkpoint("bert", "pointer"))
+        Reader.load(toy.checkpoint("bert", "pointer"), null_answer="no")
         assert "Predicting in bfloat16. Attention: cuDNN's fused kernel." in caplog.text
 
     reader = Reader.load(MULTISPAN, dtype="auto", ranker=MULTISPAN)

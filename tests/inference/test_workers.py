@@ -18,7 +18,7 @@ from tests.inference.models import MULTISPAN, NUMBERS, REAG, questions
 
 def run_in_workers(reader, finish):
     pipeline = reader._pipeline
-    return list(pipeline._stream(reader._params, questions(2), finish))
+    return list(pipeline._stream(reader._params, questions(2), finish, top_k=1))
 
 
 def exists(process_id):

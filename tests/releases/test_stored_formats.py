@@ -47,8 +47,10 @@ def test_the_answers_are_the_same(version, task, kind):
     answers = Reader.load(version / f"{task}_{kind}").answer_batch(
         read_examples(version / "questions.jsonl")
     )
-    expected = map(json.loads, (version / f"{task}_answers.jsonl").read_text().splitlines())
-    assert [answer.to_dict() for answer in answers] == approximately(list(expected))
+    lines = (version / f"{task}_answers.jsonl").read_text().splitlines()
+    for answer, expected in zip(answers, map(json.loads, lines), strict=True):
+        record = answer.to_dict()
+        assert {name: record[name] for name in expected} == approximately(expected)
 
 
 @every_version

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from msmrc_jax.tasks.extractive.pointer import best_pointer_span
 from msmrc_jax.tasks.multispan.composers import expected_overlap, ngram, syntactic
-from msmrc_jax.tasks.onespan.compose import best_pointer_span
 from msmrc_jax.tasks.reag.compose import best_sum_span
 from msmrc_jax.text.labels import runs
 

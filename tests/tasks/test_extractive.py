@@ -78,7 +78,7 @@ def test_question_words_are_never_labelled(toy, cases):
     _, rows, counts = labelled(toy.task(), example)
     assert not any((row["word_labels"] & ~row["in_passage"]).any() for row in rows)
     assert counts["passages labelled with part of the answer only"] == 1
-    assert oracle_answer(toy.task(), example)[0].text == "sack will weigh 25 kilos ."
+    assert oracle_answer(toy.task(), example)[0].text == "sack will weigh 25 kilos."
 
 
 def test_gold_spans_outrank_alignment(toy):

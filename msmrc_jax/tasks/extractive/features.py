@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.supervision import Counts, Sampling, yes_or_no
 from msmrc_jax.example import Example
-from msmrc_jax.tasks.extractive.labels import label_rows
+from msmrc_jax.tasks.extractive.labels import label_rows, with_null_labels
 from msmrc_jax.tasks.features import Features, Featurizer
 
 
 class ExtractiveFeaturizer(Featurizer):
-    """Gives each passage its own rows. Unselected passages are used only to teach ranking."""
+    """Gives each passage its own rows. Unselected passages are used only to teach refusing."""
 
     def sampling(self) -> Sampling:
-        if not self.config.model.relevance_head:
+        if not self.config.model.relevance_head and not self._learns_null_answer():
             return Sampling()
         data = self.config.data
         return Sampling(data.negatives, data.borrow_share, data.unanswerable_share)
@@ -26,8 +26,12 @@ class ExtractiveFeaturizer(Featurizer):
     def label(self, features: Features, counts: Counts) -> list[Row]:
         answers = features.example.answers or ()
         yes_no = yes_or_no(answers) if self.config.model.yes_no_head else None
-        return label_rows(features, yes_no, self.has_pointer(), counts)
+        rows = label_rows(features, yes_no, self.has_pointer(), counts)
+        return with_null_labels(features, rows) if self._learns_null_answer() else rows
 
     def has_pointer(self) -> bool:
         """Whether the model learns the start and end of the best single span."""
         return True
+
+    def _learns_null_answer(self) -> bool:
+        return self.config.model.null_answer == "yes" and self.has_pointer()

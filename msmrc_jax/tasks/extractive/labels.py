@@ -82,6 +82,24 @@ def label_rows(
     return rows
 
 
+def with_null_labels(features: Features, rows: list[Row]) -> list[Row]:
+    """Teaches every head that a passage which does not support the answer holds none.
+
+    Its labels already point at the first token and mark no word, but they have no weight.
+    """
+    selected = features.example.selected
+    for index, windows in features.windows.items():
+        if selected and selected[index]:
+            continue
+        weight = np.array(1 / len(windows))
+        for window in windows:
+            row = rows[window.row]
+            row |= dict.fromkeys(("span_weight", "boundary_weight", "kind_weight"), weight)
+            row["word_mask"] = row["in_passage"]
+            row["answer_kind"] = np.array(_ANSWER_KINDS[None])
+    return rows
+
+
 def _given_span(
     example: Example, answer_words: Bool[np.ndarray, " words"], coverage: float
 ) -> tuple[int, int] | None:

@@ -1,5 +1,6 @@
 """Scores each word of a passage, and lets the composer that the settings name choose among them."""
 
+import dataclasses
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -10,10 +11,11 @@ from msmrc_jax.dataset.packing import Row
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.tasks.extractive.compose import ExtractiveComposer, SpanChoice
+from msmrc_jax.tasks.extractive.pointer import in_span_probabilities, point
 from msmrc_jax.tasks.features import Features
 from msmrc_jax.tasks.multispan.composers import COMPOSERS
 from msmrc_jax.tasks.multispan.span_composer import SpanComposer
-from msmrc_jax.tasks.scores import PassageScores, logit, sigmoid
+from msmrc_jax.tasks.scores import PassageScores, PieceScores, Scores, logit, sigmoid
 from msmrc_jax.text.tokenizer import Tokenizer
 
 
@@ -29,9 +31,26 @@ class MultiSpanComposer(ExtractiveComposer):
 
     def score_passage(self, features: Features, index: int, outputs: list[Row]) -> PassageScores:
         passage = features.passages[index]
-        token_logits = features.token_outputs(index, outputs, "words")[:, 0]
-        word_scores = passage.word_means(sigmoid(token_logits))
-        return PassageScores(passage.words, word_scores, confidence=logit(word_scores.max()))
+        piece_scores = sigmoid(features.token_outputs(index, outputs, "words")[:, 0])
+        word_scores = passage.word_means(piece_scores)
+        confidence = logit(word_scores.max())
+        pointer = None
+        if "pointer" in outputs[0]:
+            pointer = features.token_outputs(index, outputs, "pointer")
+            if self.config.model.null_answer == "yes":
+                max_length = self.config.decode.max_span_length
+                confidence = point(pointer, features, index, outputs, max_length).margin
+        pieces = PieceScores(passage, piece_scores, pointer)
+        return PassageScores(passage.words, word_scores, confidence, pieces=pieces)
+
+    def rescored(self, scores: Scores, settings: ConfigDict) -> Scores:
+        if not settings.pointer_weight:
+            return scores
+        passages = {
+            index: _with_pointer(passage, settings.pointer_weight)
+            for index, passage in scores.passages.items()
+        }
+        return dataclasses.replace(scores, passages=passages)
 
     def choose_spans(self, passages: list[PassageScores], settings: ConfigDict) -> list[SpanChoice]:
         return self._span_composer(settings.composer, settings).choose_batch(passages)
@@ -49,6 +68,8 @@ class MultiSpanComposer(ExtractiveComposer):
         for name in names:
             composer = self._span_composer(name, self.config.decode)
             grid += [_as_decode_keys(name, composer, trial) for trial in composer.tuning_grid()]
+        if self.config.decode.pointer_weight:
+            grid += [{"pointer_weight": weight} for weight in (0.1, 0.3, 0.5, 0.7, 0.9)]
         return grid
 
     def _span_composer(self, name: str, settings: ConfigDict) -> SpanComposer:
@@ -62,6 +83,17 @@ class MultiSpanComposer(ExtractiveComposer):
             option, _, value = (part.strip() for part in pair.partition("="))
             options[option] = _checked_option(name, composer_class, option, value)
         return composer_class(ConfigDict(settings.to_dict() | options))
+
+
+def _with_pointer(passage: PassageScores, weight: float) -> PassageScores:
+    """Mixes the pointer's probability that a piece is in the answer into that piece's score."""
+    pieces = passage.pieces
+    if pieces is None or pieces.pointer is None:
+        return passage
+    mixed = (1 - weight) * pieces.scores + weight * in_span_probabilities(pieces.pointer)
+    return dataclasses.replace(
+        passage, word_scores=pieces.passage.word_means(mixed), pieces=pieces._replace(scores=mixed)
+    )
 
 
 def _checked_option(name: str, composer_class: type[SpanComposer], option: str, value: Any) -> Any:

@@ -1,51 +1,43 @@
 """Finds the span with the best start and end logits."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool
 
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.tasks.extractive.compose import ExtractiveComposer
+from msmrc_jax.tasks.extractive.pointer import best_pointer_span, in_span_probabilities, point
 from msmrc_jax.tasks.features import Features
-from msmrc_jax.tasks.scores import PassageScores
+from msmrc_jax.tasks.scores import PassageScores, PieceScores
+from msmrc_jax.text.labels import runs
 
 
 class OneSpanComposer(ExtractiveComposer):
-    """Answers with the pointer's best span, widened to whole words."""
+    """Answers with the pointer's best span."""
 
     def score_passage(self, features: Features, index: int, outputs: list[Row]) -> PassageScores:
         passage = features.passages[index]
-        logits = features.token_outputs(index, outputs, "pointer").astype(np.float64)
-        max_length = self.config.decode.max_span_length
-        first, stop, span_logit = best_pointer_span(logits[:, 0], logits[:, 1], max_length)
-
-        # A token is in the span if that starts at or before it, and ends at or after it.
-        start_probabilities, end_probabilities = np.exp(logits - np.logaddexp.reduce(logits)).T
-        in_span = np.cumsum(start_probabilities) * np.cumsum(end_probabilities[::-1])[::-1]
-
-        # A row's first token stands for "no answer in this window".
-        rows = [outputs[window.row] for window in features.windows[index]]
-        no_answer_logit = min(row["pointer"][0].sum() for row in rows)
+        logits = features.token_outputs(index, outputs, "pointer")
+        best = point(logits, features, index, outputs, self.config.decode.max_span_length)
+        in_span = in_span_probabilities(logits)
         return PassageScores(
             passage.words,
             passage.word_means(in_span),
-            confidence=float(span_logit - no_answer_logit),
-            best_span=passage.words_over(first, stop),
+            confidence=best.margin,
+            best_span=passage.words_over(best.first, best.stop),
+            pieces=PieceScores(passage, in_span, logits),
         )
 
-
-def best_pointer_span(
-    start_logits: Float[np.ndarray, " tokens"],
-    end_logits: Float[np.ndarray, " tokens"],
-    max_length: int,
-) -> tuple[int, int, float]:
-    """Returns `(first, stop, sum)` for the span with the highest sum of start and end logit.
-
-    It has at most `max_length` tokens. Ties go to the earliest, then the shortest. The passage must
-    not be empty.
-    """
-    width = min(max_length, len(end_logits))
-    padded_ends = np.concatenate([end_logits, np.full(width - 1, -np.inf)])
-    ends_by_start = np.lib.stride_tricks.sliding_window_view(padded_ends, width)
-    first = int(np.argmax(start_logits + ends_by_start.max(axis=1)))
-    last = first + int(ends_by_start[first].argmax())
-    return first, last + 1, float(start_logits[first] + padded_ends[last])
+    def next_span(
+        self, passage: PassageScores, is_free: Bool[np.ndarray, " words"]
+    ) -> tuple[int, int] | None:
+        if passage.pieces is None or passage.pieces.pointer is None:
+            return super().next_span(passage, is_free)
+        tokenized = passage.pieces.passage
+        max_length = self.config.decode.max_span_length
+        candidates = []
+        for first_word, stop_word in runs(is_free):
+            offset = int(tokenized.first[first_word])
+            logits = passage.pieces.pointer[offset : tokenized.stop[stop_word - 1]]
+            first, stop, logit = best_pointer_span(logits[:, 0], logits[:, 1], max_length)
+            candidates.append((logit, tokenized.words_over(offset + first, offset + stop)))
+        return max(candidates)[1] if candidates else None

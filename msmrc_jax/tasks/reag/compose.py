@@ -55,7 +55,10 @@ class ReagComposer(Composer):
             if unsupported:
                 terms = ", ".join(map(repr, unsupported))
                 warnings.append(f"lexical check: in neither the question nor the passages: {terms}")
-        return Answer(text, spans=_cited_spans(scores), warnings=tuple(warnings))
+        # The mean probability of its tokens.
+        confidence = float(sigmoid(scores.confidence or 0.0))
+        spans = _cited_spans(scores)
+        return Answer(text, spans=spans, warnings=tuple(warnings), confidence=confidence)
 
 
 def best_sum_span(logits: Float[np.ndarray, " tokens"]) -> tuple[int, int, float]:

@@ -1,0 +1,65 @@
+"""Going on from a working reader, and learning to give no answer."""
+
+import logging
+import re
+
+from msmrc_jax import Reader, load_config, train
+from msmrc_jax.artifacts.metadata import ModelMetadata
+from msmrc_jax.finetuning import with_inherited
+from tests.toy import records, write
+
+
+def finetune_config(backbone, **overrides):
+    return load_config("finetune", {"model.backbone": backbone, **overrides})
+
+
+def test_few_rows_keep_the_starting_abstention_and_are_compared(toy, tmp_path, caplog):
+    rows = write(tmp_path / "rows.jsonl", records(60, 2))
+    config = finetune_config(toy.multispan, **{"data.train": rows, "train.steps": 2})
+    with caplog.at_level(logging.INFO, "msmrc_jax"):
+        run = train(config, tmp_path / "run")
+        train(config, run)
+    before, after = re.search(r"([\d.]+) before training, and ([\d.]+) after", caplog.text).groups()
+    assert float(before) > 80 and float(after) > 80
+    assert "too few to calibrate on" in caplog.text and "finished training already" in caplog.text
+    starting = ModelMetadata.load(toy.multispan)
+    trained = ModelMetadata.load(run)
+    assert starting.calibration and trained.calibration == starting.calibration
+    assert trained.tuned["abstain_threshold"] == starting.tuned["abstain_threshold"]
+
+
+def test_the_task_and_lengths_are_inherited_unless_they_are_set(toy):
+    def inherited(backbone, **overrides):
+        config = finetune_config(backbone, **overrides)
+        return with_inherited(config, config, None)
+
+    generator = inherited(toy.checkpoint("t5"), **{"model.max_question_length": 64})
+    assert (generator.task, generator.model.max_question_length) == ("reag", 64)
+    assert inherited(toy.multispan).model.max_length == 64
+    public = inherited(toy.checkpoint("bert", "pointer"))
+    assert public.task == "multispan" and not public.model.relevance_head
+
+
+def test_a_mixture_teaches_styles_and_a_null_answer(toy, tmp_path):
+    """The same questions have numbers as their long answers, and "Yes" as their short one."""
+    spans_only = [row for row in records(800, 0) if row["answers"] != ["Yes"]]
+    long = write(tmp_path / "long.jsonl", spans_only)
+    only_yes = [row | {"answers": ["Yes"]} for row in spans_only]
+    short = write(tmp_path / "short.jsonl", only_yes)
+    config = toy.config(
+        data__train=[f"{long}:style=long", f"{short}:style=short:weight=0.5"],
+        data__negatives=1,
+        model__null_answer="yes",
+        model__relevance_head=False,
+        train__steps=200,
+        train__tune=False,
+        train__evaluate_every=0,
+    )
+    run = train(config, tmp_path / "run")
+    passage = "the 3 well and 8 in water"
+    assert Reader.load(run, style="long").answer("how deep", passage).text == "3 8"
+    reader = Reader.load(run, style="short")
+    assert reader.answer("how deep", passage).text == "Yes"
+    assert reader.answer("how deep", "the well and the city in water").text is None
+    quoting = Reader.load(run, style="short", yes_no=False).answer("how deep", passage)
+    assert quoting.text == passage and quoting.warnings
