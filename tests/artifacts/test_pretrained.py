@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
-from tokenizers import Tokenizer
 
 from msmrc_jax.artifacts.hub import resolve
 from msmrc_jax.artifacts.pretrained import (
@@ -20,6 +19,7 @@ from msmrc_jax.artifacts.pretrained import (
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.families import architecture_from_config
+from msmrc_jax.text.tokenizer import Tokenizer
 from tests.tiny import FAMILIES, make_checkpoint
 
 pytestmark = pytest.mark.smoke
@@ -52,10 +52,16 @@ def test_a_backbone_survives_saving(tmp_path, family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_tiny_tokenizers_spell_any_word(tmp_path, family):
-    tokenizer = Tokenizer.from_file(str(make_checkpoint(tmp_path, family) / "tokenizer.json"))
+def test_a_checkpoints_tokenizer_reads_unknown_words_as_transformers_does(tmp_path, family):
+    import transformers
+
+    folder = make_checkpoint(tmp_path, family)
+    ours = Tokenizer.load(folder)
     text = "the quixotic well is 42 metres deep"
-    assert tokenizer.decode(tokenizer.encode(text).ids) == text
+    ids = ours.encode(text).ids.tolist()
+    theirs = transformers.AutoTokenizer.from_pretrained(folder)
+    assert ids == theirs.encode(text, add_special_tokens=False)
+    assert len(ids) > len(text.split()) and ours.decode(ids) == text
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16])
