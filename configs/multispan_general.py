@@ -10,11 +10,13 @@ def get_config() -> ConfigDict:
     config.model.backbone = "deepset/tinyroberta-squad2"
     config.model.dtype = "float32"
     config.model.max_length = 384
+    # One pass is too short to overfit.
+    config.model.dropout = 0.0
     config.data.train = ()
     config.train.epochs = 1
     config.train.batch_size = 16
     config.train.frozen_share = 0.34
-    config.train.learning_rate = 6e-5
+    config.train.learning_rate = 5e-5
     config.train.evaluate_every = 0
     config.train.checkpoint_every = 100
     return config

@@ -279,6 +279,7 @@ _DECLARED = (
         Trait.SWITCHES_ROWS,
     ),
     Key("loss.relevance_weight", 1.0, "The weight of the relevance loss", POSITIVE),
+    Key("loss.yes_no_weight", 1.0, "The weight of the yes/no loss", POSITIVE),
     Key(
         "loss.anchor_weight",
         0.1,

@@ -111,7 +111,7 @@ class ExtractiveModel(Model):
             "boundary": settings.boundary_weight,
             "relevance": settings.relevance_weight,
             "anchor": settings.anchor_weight,
-            "yes_no": 1.0,
+            "yes_no": settings.yes_no_weight,
         }
 
     def predict(self, params: Params, batch: DeviceBatch) -> dict[str, dict[str, Array]]:
