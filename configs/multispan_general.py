@@ -15,8 +15,9 @@ def get_config() -> ConfigDict:
     config.data.train = ()
     config.train.epochs = 1
     config.train.batch_size = 16
-    config.train.frozen_share = 0.34
-    config.train.learning_rate = 5e-5
+    config.train.frozen_share = 0.5
+    config.train.learning_rate = 7e-5
+    config.train.warmup_share = 0.05
     config.train.evaluate_every = 0
     config.train.checkpoint_every = 100
     return config
