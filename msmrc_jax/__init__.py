@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from msmrc_jax.answer import Answer, Span
+    from msmrc_jax.answer import Answer, QuestionSpan, Span
     from msmrc_jax.config import load_config
     from msmrc_jax.dataset.reading import read_examples
     from msmrc_jax.errors import InfrastructureError, InputError
@@ -42,6 +42,7 @@ __all__ = [
     "Loss",
     "Model",
     "PassageScores",
+    "QuestionSpan",
     "Reader",
     "Scores",
     "Span",
@@ -63,6 +64,7 @@ __all__ = [
 _MODULES = {
     "Answer": "answer",
     "Span": "answer",
+    "QuestionSpan": "answer",
     "Example": "example",
     "InputError": "errors",
     "InfrastructureError": "errors",

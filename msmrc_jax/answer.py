@@ -23,6 +23,7 @@ class Span:
     score: float
     passage_id: Id | None = None
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    source: ClassVar[str] = "passage"
     # The passage, and the range of the span's sentences in it. It is not a field, so that `asdict`
     # and printing leave the passage out.
     _sentence: ClassVar[tuple[str, slice] | None] = None
@@ -48,6 +49,20 @@ class Span:
 
 
 @dataclasses.dataclass(frozen=True)
+class QuestionSpan:
+    """A piece of the question that an answer reuses: `question[start:end] == text`."""
+
+    start: int
+    end: int
+    text: str
+    score: float
+    source: ClassVar[str] = "question"
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+@dataclasses.dataclass(frozen=True)
 class Answer:
     """What a reader says to one question.
 
@@ -63,6 +78,8 @@ class Answer:
         alternatives: Other answers, best first, if `top_k` asked for any.
         relevance: For each passage, from 0 to 1, how likely it is to hold an answer. None for one
             that was neither ranked nor read.
+        parts: From a reader that also takes words of the question, all the answer's pieces in
+            order. Each has a `source`, "question" or "passage". `spans` has only the second kind.
     """
 
     text: str | None
@@ -74,6 +91,7 @@ class Answer:
     confidence: float = 0.0
     alternatives: tuple["Answer", ...] = ()
     relevance: tuple[float | None, ...] = ()
+    parts: tuple[Span | QuestionSpan, ...] = ()
     # What a notebook shows around the answer. It is not a field, so that comparing, printing and
     # `asdict` leave it out.
     _context: ClassVar[markup.Context | None] = None
@@ -97,6 +115,8 @@ class Answer:
                 for other in self.alternatives
             ],
         }
+        if self.parts:
+            record["parts"] = [{"source": part.source, **part.to_dict()} for part in self.parts]
         if self.reason is not None:
             record["reason"] = self.reason
         return record

@@ -41,11 +41,16 @@ _SCORING = _DECODING | Trait.NEEDS_MODEL
 # Shapes the training rows. No weight depends on it, so a reader may still change it.
 _MODEL_INPUT = Trait.READER | Trait.STORED | Trait.NEEDS_MODEL | Trait.CHANGES_ROWS
 
+
+def _is_prompt(text: str) -> bool:
+    return text in ("", "flan") or text.count("{question}") == text.count("{passage}") == 1
+
+
 _DECLARED = (
     Key(
         "task",
         "multispan",
-        "`multispan`, `onespan`, `reag`, `seq2seq`, or a task that a plugin registers",
+        "`multispan`, `onespan`, `ordered`, `reag`, `seq2seq`, or a task that a plugin registers",
         NAME,
         Trait.CHANGES_ROWS,
     ),
@@ -174,6 +179,26 @@ _DECLARED = (
         traits=_MODEL_INPUT,
     ),
     Key(
+        "model.prompt",
+        "",
+        "A generator's input, as text with `{question}` and `{passage}` in it. `flan` is a "
+        "prompt that Flan-T5 was trained with. Empty is the family's own",
+        Range(_is_prompt, "flan, or text with one {question} and one {passage}"),
+        _MODEL_INPUT,
+    ),
+    Key(
+        "model.rationale_feedback",
+        False,
+        "The decoder sees each token's rationale score, as a learned vector that is added to it",
+    ),
+    Key(
+        "model.max_spans",
+        9,
+        "The most spans in an answer of the `ordered` task",
+        POSITIVE,
+        Trait.CHANGES_ROWS,
+    ),
+    Key(
         "data.train",
         (),
         "One or more files or named splits, each with [options](data.md#mixtures) of its own. On "
@@ -236,6 +261,12 @@ _DECLARED = (
         Trait.CHANGES_ROWS,
     ),
     Key(
+        "data.sample_passages",
+        False,
+        "A generator trains on the supporting passages and `data.negatives` others, and not on all",
+        traits=Trait.CHANGES_ROWS,
+    ),
+    Key(
         "data.borrow_share",
         1.0,
         "The share of questions with no negative passage that take one from another question",
@@ -293,6 +324,20 @@ _DECLARED = (
         0.1,
         "The same at the last step. With both 0 there is no rationale head",
         NOT_NEGATIVE,
+    ),
+    Key(
+        "loss.rationale",
+        "token_mean",
+        "`token_mean` is the paper's cross-entropy. `word` is the multi-span reader's loss on word "
+        "scores, which is summed over a passage",
+        one_of("token_mean", "word"),
+    ),
+    Key(
+        "loss.rationale_boundary_weight",
+        0.0,
+        "The weight, times beta, of a loss on the rationale's start and end. 0 is no pointer head",
+        NOT_NEGATIVE,
+        Trait.SWITCHES_ROWS,
     ),
     Key(
         "loss.extra",
@@ -437,7 +482,7 @@ _DECLARED = (
     Key(
         "decode.pointer_weight",
         0.0,
-        "The pointer's share in the multi-span reader's word scores",
+        "The pointer's share in the word scores of the multi-span reader, or of a rationale",
         SHARE,
         _DECODING,
     ),
@@ -494,6 +539,13 @@ _DECLARED = (
         POSITIVE,
         _DECODING,
     ),
+    Key(
+        "decode.read_passages",
+        0,
+        "How many of the best passages a generator reads. 0 is all",
+        NOT_NEGATIVE,
+        _SCORING,
+    ),
     Key("decode.abstain_threshold", 0.5, "Abstain below this score", SHARE, _DECODING),
     Key(
         "decode.top_k",
@@ -515,6 +567,40 @@ _DECLARED = (
         False,
         "End a search once as many answers have ended as it has beams. "
         "[Faster](performance.md#generation), but misses some long answers",
+        traits=_SCORING,
+    ),
+    Key(
+        "decode.rationale",
+        "logit_sum",
+        "The rationale is the span with the highest `logit_sum`, or `expected_overlap`",
+        one_of("logit_sum", "expected_overlap"),
+        _DECODING,
+    ),
+    Key(
+        "decode.choice",
+        "likeliest",
+        "A generator answers with the `likeliest` beam, or [weighs them all]"
+        "(methods.md#choosing-among-the-beams) for `minimum_risk`",
+        one_of("likeliest", "minimum_risk"),
+        _SCORING,
+    ),
+    Key(
+        "decode.rationale_weight",
+        0.0,
+        "The share of the rationale's word scores in a minimum-risk choice. The rest is the beams'",
+        SHARE,
+        _DECODING,
+    ),
+    Key(
+        "decode.rationale_candidate",
+        False,
+        "A minimum-risk choice may take the rationale's own text",
+        traits=_DECODING,
+    ),
+    Key(
+        "decode.prefer_supported",
+        False,
+        "Pass over a beam with a number, a name or a negation that its source does not support",
         traits=_SCORING,
     ),
     Key(

@@ -62,7 +62,7 @@ class SearchPool:
         self._search_to_end = shards.jit(self._whole_search)
 
     def search(self, params: Params, memory: Memory) -> dict[int, list[Row]]:
-        """For each question of this host's shards, the fields of `Generated`.
+        """For each question of this host's shards, the fields of `Generated`, best first.
 
         A question with no tokens gets no fields.
         """
@@ -108,9 +108,9 @@ class SearchPool:
         else:
             max_active = max((size for size in self._shrunk_sizes if size < groups), default=0)
         running.state = self._advance(params, running.state, np.int32(max_active))
-        active, best = jax.device_get((running.state.active, running.state.best))
-        ended = [group for group in running.questions if not active[group]]
-        return {running.questions.pop(group): _fields(best, group) for group in ended}
+        active, ended = jax.device_get((running.state.active, running.state.ended))
+        idle = [group for group in running.questions if not active[group]]
+        return {running.questions.pop(group): _fields(ended, group) for group in idle}
 
     def _shrink_to_fit(
         self,
@@ -163,10 +163,10 @@ class SearchPool:
         while done < len(longest):
             shape = self._shape_for(len(longest) - done, longest[done])
             numbers = {shard: order[done : done + shape.groups] for shard, order in orders.items()}
-            best = self._search_to_end(params, *self.memory_store.read(memory, numbers, *shape))
-            for shard, own_best in self._shards.fetch(best).items():
+            ended = self._search_to_end(params, *self.memory_store.read(memory, numbers, *shape))
+            for shard, own_ended in self._shards.fetch(ended).items():
                 for group, number in enumerate(numbers[shard]):
-                    found[shard][number] = _fields(own_best, group)
+                    found[shard][number] = _fields(own_ended, group)
             done += shape.groups
         return found
 
@@ -198,7 +198,7 @@ class SearchPool:
         mask: Bool[Array, "groups length"],
     ) -> Generated:
         state = self._searcher.begin(params, memory, mask)
-        return self._searcher.advance(params, state, jnp.int32(0)).best
+        return self._searcher.advance(params, state, jnp.int32(0)).ended
 
     def _with_new_questions(
         self,

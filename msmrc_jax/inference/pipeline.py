@@ -67,10 +67,7 @@ class Pipeline:
         self._workers = TextWorkers(
             task.config.data.workers, platform.prediction_characters_before_workers
         )
-        # A span reader that is given a ranking reads only the passages that it will answer from.
-        reads_all = ranker == "model" or task.generative
-        max_passages = None if reads_all else self.settings.answer_passages
-        self._predictor = Predictor(task, self._shards, self._workers, max_passages)
+        self._predictor = Predictor(task, self._shards, self._workers, _passages_to_read(task))
         logger.info("%s", _describe(task))
 
         self._cross_encoder = None
@@ -142,7 +139,9 @@ class Pipeline:
         chunks = self._chunks(examples, source_errors)
         overlap = self._chunking.overlapped or self._workers.count > 1
         if self._cross_encoder:
-            chunks = self._cross_encoder.rank(chunks, overlap, passages_wanted=top_k)
+            # A generator's alternatives are its other beams, which need no more passages.
+            passages_wanted = 1 if self.task.generative else top_k
+            chunks = self._cross_encoder.rank(chunks, overlap, passages_wanted)
         for _, results in self._predictor.stream(params, chunks, finish, overlap):
             yield from results
         if source_errors:
@@ -165,6 +164,15 @@ class Pipeline:
 def has_own_threshold(config: ConfigDict) -> bool:
     """Whether a config sets `decode.abstain_threshold`."""
     return config.decode.abstain_threshold != KEYS["decode.abstain_threshold"].default
+
+
+def _passages_to_read(task: Task) -> int | None:
+    """How many of a question's passages the model reads, best first. None is all."""
+    settings = task.config.decode
+    if task.generative:
+        return settings.read_passages or None
+    # A span reader that is given a ranking reads only the passages that it will answer from.
+    return None if settings.ranker == "model" else settings.answer_passages
 
 
 def _describe(task: Task) -> str:

@@ -24,7 +24,10 @@ _VOCABULARY_BLOCK = 128
 
 
 class Rules(NamedTuple):
-    """The settings of a search. Every output is forced to start with `prefix`."""
+    """The settings of a search. Every output is forced to start with `prefix`.
+
+    A search stops once its best hypothesis is certain, unless it `wants_all` the beams' too.
+    """
 
     prefix: tuple[int, ...]
     end_id: int
@@ -32,15 +35,16 @@ class Rules(NamedTuple):
     max_new_tokens: int
     length_penalty: float = 1.0
     early_stopping: bool = False
+    wants_all: bool = False
 
 
 class Generated(NamedTuple):
-    """One hypothesis for each group."""
+    """Hypotheses. One that does not exist has a score of minus infinity."""
 
-    tokens: Int[Array, "groups max_new_tokens"]  # No prefix or end token; 0 past the length.
-    lengths: Int[Array, " groups"]
-    finished: Bool[Array, " groups"]  # False where the limit cut the answer off.
-    scores: Float[Array, " groups"]  # Log probability / (length with the end token) ** penalty.
+    tokens: Int[Array, "*batch max_new_tokens"]  # No prefix or end token; 0 past the length.
+    lengths: Int[Array, "*batch"]
+    finished: Bool[Array, "*batch"]  # False where the limit cut the answer off.
+    scores: Float[Array, "*batch"]  # Log probability / (length with the end token) ** penalty.
 
 
 class Search(NamedTuple):
@@ -52,9 +56,12 @@ class Search(NamedTuple):
     parents: Beams  # The beam of the previous step that each continues.
     tokens: Int[Array, "groups beams max_new_tokens"]
     log_probs: Float[Array, "groups beams"]  # Of the live beams, best first.
-    ended_scores: Float[Array, "groups beams"]  # Of the best ended hypotheses, best first.
-    best: Generated  # The best ended hypothesis.
+    ended: Generated  # [groups, beams]: the best ended hypotheses, best first.
     active: Bool[Array, " groups"]
+
+    @property
+    def best(self) -> Generated:
+        return Generated(*(field[:, 0] for field in self.ended))
 
 
 class _Candidates(NamedTuple):
@@ -78,8 +85,7 @@ def begin(cache: Any, active: Bool[Array, " groups"], rules: Rules) -> Search:
         tokens=tokens,
         # The beams start equal, so only one may live.
         log_probs=impossible.at[:, 0].set(0),
-        ended_scores=impossible,
-        best=Generated(tokens[:, 0], zeros[:, 0], ~active, impossible[:, 0]),
+        ended=Generated(tokens, zeros, jnp.ones(zeros.shape, bool), impossible),
         active=active,
     )
 
@@ -87,7 +93,7 @@ def begin(cache: Any, active: Bool[Array, " groups"], rules: Rules) -> Search:
 def advance(
     step: Step, search: Search, rules: Rules, max_active: Int[Array, ""] | int = 0
 ) -> Search:
-    """Searches until at most `max_active` groups are active. The others' `best` is then final."""
+    """Searches until at most `max_active` groups are active. The others' `ended` is then final."""
     extend = _greedy_step if rules.beams == 1 else _beam_step
 
     def one_token(state: Search) -> Search:
@@ -117,10 +123,8 @@ def _greedy_step(state: Search, logits: Logits, length: Lengths, rules: Rules) -
     token_log_probs, tokens = _top_tokens(logits, 1)
     last = tokens[..., 0]
     log_probs = state.log_probs + token_log_probs[..., 0]
-    ends = last[:, 0] == rules.end_id
-    scores = log_probs[:, 0] / length ** float(rules.length_penalty)
-    best = _hypothesis(state.best.tokens, last[:, 0], ends, scores, length)
-    return state._replace(last=last, log_probs=log_probs, best=best, active=~ends)
+    ended = _hypotheses(state.ended.tokens, last, log_probs, length, rules)
+    return state._replace(last=last, log_probs=log_probs, ended=ended, active=~ended.finished[:, 0])
 
 
 def _beam_step(state: Search, logits: Logits, length: Lengths, rules: Rules) -> Search:
@@ -144,24 +148,17 @@ def _best_candidates(logits: Logits, log_probs: Float[Array, "groups beams"]) ->
 
 
 def _record_ended(state: Search, candidates: _Candidates, length: Lengths, rules: Rules) -> Search:
-    """Updates `best` and `ended_scores` with the candidates that stop at this step."""
+    """Merges the candidates that stop at this step into `ended`."""
     # A candidate may end only if it would have had a beam. At the limit they all stop.
     log_probs, parents, last = (field[:, : rules.beams] for field in candidates)
-    ends = last == rules.end_id
-    stops = ends | (length == rules.max_new_tokens)[:, None]
-    scores = jnp.where(
-        stops, log_probs / (length ** float(rules.length_penalty))[:, None], -jnp.inf
-    )
+    groups = jnp.arange(len(length))[:, None]
+    found = _hypotheses(state.tokens[groups, parents], last, log_probs, length, rules)
+    stops = found.finished | (length == rules.max_new_tokens)[:, None]
+    found = found._replace(scores=jnp.where(stops, found.scores, -jnp.inf))
 
-    groups = jnp.arange(len(length))
-    top = (groups, scores.argmax(1))
-    earlier_tokens = state.tokens[groups, parents[top]]
-    found = _hypothesis(earlier_tokens, last[top], ends[top], scores[top], length)
-    all_scores = jnp.concatenate([state.ended_scores, scores], axis=1)
-    return state._replace(
-        best=_select(found.scores > state.best.scores, found, state.best),
-        ended_scores=jax.lax.top_k(all_scores, rules.beams)[0],
-    )
+    both = jax.tree.map(lambda *fields: jnp.concatenate(fields, axis=1), state.ended, found)
+    _, kept = jax.lax.top_k(both.scores, rules.beams)
+    return state._replace(ended=jax.tree.map(lambda field: field[groups, kept], both))
 
 
 def _keep_live(state: Search, candidates: _Candidates, length: Lengths, rules: Rules) -> Search:
@@ -180,12 +177,14 @@ def _can_improve(state: Search, length: Lengths, rules: Rules) -> Bool[Array, " 
     """Whether each group's search should go on."""
     penalty = float(rules.length_penalty)
     best_live = state.log_probs[:, 0]
-    worst_ended = state.ended_scores[:, -1]
+    worst_ended = state.ended.scores[:, -1]
     # transformers' heuristic: stop once the best live beam, as it stands, beats no ended one.
     score_now = best_live / length**penalty
-    # Also stop once no continuation could beat the best, which saves steps and changes nothing.
-    best_possible = jnp.maximum(score_now, best_live / rules.max_new_tokens**penalty)
-    active = (score_now > worst_ended) & (best_possible > state.best.scores)
+    active = score_now > worst_ended
+    if not rules.wants_all:
+        # Also stop once no continuation could beat the best, which saves steps.
+        best_possible = jnp.maximum(score_now, best_live / rules.max_new_tokens**penalty)
+        active &= best_possible > state.ended.scores[:, 0]
     if rules.early_stopping:
         active &= jnp.isinf(worst_ended)
     return active
@@ -214,17 +213,19 @@ def _top_tokens(
     return top_logits - peak - log_total, tokens
 
 
-def _hypothesis(
-    tokens: Int[Array, "groups max_new_tokens"],
-    last: Int[Array, " groups"],
-    ends: Bool[Array, " groups"],
-    scores: Float[Array, " groups"],
+def _hypotheses(
+    tokens: Int[Array, "groups beams max_new_tokens"],
+    last: Beams,
+    log_probs: Float[Array, "groups beams"],
     length: Lengths,
+    rules: Rules,
 ) -> Generated:
     """`tokens` followed by `last`, unless that is the end token."""
-    is_new = jnp.arange(tokens.shape[1]) == length[:, None] - 1
-    tokens = jnp.where(is_new & ~ends[:, None], last[:, None], tokens)
-    return Generated(tokens, length - ends, ends, scores)
+    ends = last == rules.end_id
+    is_new = jnp.arange(rules.max_new_tokens) == length[:, None, None] - 1
+    tokens = jnp.where(is_new & ~ends[..., None], last[..., None], tokens)
+    scores = log_probs / length[:, None] ** float(rules.length_penalty)
+    return Generated(tokens, length[:, None] - ends, ends, scores)
 
 
 def _select(take_new: Bool[Array, " groups"], new: Tree, old: Tree) -> Tree:

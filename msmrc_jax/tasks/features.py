@@ -31,6 +31,8 @@ class Features:
         passages: The words and tokens of each passage with any text, by its index in `example`.
         windows: For each passage that was read, where its tokens lie in `rows`.
         warnings: What was cut, in words for the user.
+        question_tokens: Where the question's own tokens lie in each of a span reader's rows.
+        suffix: The ids that a prompt puts after the passage in each row.
     """
 
     example: Example
@@ -38,6 +40,8 @@ class Features:
     passages: dict[int, Passage] = dataclasses.field(default_factory=dict)
     windows: dict[int, list[Window]] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
+    question_tokens: range = range(0)
+    suffix: list[int] = dataclasses.field(default_factory=list)
 
     def token_outputs(
         self, index: int, outputs: list[Row], name: str
@@ -107,15 +111,27 @@ class Featurizer(abc.ABC):
             passage = Passage.read(example.passages[index], self.tokenizer, mid_text=self.mid_text)
             if not passage.is_blank:
                 features.passages[index] = passage
-        question_ids = question[:limit].tolist()
+        marker = []
         if (example.style or self.config.decode.style) == "long":
             marker = self.tokenizer.encode(_LONG_STYLE_MARKER, mid_text=True).ids.tolist()
-            question_ids = question_ids[: max(limit - len(marker), 0)] + marker
-        return features, self.frame.before + question_ids + self.frame.between
+        question_ids = question[: max(limit - len(marker), 0)].tolist()
+        start = len(self.frame.before)
+        features.question_tokens = range(start, start + len(question_ids))
+        prefix, features.suffix = self.around_passage(question_ids + marker)
+        return features, prefix
+
+    def around_passage(self, question_ids: list[int]) -> tuple[list[int], list[int]]:
+        """Returns the ids before a row's passage, and those between it and the closing tokens."""
+        return self.frame.before + question_ids + self.frame.between, []
+
+    def room(self, features: Features, prefix: list[int]) -> int:
+        """Returns how many tokens of a passage fit in a row."""
+        taken = len(prefix) + len(features.suffix) + len(self.frame.after)
+        return self.config.model.max_length - taken
 
     def add_window_rows(self, features: Features, prefix: list[int]) -> None:
         """Adds rows that hold every passage whole, in as many overlapping windows as it needs."""
-        room = self.config.model.max_length - len(prefix) - len(self.frame.after)
+        room = self.room(features, prefix)
         overlap = min(self.config.model.window_overlap, room - 1)
         for index, passage in features.passages.items():
             features.windows[index] = []
@@ -123,12 +139,14 @@ class Featurizer(abc.ABC):
                 window = Window(start, stop, row=len(features.rows), offset=len(prefix))
                 features.windows[index].append(window)
                 body = passage.pieces.ids[start:stop].tolist()
-                features.rows.append(token_row(prefix, body, self.frame))
+                features.rows.append(token_row(prefix, body, self.frame, features.suffix))
 
 
-def token_row(prefix: list[int], body: Sequence[int], frame: Frame) -> Row:
-    """Returns a row of `prefix`, the passage's tokens `body`, and the frame's closing tokens."""
-    tokens = np.array([*prefix, *body, *frame.after], np.int32)
+def token_row(
+    prefix: list[int], body: Sequence[int], frame: Frame, suffix: Sequence[int] = ()
+) -> Row:
+    """Returns a row of `prefix`, the passage's tokens `body`, `suffix` and the closing tokens."""
+    tokens = np.array([*prefix, *body, *suffix, *frame.after], np.int32)
     types = np.zeros(len(tokens), np.int8)
     types[len(prefix) :] = frame.passage_type
     in_passage = np.zeros(len(tokens), bool)

@@ -21,6 +21,9 @@ from msmrc_jax.tasks.multispan.features import MultiSpanFeaturizer
 from msmrc_jax.tasks.multispan.model import MultiSpanModel
 from msmrc_jax.tasks.onespan.compose import OneSpanComposer
 from msmrc_jax.tasks.onespan.model import OneSpanModel
+from msmrc_jax.tasks.ordered.compose import OrderedComposer
+from msmrc_jax.tasks.ordered.features import OrderedFeaturizer
+from msmrc_jax.tasks.ordered.model import OrderedModel
 from msmrc_jax.tasks.reag.compose import ReagComposer
 from msmrc_jax.tasks.reag.features import ReagFeaturizer
 from msmrc_jax.tasks.reag.model import ReagModel
@@ -31,6 +34,7 @@ from msmrc_jax.text.tokenizer import Tokenizer
 _BUILT_IN = {
     "multispan": TaskParts(MultiSpanFeaturizer, MultiSpanModel, MultiSpanComposer),
     "onespan": TaskParts(ExtractiveFeaturizer, OneSpanModel, OneSpanComposer),
+    "ordered": TaskParts(OrderedFeaturizer, OrderedModel, OrderedComposer),
     "reag": TaskParts(ReagFeaturizer, ReagModel, ReagComposer, generative=True, needs_decoder=True),
     "seq2seq": TaskParts(ReagFeaturizer, Seq2SeqModel, ReagComposer, generative=True),
 }

@@ -46,6 +46,15 @@ class PassageScores:
     pieces: PieceScores | None = None
 
 
+class Beam(NamedTuple):
+    """One answer that a generator's search ended with."""
+
+    ids: list[int]
+    score: float  # What the search ranks by: the log probability over a power of the length.
+    token_probability: float  # The geometric mean over its tokens.
+    finished: bool  # False if the length limit cut it off.
+
+
 @dataclasses.dataclass
 class Scores:
     """A model's scores for one question. Other answers can be composed from them with no model.
@@ -55,8 +64,9 @@ class Scores:
         passages: The scores of each passage that was read, by its index in `example`.
         relevance: The ranker's logit for each passage, by the same index. Empty with no ranker.
         warnings: What the user should know about this answer.
-        generated: A generator's token ids.
+        generated: The token ids of a generator's likeliest answer.
         confidence: A generator's confidence in them, as a logit.
+        beams: All of the answers that its search ended with, likeliest first.
     """
 
     example: Example
@@ -65,6 +75,7 @@ class Scores:
     warnings: list[str] = dataclasses.field(default_factory=list)
     generated: Sequence[int] = ()
     confidence: float | None = None
+    beams: Sequence[Beam] = ()
 
     def ranking(self) -> list[int]:
         """Returns the indices of the passages that were read, best first."""
@@ -82,15 +93,20 @@ class Scores:
         }
         return Context(self.example.question, self.example.passages, shadings)
 
-    def span(self, index: int, first: int, stop: int) -> Span:
+    def span(self, index: int, first: int, stop: int, score: float | None = None) -> Span:
         """Returns the words `first:stop` of passage `index`, sliced from the caller's text."""
-        return self.excerpt(index, *self.passages[index].words.char_range(first, stop))
+        return self.excerpt(index, *self.passages[index].words.char_range(first, stop), score)
 
-    def excerpt(self, index: int, start: int, end: int) -> Span:
-        """Returns the characters `start:end` of passage `index`, which must touch a word."""
+    def excerpt(self, index: int, start: int, end: int, score: float | None = None) -> Span:
+        """Returns the characters `start:end` of passage `index`, which must touch a word.
+
+        The span's `score` is by default the mean of its words'.
+        """
         passage = self.passages[index]
         words = passage.words
         first, stop = words.word_range(start, end)
+        if score is None:
+            score = round(float(passage.word_scores[first:stop].mean()), 4)
         ids = self.example.passage_ids
         metadata = self.example.passage_metadata
         span = Span(
@@ -98,7 +114,7 @@ class Scores:
             start,
             end,
             words.text[start:end],
-            score=round(float(passage.word_scores[first:stop].mean()), 4),
+            score,
             passage_id=ids[index] if ids else None,
             metadata=dict(metadata[index]) if metadata else {},
         )

@@ -1,11 +1,14 @@
-"""A lexical check of generated text: numbers and names that its sources don't contain.
+"""A lexical check of generated text: numbers, names and negations that its sources don't have.
 
 It compares words, not meanings. A wrong number that stands somewhere in a passage passes.
 """
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+
+from msmrc_jax.text.rationale import best_rationale
+from msmrc_jax.text.words import Words
 
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?|\.\d+")
 _WORD = re.compile(r"[^\W\d_]+")
@@ -19,6 +22,9 @@ _NUMBER_WORDS = {
 }
 _OPENERS = "a an the i it yes no in on at to by for from about around between up they he she you"
 _NOT_NAMES = frozenset(_OPENERS.split())
+_NEGATION = re.compile(r"\b(?:no|not|never|cannot|none|neither|nor|without)\b|n['’]t\b", re.I)
+# "No, it is closed." gives a verdict, and negates no word of the passage.
+_VERDICT = re.compile(r"\s*(?:yes|no)\s*(?:[,.;:!]|$)", re.IGNORECASE)
 
 
 def unsupported(answer: str, sources: Iterable[str]) -> list[str]:
@@ -43,6 +49,25 @@ def unsupported(answer: str, sources: Iterable[str]) -> list[str]:
             found.append(match)
     found.sort(key=lambda match: match.start())
     return list(dict.fromkeys(match[0] for match in found))
+
+
+def changes_negation(answer: str, question: str, passages: Mapping[int, Words]) -> bool:
+    """Whether the answer drops a negation from the span most like it, or adds one to its sentence.
+
+    An answer that opens with yes or no may restate the passage either way, so it always passes.
+    """
+    if _VERDICT.match(answer):
+        return False
+    is_negated = bool(_NEGATION.search(answer))
+    match = best_rationale(passages, [answer])
+    if match is None:
+        return is_negated
+    words = passages[match.passage]
+    if is_negated:
+        start, end = words.char_range(*words.sentences_over(match.first, match.stop))
+        return not _NEGATION.search(f"{question} {words.text[start:end]}")
+    start, end = words.char_range(match.first, match.stop)
+    return bool(_NEGATION.search(words.text[start:end]))
 
 
 def _canonical(number: str) -> str:

@@ -44,6 +44,17 @@ def survives(tokenizer: Tokenizer, text: str) -> bool:
     return _without_spaces(round_trip(tokenizer, text)) == _without_spaces(text)
 
 
+def unknown_share(tokenizer: Tokenizer, text: str) -> float:
+    """The share of a text's letters that reach the model only as the unknown token."""
+    if tokenizer.unknown_id is None or text.isascii():
+        return 0.0
+    pieces = tokenizer.encode(text)
+    is_unknown = pieces.ids == tokenizer.unknown_id
+    ranges = zip(pieces.starts[is_unknown], pieces.ends[is_unknown], strict=True)
+    lost = "".join(text[start:end] for start, end in ranges)
+    return sum(map(str.isalpha, lost)) / max(sum(map(str.isalpha, text)), 1)
+
+
 def restore(
     tokenizer: Tokenizer, ids: Sequence[int], sources: Sequence[str]
 ) -> tuple[str, list[str]]:

@@ -24,6 +24,6 @@ def generator_of(model, params, rules, valid_ids=None):
         indices = [np.arange(start, stop) for start, stop in bounds]
         vectors = jax.device_put(np.asarray(encode(params, rows))[is_real][None])
         found = pool.search(params, Memory(vectors, {0: indices}))[0]
-        return Generated(*(np.array([row[name] for row in found]) for name in Generated._fields))
+        return Generated(*(np.array([row[name][0] for row in found]) for name in Generated._fields))
 
     return generate

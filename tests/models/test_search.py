@@ -15,16 +15,17 @@ VOCAB, STEPS, END, START, GROUPS = 4, 4, 0, 1, 40
 LOGITS = np.random.default_rng(0).normal(0, 1.5, (GROUPS, 2 * VOCAB**STEPS, VOCAB)).astype("f4")
 
 
-def search(beams, penalty=1.0, logits=LOGITS, active=(True,) * GROUPS, calls=None):
+def search(beams, penalty=1.0, logits=LOGITS, active=(True,) * GROUPS, calls=None, wants_all=False):
     def step(histories, tokens, parents, positions):
         if calls is not None:
             jax.debug.callback(calls.append, positions)
         histories = jnp.take_along_axis(histories, parents, axis=1) * VOCAB + tokens
         return jnp.asarray(logits)[np.arange(GROUPS)[:, None], histories], histories
 
-    rules = Rules((START,), END, beams, STEPS, penalty)
+    rules = Rules((START,), END, beams, STEPS, penalty, wants_all=wants_all)
     state = begin(np.zeros((GROUPS, beams), np.int32), jnp.array(active), rules)
-    return jax.device_get(jax.jit(lambda: advance(step, state, rules).best)())
+    state = jax.device_get(jax.jit(lambda: advance(step, state, rules))())
+    return state.ended if wants_all else state.best
 
 
 def exhaustive(logits, penalty):
@@ -37,7 +38,7 @@ def exhaustive(logits, penalty):
             total += log_probs[history, token]
             history = history * VOCAB + token
         scored[tokens[:length]] = total / len(scored_tokens) ** penalty
-    return max(scored.items(), key=lambda item: item[1])
+    return sorted(scored.items(), key=lambda item: -item[1])
 
 
 @pytest.mark.parametrize("penalty", [0.0, 1.0])
@@ -45,10 +46,18 @@ def test_a_wide_beam_equals_exhaustive_search(penalty):
     out = search(128, penalty)
     assert len(set(out.lengths)) >= 4
     for group in range(GROUPS):
-        tokens, score = exhaustive(LOGITS[group], penalty)
+        tokens, score = exhaustive(LOGITS[group], penalty)[0]
         assert out.tokens[group].tolist() == [*tokens] + [0] * (STEPS - len(tokens))
         assert (out.lengths[group], out.finished[group]) == (len(tokens), len(tokens) < STEPS)
         assert out.scores[group] == pytest.approx(score, abs=1e-5)
+
+
+def test_a_wide_beam_ends_with_the_best_hypotheses_in_order():
+    out = search(128, 0.0, wants_all=True)
+    for group in range(GROUPS):
+        for rank, (tokens, score) in enumerate(exhaustive(LOGITS[group], 0.0)[:10]):
+            assert tuple(out.tokens[group, rank, : out.lengths[group, rank]]) == tokens
+            assert out.scores[group, rank] == pytest.approx(score, abs=1e-5)
 
 
 def test_one_beam_takes_the_likeliest_token_at_each_step():

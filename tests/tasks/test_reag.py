@@ -25,7 +25,8 @@ def stubbed_answer(task, example, text):
     features, rows, _ = labelled(task, example)
     ids = task.tokenizer.encode(text, mid_text=True).ids
     said = {"tokens": ids, "lengths": len(ids), "finished": True, "scores": -0.1}
-    outputs = [{"rationale": 2.0 * row["rationale"] - 1, **said} for row in rows]
+    said = {name: np.array([value]) for name, value in said.items()}
+    outputs = [{"rationale": 2.0 * row["rationale"][:, None] - 1, **said} for row in rows]
     return task.composer.answers([task.composer.scores(features, outputs)], task.config.decode)[0]
 
 

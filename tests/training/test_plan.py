@@ -35,6 +35,7 @@ KERNELS = {"cuda": "__cudnn$fmha", "tpu": "tpu_custom_call"}
 SHIPPED = {
     "multispan_base": "bert-base",
     "multispan_general_base": "bert-base",
+    "multispan_well_formed": "bert-base",
     "reag_base": "t5-base",
     "multispan_ngram2": "bert-base",
     "reag_t5_base": "t5-base",

@@ -1,11 +1,11 @@
 """Joins the words that a composer chose into clean text, whose every word is in a span."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import regex
 
-from msmrc_jax.answer import Span
+from msmrc_jax.answer import QuestionSpan, Span
 from msmrc_jax.tasks.scores import PassageScores, Scores
 from msmrc_jax.text.brackets import Brackets, Range
 
@@ -41,7 +41,7 @@ def clean_spans(scores: Scores, chosen: Mapping[int, list[Range]]) -> list[Span]
     return _without_dangling_end(scores, spans)
 
 
-def joined(spans: list[Span], as_list: bool) -> str:
+def joined(spans: Sequence[Span | QuestionSpan], as_list: bool) -> str:
     """Returns the spans' texts with spaces between them. `as_list` adds commas where none stand."""
     text = ""
     for span in spans:

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from msmrc_jax.dataset.supervision import Counts
-from msmrc_jax.models.attention.inputs import MASKED
 from msmrc_jax.models.families import family_of
 from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.models.losses import binary_cross_entropy, cross_entropy
@@ -24,6 +23,7 @@ from msmrc_jax.tasks.model import (
     dummy_inputs,
     encoder_inputs,
 )
+from msmrc_jax.tasks.span_losses import boundary_loss, word_errors
 
 
 class Head(NamedTuple):
@@ -89,9 +89,13 @@ class ExtractiveModel(Model):
         logits = forward.logits
         losses = {}
         if "words" in logits:
-            losses["word"] = _word_loss(logits["words"][..., 0], batch, self.config.loss.word)
+            errors = word_errors(
+                logits["words"][..., 0], batch["word_labels"], self.config.loss.word
+            )
+            # Summed within a passage, and averaged over passages.
+            losses["word"] = Loss(jnp.sum(errors * batch["word_mask"]), batch["span_weight"].sum())
         if "pointer" in logits:
-            losses["boundary"] = _boundary_loss(logits["pointer"], batch)
+            losses["boundary"] = boundary_loss(logits["pointer"], batch)
         if "relevance" in logits:
             relevance = logits["relevance"][..., 0]
             errors = binary_cross_entropy(relevance, batch["relevant"])
@@ -134,32 +138,3 @@ class ExtractiveModel(Model):
     def add_distillation_targets(self, teacher: Params, batch: DeviceBatch) -> DeviceBatch:
         relevance = self.forward(teacher, batch).logits["relevance"][..., 0]
         return {**batch, "teacher_relevance": relevance}
-
-
-def _word_loss(logits: Float[Array, "rows length"], batch: DeviceBatch, kind: str) -> Loss:
-    """The error of the word scores, summed within a passage and averaged over passages."""
-    if kind == "squared":
-        errors = (jax.nn.sigmoid(logits) - batch["word_labels"]) ** 2
-    else:
-        errors = binary_cross_entropy(logits, batch["word_labels"])
-    return Loss(jnp.sum(errors * batch["word_mask"]), batch["span_weight"].sum())
-
-
-def _boundary_loss(logits: Float[Array, "rows length 2"], batch: DeviceBatch) -> Loss:
-    """The mean of the cross-entropies of the span's start and of its end.
-
-    A packed row holds several sequences, and each has its own softmax. That is over its passage's
-    tokens and its first token, which stands for "not in this window".
-    """
-    slots = batch["first_tokens"].shape[1]
-    segment_ids = jnp.arange(1, slots + 1)
-    in_sequence = batch["segments"][:, None, :] == segment_ids[:, None]  # [rows, slots, length]
-    is_candidate = (batch["in_passage"] > 0) | (batch["positions"] == 0)
-    in_softmax = in_sequence & is_candidate[:, None, :]
-    masked_logits = jnp.where(in_softmax[..., None], logits[:, None], MASKED)
-    log_normalizers = jax.nn.logsumexp(masked_logits, axis=2)  # [rows, slots, 2]
-
-    # Labels count from the start of their sequence, and logits from the start of the row.
-    targets = jnp.stack([batch["start"], batch["end"]], -1) + batch["first_tokens"][..., None]
-    errors = log_normalizers - jnp.take_along_axis(logits, targets, axis=1)
-    return Loss.weighted(errors.mean(-1), batch["boundary_weight"])

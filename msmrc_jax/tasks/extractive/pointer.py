@@ -1,5 +1,6 @@
 """What a pointer's start and end logits say: the best span, and whether there is any."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ from jaxtyping import Float
 
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.tasks.features import Features
+from msmrc_jax.tasks.scores import PassageScores
 
 
 class Pointed(NamedTuple):
@@ -31,6 +33,17 @@ def point(
     rows = [outputs[window.row] for window in features.windows[index]]
     no_answer_logit = min(row["pointer"][0].sum() for row in rows)
     return Pointed(first, stop, float(span_logit - no_answer_logit))
+
+
+def with_pointer(passage: PassageScores, weight: float) -> PassageScores:
+    """Mixes the pointer's probability that a piece is in the answer into that piece's score."""
+    pieces = passage.pieces
+    if pieces is None or pieces.pointer is None:
+        return passage
+    mixed = (1 - weight) * pieces.scores + weight * in_span_probabilities(pieces.pointer)
+    return dataclasses.replace(
+        passage, word_scores=pieces.passage.word_means(mixed), pieces=pieces._replace(scores=mixed)
+    )
 
 
 def in_span_probabilities(logits: Float[np.ndarray, "pieces 2"]) -> Float[np.ndarray, " pieces"]:

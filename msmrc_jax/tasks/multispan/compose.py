@@ -11,7 +11,7 @@ from msmrc_jax.dataset.packing import Row
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.tasks.extractive.compose import ExtractiveComposer, SpanChoice
-from msmrc_jax.tasks.extractive.pointer import in_span_probabilities, point
+from msmrc_jax.tasks.extractive.pointer import point, with_pointer
 from msmrc_jax.tasks.features import Features
 from msmrc_jax.tasks.multispan.composers import COMPOSERS
 from msmrc_jax.tasks.multispan.span_composer import SpanComposer
@@ -47,7 +47,7 @@ class MultiSpanComposer(ExtractiveComposer):
         if not settings.pointer_weight:
             return scores
         passages = {
-            index: _with_pointer(passage, settings.pointer_weight)
+            index: with_pointer(passage, settings.pointer_weight)
             for index, passage in scores.passages.items()
         }
         return dataclasses.replace(scores, passages=passages)
@@ -83,17 +83,6 @@ class MultiSpanComposer(ExtractiveComposer):
             option, _, value = (part.strip() for part in pair.partition("="))
             options[option] = _checked_option(name, composer_class, option, value)
         return composer_class(ConfigDict(settings.to_dict() | options))
-
-
-def _with_pointer(passage: PassageScores, weight: float) -> PassageScores:
-    """Mixes the pointer's probability that a piece is in the answer into that piece's score."""
-    pieces = passage.pieces
-    if pieces is None or pieces.pointer is None:
-        return passage
-    mixed = (1 - weight) * pieces.scores + weight * in_span_probabilities(pieces.pointer)
-    return dataclasses.replace(
-        passage, word_scores=pieces.passage.word_means(mixed), pieces=pieces._replace(scores=mixed)
-    )
 
 
 def _checked_option(name: str, composer_class: type[SpanComposer], option: str, value: Any) -> Any:

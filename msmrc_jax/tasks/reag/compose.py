@@ -1,115 +1,177 @@
-"""Turns generated tokens into text, and finds their rationale in the passages."""
+"""Turns a generator's beams into text, chooses among them, and cites the rationale."""
 
-import math
+import dataclasses
+import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 from ml_collections import ConfigDict
 
-from msmrc_jax.answer import Answer, Span
+from msmrc_jax.answer import Answer
 from msmrc_jax.dataset.packing import Row
+from msmrc_jax.dataset.supervision import yes_or_no
 from msmrc_jax.tasks.compose import Composer
+from msmrc_jax.tasks.extractive import joining
 from msmrc_jax.tasks.features import Features
-from msmrc_jax.tasks.scores import PassageScores, Scores, logit, sigmoid
+from msmrc_jax.tasks.reag import choice, rationale
+from msmrc_jax.tasks.scores import Beam, Scores, logit
 from msmrc_jax.text import lexical, restoring
-from msmrc_jax.text.rationale import best_rationale
+from msmrc_jax.text.words import Words
+
+# An input gets a warning if the tokenizer has no token for this share of its letters.
+_UNREADABLE_SHARE = 0.2
 
 
 class ReagComposer(Composer):
-    """Answers with the generated text, and cites its rationale as the answer's one span."""
+    """Answers with generated text, and cites its rationale as the answer's one span."""
 
     def scores(self, features: Features, outputs: list[Row]) -> Scores:
         # The search's result stands among the outputs of the question's first row.
-        search = outputs[0]
-        ids = search["tokens"][: search["lengths"]].tolist()
-        scores = Scores(features.example, warnings=features.warnings, generated=ids)
-        if not search["finished"]:
-            scores.warnings.append(f"the answer hit the length limit of {len(ids)} tokens")
-
-        # The search's score is the log probability over length ** length_penalty.
-        length = len(ids) + 1
-        mean_log_probability = search["scores"] * length ** (self.config.decode.length_penalty - 1)
-        scores.confidence = logit(float(np.exp(mean_log_probability)))
-
-        if "rationale" in search:
+        beams = self._beams(outputs[0])
+        scores = Scores(
+            features.example,
+            warnings=features.warnings + self._unreadable_input(features),
+            generated=beams[0].ids,
+            confidence=logit(beams[0].token_probability),
+            beams=beams,
+        )
+        if "rationale" in outputs[0]:
             for index in features.windows:
-                scores.passages[index] = _predicted_rationale(features, index, outputs)
+                scores.passages[index] = rationale.predicted(features, index, outputs)
         else:
-            scores.passages = _matched_rationale(features, self.tokenizer.decode(ids))
+            words = {index: features.passages[index].words for index in features.windows}
+            scores.passages = rationale.matched(words, self.tokenizer.decode(scores.generated))
         return scores
 
     def answers(self, batch: Sequence[Scores], settings: ConfigDict) -> list[Answer]:
-        return [self._answer(scores, settings) for scores in batch]
+        return [self._answer(rationale.rescored(scores, settings), settings) for scores in batch]
+
+    def alternatives(self, scores: Scores, settings: ConfigDict) -> list[Answer]:
+        """The other candidates. Each cites the span that is most like its own text."""
+        scores = rationale.rescored(scores, settings)
+        return [
+            _checked(_citing_its_match(candidate, scores), scores, settings)
+            for candidate in self._candidates(scores, scores.beams, settings)
+        ]
+
+    def tuning_grid(self) -> list[dict[str, Any]]:
+        config = self.config
+        has_head = config.loss.beta_start or config.loss.beta_end
+        if config.decode.choice != "minimum_risk" or not has_head:
+            return []
+        return [
+            {"rationale_weight": weight, "rationale_candidate": is_candidate}
+            for weight, is_candidate in itertools.product((0.0, 0.5, 0.75, 1.0), (False, True))
+        ]
+
+    def _beams(self, search: Row) -> list[Beam]:
+        beams = []
+        count = max(np.isfinite(search["scores"]).sum(), 1)
+        for rank, length in enumerate(search["lengths"][:count].tolist()):
+            score = float(search["scores"][rank])
+            mean_log_probability = score * (length + 1) ** (self.config.decode.length_penalty - 1)
+            ids = search["tokens"][rank, :length].tolist()
+            finished = bool(search["finished"][rank])
+            beams.append(Beam(ids, score, float(np.exp(mean_log_probability)), finished))
+        return beams
+
+    def _unreadable_input(self, features: Features) -> list[str]:
+        example = features.example
+        texts = {"the question": example.question}
+        texts |= {f"passage {index}": example.passages[index] for index in features.windows}
+        shares = {name: restoring.unknown_share(self.tokenizer, texts[name]) for name in texts}
+        return [
+            f"the tokenizer can't represent {share:.0%} of the letters of {name}"
+            for name, share in shares.items()
+            if share >= _UNREADABLE_SHARE
+        ]
 
     def _answer(self, scores: Scores, settings: ConfigDict) -> Answer:
-        example = scores.example
+        beams = scores.beams or [Beam(list(scores.generated), 0.0, 1.0, finished=True)]
+        if settings.choice == "likeliest" and not settings.prefer_supported:
+            beams = beams[:1]
+        candidates = self._candidates(scores, beams, settings)
+        answer = candidates[0]
+        if settings.prefer_supported:
+            answer = next((other for other in candidates if _is_supported(other, scores)), answer)
+        if rationale.is_predicted(scores) or len(beams) == 1:
+            answer = dataclasses.replace(answer, spans=rationale.cited_spans(scores))
+        else:
+            answer = _citing_its_match(answer, scores)
+        return _checked(answer, scores, settings)
+
+    def _candidates(
+        self, scores: Scores, beams: Sequence[Beam], settings: ConfigDict
+    ) -> list[Answer]:
+        """The possible answers, best first, with their confidence but no spans."""
+        candidates = [self._spelt_out(beam, scores, settings) for beam in beams]
+        beam_texts = [candidate.text or "" for candidate in candidates]
+        # The overlap of "yes" with the other beams or with a passage says nothing about it.
+        if settings.choice == "likeliest" or yes_or_no(beam_texts):
+            return candidates
+
+        has_head = rationale.is_predicted(scores)
+        if has_head and settings.rationale_candidate:
+            candidates += _rationale_as_answer(scores)
+        texts = [candidate.text or "" for candidate in candidates]
+        overlaps = choice.overlap_with_beams(texts, beam_texts, [beam.score for beam in beams])
+        if has_head and (weight := settings.rationale_weight):
+            passage = scores.passages[rationale.cited_passage(scores)]
+            by_rationale = [choice.overlap_with_rationale(text, passage) for text in texts]
+            overlaps = (1 - weight) * overlaps + weight * np.array(by_rationale)
+        return [
+            dataclasses.replace(candidates[index], confidence=float(overlaps[index]))
+            for index in np.argsort(-overlaps, kind="stable")
+        ]
+
+    def _spelt_out(self, beam: Beam, scores: Scores, settings: ConfigDict) -> Answer:
         warnings: list[str] = []
         if settings.restore_characters and self.architecture.generative:
+            example = scores.example
             sources = [example.question, *(example.passages[index] for index in scores.passages)]
-            text, warnings = restoring.restore(self.tokenizer, scores.generated, sources)
+            text, warnings = restoring.restore(self.tokenizer, beam.ids, sources)
         else:
-            text = self.tokenizer.decode(scores.generated, restoring.UNKNOWN)
-        if settings.lexical_check:
-            unsupported = lexical.unsupported(text, [example.question, *example.passages])
-            if unsupported:
-                terms = ", ".join(map(repr, unsupported))
-                warnings.append(f"lexical check: in neither the question nor the passages: {terms}")
-        # The mean probability of its tokens.
-        confidence = float(sigmoid(scores.confidence or 0.0))
-        spans = _cited_spans(scores)
-        return Answer(text, spans=spans, warnings=tuple(warnings), confidence=confidence)
+            text = self.tokenizer.decode(beam.ids, restoring.UNKNOWN)
+        if not beam.finished:
+            warnings.insert(0, f"the answer hit the length limit of {len(beam.ids)} tokens")
+        return Answer(text, warnings=tuple(warnings), confidence=beam.token_probability)
 
 
-def best_sum_span(logits: Float[np.ndarray, " tokens"]) -> tuple[int, int, float]:
-    """Returns `(first, stop, sum)` for the non-empty span with the highest sum.
-
-    Ties go to the earliest end, then the shortest. The passage must not be empty.
-    """
-    # Kadane's scan. Differences of cumulative sums would lose the logits after a masked token.
-    best_span = (0, 1)
-    best_total = -math.inf
-    first = 0
-    total = 0.0
-    for index, value in enumerate(logits.tolist()):
-        if total <= 0:
-            first = index
-            total = 0.0
-        total += value
-        if total > best_total:
-            best_span = (first, index + 1)
-            best_total = total
-    return *best_span, best_total
+def _rationale_as_answer(scores: Scores) -> list[Answer]:
+    """The rationale's clean text, unless it is only punctuation."""
+    index = rationale.cited_passage(scores)
+    spans = joining.clean_spans(scores, {index: [scores.passages[index].best_span]})
+    return [Answer(joining.joined(spans, as_list=False))] if spans else []
 
 
-def _predicted_rationale(features: Features, index: int, outputs: list[Row]) -> PassageScores:
-    """Scores a passage by the rationale head. Words that were cut off score 0."""
-    passage = features.passages[index]
-    logits = features.token_outputs(index, outputs, "rationale")
-    first, stop, total = best_sum_span(logits)
-    scores_of_words_read = passage.word_means(sigmoid(logits))
-    word_scores = np.zeros(len(passage.words))
-    word_scores[: len(scores_of_words_read)] = scores_of_words_read
-    return PassageScores(passage.words, word_scores, total, passage.words_over(first, stop))
+def _words_read(scores: Scores) -> dict[int, Words]:
+    return {index: passage.words for index, passage in scores.passages.items()}
 
 
-def _matched_rationale(features: Features, answer: str) -> dict[int, PassageScores]:
-    """Scores the passages of a model with no rationale head, by the span most like its answer."""
-    words_by_passage = {index: features.passages[index].words for index in features.windows}
-    passages = {
-        index: PassageScores(words, np.zeros(len(words)), confidence=-np.inf)
-        for index, words in words_by_passage.items()
-    }
-    if match := best_rationale(words_by_passage, [answer]):
-        passage = passages[match.passage]
-        passage.best_span = (match.first, match.stop)
-        passage.confidence = logit(match.f1)
-        passage.word_scores[match.first : match.stop] = match.f1
-    return passages
+def _citing_its_match(answer: Answer, scores: Scores) -> Answer:
+    passages = rationale.matched(_words_read(scores), answer.text or "")
+    spans = rationale.cited_spans(dataclasses.replace(scores, passages=passages))
+    return dataclasses.replace(answer, spans=spans)
 
 
-def _cited_spans(scores: Scores) -> tuple[Span, ...]:
-    """Returns the best rationale of any passage, or nothing if none has one."""
-    index = max(scores.passages, key=lambda index: scores.passages[index].confidence)
-    first, stop = scores.passages[index].best_span
-    return (scores.span(index, first, stop),) if stop > first else ()
+def _is_supported(answer: Answer, scores: Scores) -> bool:
+    text = answer.text or ""
+    words = _words_read(scores)
+    sources = [scores.example.question, *(passage.text for passage in words.values())]
+    if not text or lexical.unsupported(text, sources):
+        return False
+    return not lexical.changes_negation(text, scores.example.question, words)
+
+
+def _checked(answer: Answer, scores: Scores, settings: ConfigDict) -> Answer:
+    """Adds the lexical check's warning."""
+    if not settings.lexical_check:
+        return answer
+    example = scores.example
+    unsupported = lexical.unsupported(answer.text or "", [example.question, *example.passages])
+    if not unsupported:
+        return answer
+    terms = ", ".join(map(repr, unsupported))
+    warning = f"lexical check: in neither the question nor the passages: {terms}"
+    return dataclasses.replace(answer, warnings=(*answer.warnings, warning))

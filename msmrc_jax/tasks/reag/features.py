@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from msmrc_jax.dataset.packing import Row
-from msmrc_jax.dataset.supervision import Counts
+from msmrc_jax.dataset.supervision import Counts, Sampling
 from msmrc_jax.example import Example
+from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.tasks.features import Features, Featurizer, token_row
-from msmrc_jax.tasks.reag.labels import target_arrays, with_rationale_labels
+from msmrc_jax.tasks.reag.labels import target_arrays, with_boundary_labels, with_rationale_labels
+from msmrc_jax.tasks.reag.prompt import Prompt
 from msmrc_jax.text import restoring
+from msmrc_jax.text.tokenizer import Tokenizer
 from msmrc_jax.text.windows import Passage, Window
 
 _MAX_PASSAGES_LISTED = 20
@@ -19,6 +23,25 @@ class ReagFeaturizer(Featurizer):
     """Labels the rationale on every row, and puts the decoder's target on the first."""
 
     mid_text = True
+
+    def __init__(
+        self,
+        config: ConfigDict,
+        architecture: Architecture,
+        tokenizer: Tokenizer,
+        prompt: tuple[str, str] | None = None,
+    ) -> None:
+        super().__init__(config, architecture, tokenizer, prompt)
+        self._prompt = Prompt(config, tokenizer) if config.model.prompt else None
+
+    def sampling(self) -> Sampling | None:
+        data = self.config.data
+        return Sampling(data.negatives, data.borrow_share) if data.sample_passages else None
+
+    def around_passage(self, question_ids: list[int]) -> tuple[list[int], list[int]]:
+        if self._prompt:
+            return self._prompt.around_passage(question_ids)
+        return super().around_passage(question_ids)
 
     def features(self, example: Example, order: Sequence[int]) -> Features:
         features, prefix = self.tokenize(example, order)
@@ -41,12 +64,14 @@ class ReagFeaturizer(Featurizer):
         counts["answers that the tokenizer changes"] += not is_unchanged
 
         rows = with_rationale_labels(features, counts)
+        if self.config.loss.rationale_boundary_weight:
+            rows = with_boundary_labels(rows)
         rows[0] |= target_arrays(self.architecture.decoder_prefix, ids[:limit])
         return rows
 
     def _add_joined_row(self, features: Features, prefix: list[int]) -> None:
         """Adds the paper's input: all passages in one row, cut at `model.max_length`."""
-        room = self.config.model.max_length - len(prefix) - len(self.frame.after)
+        room = self.room(features, prefix)
         body: list[int] = []
         unread = []
         for index, passage in features.passages.items():
@@ -69,7 +94,7 @@ class ReagFeaturizer(Featurizer):
                 listed += ", ..."
             features.warnings.append(f"passages not read, for lack of room: {listed}")
         if body:
-            features.rows.append(token_row(prefix, body, self.frame))
+            features.rows.append(token_row(prefix, body, self.frame, features.suffix))
 
 
 def _cut_length(passage: Passage, room: int) -> int:

@@ -41,6 +41,27 @@ def with_rationale_labels(features: Features, counts: Counts) -> list[Row]:
     ]
 
 
+def with_boundary_labels(rows: list[Row]) -> list[Row]:
+    """Adds the "start" and "end" of the rationale in each row. A row without it points at 0.
+
+    The rows that hold the rationale weigh 1 together, and so do those that don't.
+    """
+    holding = sum(bool(row["rationale"].any()) for row in rows)
+    labelled = []
+    for row in rows:
+        marked = np.flatnonzero(row["rationale"])
+        if len(marked):
+            labels = {"start": marked[0], "end": marked[-1], "boundary_weight": 1 / holding}
+        else:
+            labels = {
+                "start": 0,
+                "end": 0,
+                "boundary_weight": bool(holding) / (len(rows) - holding),
+            }
+        labelled.append(row | {name: np.array(value) for name, value in labels.items()})
+    return labelled
+
+
 def _mark_rationale(features: Features, counts: Counts) -> list[np.ndarray] | None:
     """Marks, in each row, the span most like the answer. Returns None if no row holds one."""
     answers = features.example.answers or ()

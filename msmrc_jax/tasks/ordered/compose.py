@@ -1,0 +1,129 @@
+"""Puts an answer together from spans of the question and of the best passage, in their order."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+from ml_collections import ConfigDict
+
+from msmrc_jax.answer import Answer, QuestionSpan, Span
+from msmrc_jax.dataset.packing import Row
+from msmrc_jax.tasks.extractive import joining
+from msmrc_jax.tasks.features import Features
+from msmrc_jax.tasks.multispan.compose import MultiSpanComposer
+from msmrc_jax.tasks.ordered.row_words import QUESTION, RowWords, read_question, row_words
+from msmrc_jax.tasks.scores import PassageScores, Scores
+from msmrc_jax.text.words import split_words
+
+
+class Pointed(NamedTuple):
+    """The words `first:stop` of the question or of the passage."""
+
+    source: int
+    first: int
+    stop: int
+    probability: float  # The geometric mean of its start's and its end's.
+
+
+@dataclasses.dataclass
+class OrderedScores(PassageScores):
+    """A passage's scores, with the spans that the pointers chose."""
+
+    spans: Sequence[Pointed] = ()
+
+
+class OrderedComposer(MultiSpanComposer):
+    """Where the pointers take no word of the passage, the multi-span reader's answer stands."""
+
+    def score_passage(self, features: Features, index: int, outputs: list[Row]) -> PassageScores:
+        passage = super().score_passage(features, index, outputs)
+        assert passage.pieces
+        piece_scores = passage.pieces.scores
+        window = max(features.windows[index], key=lambda w: piece_scores[w.start : w.stop].sum())
+        sources = row_words(features, read_question(features, self.tokenizer), index, window)
+        spans = point_in_order(outputs[window.row]["spans"], sources)
+        return OrderedScores(**vars(passage), spans=spans)
+
+    def answers(self, batch: Sequence[Scores], settings: ConfigDict) -> list[Answer]:
+        unordered = super().answers(batch, settings)
+        return [_answer(scores) or other for scores, other in zip(batch, unordered, strict=True)]
+
+    def tuning_grid(self) -> list[dict[str, Any]]:
+        return []
+
+
+def point_in_order(
+    logits: Float[np.ndarray, "tokens 2*spans"], sources: Sequence[RowWords]
+) -> list[Pointed]:
+    """Takes each pointer's best span among the unused words, until one prefers the first token."""
+    is_free = [np.ones(len(words.keys), bool) for words in sources]
+    spans = []
+    for start_logits, end_logits in logits.astype(np.float64).T.reshape(-1, 2, len(logits)):
+        starts = [start_logits[words.first_tokens] for words in sources]
+        ends = [end_logits[words.last_tokens] for words in sources]
+        options = list(map(_best_free_span, starts, ends, is_free))
+        source = int(np.argmax([total for total, _, _ in options]))
+        total, first, stop = options[source]
+        if total <= start_logits[0] + end_logits[0]:
+            break
+        free = np.concatenate(is_free)
+        log_normalizer = np.logaddexp.reduce([start_logits[0], *np.concatenate(starts)[free]])
+        log_normalizer += np.logaddexp.reduce([end_logits[0], *np.concatenate(ends)[free]])
+        is_free[source][first:stop] = False
+        offset = sources[source].first_word
+        probability = float(np.exp((total - log_normalizer) / 2))
+        spans.append(Pointed(source, offset + first, offset + stop, probability))
+    return spans
+
+
+def _best_free_span(
+    starts: Float[np.ndarray, " words"],
+    ends: Float[np.ndarray, " words"],
+    is_free: Bool[np.ndarray, " words"],
+) -> tuple[float, int, int]:
+    """Returns `(sum, first, stop)` for the span of free words with the highest sum of logits."""
+    best = (-np.inf, 0, 0)
+    first = None
+    for last, free in enumerate(is_free.tolist()):
+        if not free:
+            first = None
+            continue
+        if first is None or starts[last] > starts[first]:
+            first = last
+        if starts[first] + ends[last] > best[0]:
+            best = (starts[first] + ends[last], first, last + 1)
+    return best
+
+
+def _answer(scores: Scores) -> Answer | None:
+    index = scores.ranking()[0]
+    passage = scores.passages[index]
+    assert isinstance(passage, OrderedScores)
+    if passage.yes_no:
+        return None
+    parts: list[Span | QuestionSpan] = []
+    for pointed in passage.spans:
+        part = _part(scores, index, pointed)
+        # Punctuation may only follow a word.
+        follows_word = bool(parts) and parts[-1].text[-1] not in ".,;:!?"
+        if joining.CONTENT.search(part.text) or follows_word:
+            parts.append(part)
+    # As from any reader, `spans` are in the passage's order.
+    spans = sorted((part for part in parts if isinstance(part, Span)), key=lambda span: span.start)
+    if not any(joining.CONTENT.search(span.text) for span in spans):
+        return None
+    text = joining.joined(parts, as_list=False).rstrip(",;:")
+    lengths = [len(part.text) for part in parts]
+    confidence = float(np.average([part.score for part in parts], weights=lengths))
+    return Answer(text, spans=tuple(spans), parts=tuple(parts), confidence=confidence)
+
+
+def _part(scores: Scores, index: int, pointed: Pointed) -> Span | QuestionSpan:
+    score = round(pointed.probability, 4)
+    if pointed.source != QUESTION:
+        return scores.span(index, pointed.first, pointed.stop, score)
+    question = scores.example.question
+    start, end = split_words(question).char_range(pointed.first, pointed.stop)
+    return QuestionSpan(start, end, question[start:end], score)

@@ -1,0 +1,65 @@
+"""Labels the spans that spell out the answer, in the answer's order."""
+
+import numpy as np
+
+from msmrc_jax.dataset.packing import Row
+from msmrc_jax.dataset.supervision import Counts
+from msmrc_jax.tasks.features import Features
+from msmrc_jax.tasks.multispan.features import MultiSpanFeaturizer
+from msmrc_jax.tasks.ordered.row_words import QUESTION, RowWords, read_question, row_words
+from msmrc_jax.text.tiling import Tile, tile
+from msmrc_jax.text.words import word_keys
+
+
+class OrderedFeaturizer(MultiSpanFeaturizer):
+    """Adds these labels to the multi-span reader's.
+
+    | Label | Meaning |
+    |---|---|
+    | in_question | For each token, whether it is the question's |
+    | span_number | For each token, the span that holds it, counted from 1, or else 0 |
+    | start_N, end_N | The place of span N in the row. Past the last span, both are 0 |
+    | span_count | The number of spans. Of a passage's rows, only the best has any |
+    """
+
+    def label(self, features: Features, counts: Counts) -> list[Row]:
+        rows = super().label(features, counts)
+        example = features.example
+        question = read_question(features, self.tokenizer)
+        answer = word_keys(example.answers[0]) if example.answers else []
+        for index, windows in features.windows.items():
+            words = [row_words(features, question, index, window) for window in windows]
+            tiles: list[list[Tile]] = [[] for _ in windows]
+            if example.selected and example.selected[index]:
+                tiles = [self._tiles(sources, answer) for sources in words]
+            best = int(np.argmax([sum(t.stop - t.first for t in spans) for spans in tiles]))
+            counts["spans of the question"] += sum(t.source == QUESTION for t in tiles[best])
+            for number, window in enumerate(windows):
+                row = rows[window.row]
+                own_tiles = tiles[best] if number == best else []
+                row |= self._labels(row, features.question_tokens, words[number], own_tiles)
+        return rows
+
+    def _tiles(self, sources: tuple[RowWords, RowWords], answer: list[str]) -> list[Tile]:
+        return tile([source.keys for source in sources], answer, self.config.model.max_spans)
+
+    def _labels(
+        self, row: Row, question: range, sources: tuple[RowWords, RowWords], tiles: list[Tile]
+    ) -> Row:
+        in_question = np.zeros(len(row["tokens"]), bool)
+        in_question[question.start : question.stop] = True
+        span_number = np.zeros(len(row["tokens"]), np.int16)
+        labels = {"in_question": in_question, "span_number": span_number}
+        labels["span_count"] = np.array(len(tiles))
+        for number in range(self.config.model.max_spans):
+            start = 0
+            end = 0
+            if number < len(tiles):
+                source, first, stop = tiles[number]
+                start = int(sources[source].first_tokens[first])
+                end = int(sources[source].last_tokens[stop - 1])
+                # Words may share a token, which must stay free for the later span to point at.
+                span_number[start : end + 1] = number + 1
+            labels[f"start_{number}"] = np.array(start)
+            labels[f"end_{number}"] = np.array(end)
+        return labels

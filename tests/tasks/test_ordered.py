@@ -1,0 +1,106 @@
+"""Answers from ordered spans of the question and the passage."""
+
+import collections
+import difflib
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+from msmrc_jax import Example, Reader, train
+from msmrc_jax.tasks.ordered.compose import point_in_order
+from msmrc_jax.tasks.ordered.row_words import RowWords
+from msmrc_jax.text.tiling import tile
+from tests.toy import FILLER, write
+
+
+def test_tiles_spell_part_of_the_answer_and_begin_with_its_longest_match():
+    rng = random.Random(0)
+    for _ in range(300):
+        question, passage, answer = (rng.choices("abcdef", k=rng.randint(1, 9)) for _ in range(3))
+        sources = [question, passage]
+        tiles = tile(sources, answer, max_spans=9)
+        places = [(t.source, place) for t in tiles for place in range(t.first, t.stop)]
+        assert len(set(places)) == len(places)
+        rest = iter(answer)
+        assert all(sources[source][place] in rest for source, place in places)
+        # With a span for each word, every word that the sources can supply is used.
+        shared = collections.Counter(answer) & collections.Counter(question + passage)
+        assert len(places) == shared.total()
+        matchers = (difflib.SequenceMatcher(None, source, answer) for source in sources)
+        longest = max(matcher.find_longest_match().size for matcher in matchers)
+        assert sum(t.stop - t.first for t in tile(sources, answer, max_spans=1)) == longest
+
+
+def test_punctuation_alone_is_not_labelled():
+    assert tile([["why", "?"], ["it", "is", "."]], ["no", "."], 9) == []
+
+
+def test_each_pointer_takes_the_best_span_that_is_left():
+    rng = np.random.default_rng(0)
+    places = [np.arange(1, 4), np.arange(5, 11)]
+    sources = [RowWords(0, ["w"] * len(own), own, own) for own in places]
+    for _ in range(100):
+        logits = rng.normal(size=(12, 8))
+        expected = []
+        used = set()
+        for starts, ends in logits.T.reshape(4, 2, 12):
+            options = [
+                (starts[own[first]] + ends[own[stop - 1]], source, first, stop)
+                for source, own in enumerate(places)
+                for first, stop in itertools.combinations(range(len(own) + 1), 2)
+                if not used & set(own[first:stop])
+            ]
+            if not options or max(options)[0] <= starts[0] + ends[0]:
+                break
+            _, source, first, stop = max(options)
+            used |= set(places[source][first:stop])
+            expected.append((source, first, stop))
+        assert [span[:3] for span in point_in_order(logits, sources)] == expected
+
+
+def test_a_model_that_points_at_its_labels_gives_the_sentence_with_each_parts_source(toy):
+    task = toy.task("ordered", model__max_length=96, model__max_question_length=40)
+    passage = "people of the city " * 30 + "it is 40 deep. " + "the river " * 30
+    example = Example(
+        "  how deep is the Well?", [passage], ["The well is 40 deep."], selected=[True]
+    )
+    features = task.featurizer.features(example, [0])
+    rows = task.featurizer.label(features, collections.Counter())
+    assert len(rows) > 2 and sum(row["span_count"] > 0 for row in rows) == 1
+    outputs = []
+    for row in rows:
+        targets = [row[f"{side}_{n}"] for n in range(9) for side in ("start", "end")]
+        spans = 20.0 * (np.arange(len(row["tokens"]))[:, None] == targets)
+        outputs.append({"words": 8.0 * row["word_labels"][:, None] - 4, "spans": spans})
+    (answer,) = task.composer.answers([task.composer.scores(features, outputs)], task.config.decode)
+
+    assert answer.text == "the Well is 40 deep." and answer.confidence > 0.99
+    reused, quoted = answer.parts
+    assert (reused.source, example.question[reused.start : reused.end]) == ("question", "the Well")
+    assert answer.spans == (quoted,) and passage[quoted.start : quoted.end] == "is 40 deep."
+    record = answer.to_dict()
+    assert [part["source"] for part in record["parts"]] == ["question", "passage"]
+    assert [span["text"] for span in record["spans"]] == ["is 40 deep."]
+
+
+def sentences(count, seed):
+    """The answer is the passage's number, and then the end of the question."""
+    rng = random.Random(seed)
+    for _ in range(count):
+        words = rng.choices(FILLER, k=rng.randint(4, 8))
+        number = str(rng.randint(1, 9))
+        words.insert(rng.randint(0, 4), number)
+        question = " ".join([*rng.choices(FILLER, k=rng.randint(1, 3)), "how deep"])
+        yield {"question": question, "passage": " ".join(words), "answer": f"{number} how deep"}
+
+
+def test_a_tiny_model_learns_to_put_the_question_after_the_passage(toy, tmp_path):
+    data = write(tmp_path / "train.jsonl", sentences(600, 0))
+    config = toy.config("ordered", data__train=data, data__dev="none", model__relevance_head=False)
+    reader = Reader.load(train(config, tmp_path / "run"))
+    records = list(sentences(20, 1))
+    answers = reader.answer_batch(Example(r["question"], [r["passage"]]) for r in records)
+    right = [a.text == r["answer"] for a, r in zip(answers, records, strict=True)]
+    assert np.mean(right) == pytest.approx(1, abs=0.1)
