@@ -11,7 +11,8 @@ from tokenizers import pre_tokenizers as splitters
 
 from msmrc_jax.models.families import architecture_from_config, family_of
 
-FAMILIES = ("bert", "distilbert", "roberta", "t5", "bart")
+ENCODERS = ("bert", "distilbert", "roberta", "electra", "deberta", "modernbert")
+FAMILIES = (*ENCODERS, "t5", "bart")
 WORDS = """the of and to in is a an it on for was are as at by with from that this what who how
 when where why which does do yes no not well deep metres water city river capital year people
 answer question passage present""".split()  # noqa: SIM905
@@ -26,6 +27,25 @@ _CONFIGS = {
     "bert": _BERT,
     "distilbert": {"dim": 32, "n_layers": 2, "n_heads": 4, "hidden_dim": 64},
     "roberta": {**_BERT, "max_position_embeddings": 514, "type_vocab_size": 1},
+    "electra": {**_BERT, "embedding_size": 16},
+    "deberta": {
+        **_BERT,
+        "model_type": "deberta-v2",
+        "relative_attention": True,
+        "share_att_key": True,
+        "position_biased_input": False,
+        "norm_rel_ebd": "layer_norm",
+        "pos_att_type": "p2c|c2p",
+        "position_buckets": 8,
+        "max_relative_positions": 16,
+    },
+    "modernbert": {
+        **_BERT,
+        "pad_token_id": 0,
+        "local_attention": 8,
+        "global_attn_every_n_layers": 2,
+        "classifier_bias": True,
+    },
     "t5": {
         "d_model": 32,
         "d_kv": 12,
@@ -50,6 +70,9 @@ _STEMS = {
     "bert": "Bert",
     "distilbert": "DistilBert",
     "roberta": "Roberta",
+    "electra": "Electra",
+    "deberta": "DebertaV2",
+    "modernbert": "ModernBert",
     "t5": "T5",
     "bart": "Bart",
 }
@@ -62,7 +85,8 @@ def make_checkpoint(folder, family, *, head=None, seed=0, **overrides):
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer, special = {"t5": _unigram, "roberta": _bpe, "bart": _bpe}.get(family, _wordpiece)()
     tokenizer.save(str(folder / "tokenizer.json"))
-    settings = {"tokenizer_class": f"{_STEMS[family]}Tokenizer", "model_max_length": 512, **special}
+    stem = "Bert" if family in ("deberta", "modernbert") else _STEMS[family]
+    settings = {"tokenizer_class": f"{stem}Tokenizer", "model_max_length": 512, **special}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
 
     bare = "ForConditionalGeneration" if family in ("t5", "bart") else "Model"
@@ -80,8 +104,9 @@ def make_checkpoint(folder, family, *, head=None, seed=0, **overrides):
 
     weights = list(family_of(architecture).backbone_weights(architecture))
     weights += family_of(architecture).head_weights(architecture)[head] if head else []
-    prefix = "model." if family == "bart" else f"{family}." if head else ""
-    outside = ("lm_head", "final_logits_bias", "qa_outputs", "classifier", "pre_classifier")
+    prefix = family_of(architecture).base_prefix if head or family == "bart" else ""
+    outside = ("lm_head", "final_logits_bias", "qa_outputs", "classifier", "pre_classifier", "head")
+    outside += ("pooler",) if family == "deberta" else ()
     rng = np.random.default_rng(seed)
     tensors = {
         ("" if weight.name.startswith(outside) else prefix) + weight.name: _random(rng, weight)

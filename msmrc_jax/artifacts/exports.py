@@ -20,7 +20,9 @@ def write_files(
     folder: Path, metadata: ModelMetadata, tokenizer: Tokenizer, params: Params
 ) -> None:
     """Writes a whole export into a new local folder."""
-    pretrained.save_backbone(folder, metadata.architecture, params["backbone"])
+    # Only where the pointer gives the answer would transformers answer as this model does.
+    pointer = params.get("pointer") if metadata.config.task == "onespan" else None
+    pretrained.save_backbone(folder, metadata.architecture, params["backbone"], pointer)
     heads = {name: tree for name, tree in params.items() if name != "backbone"}
     tensors = {
         name: np.ascontiguousarray(array) for name, array in flatten_dict(heads, sep="/").items()

@@ -22,6 +22,7 @@ _VOCABULARIES = (
     "vocab.txt",
     "vocab.json",
     "spiece.model",
+    "spm.model",
     "sentencepiece.bpe.model",
 )
 _FILES_TO_FETCH = [

@@ -11,7 +11,7 @@ import safetensors
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from msmrc_jax.artifacts.hub import WEIGHTS, read_json, weight_files
+from msmrc_jax.artifacts.hub import CONFIG, WEIGHTS, read_json, weight_files
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.families import architecture_from_config, family_of
@@ -50,6 +50,10 @@ class _Tensors:
             return None
         file, stored = self._places[name]
         return tuple(file.get_slice(stored).get_shape())
+
+    def has(self, weight: Weight) -> bool:
+        shape = self.shape(weight.name)
+        return shape == weight.shape or (shape is None and weight.optional)
 
     def read(self, name: str) -> np.ndarray:
         # NumPy knows bfloat16 once JAX has been imported, which flax has done.
@@ -101,24 +105,37 @@ def load_backbone(folder: str | Path, architecture: Architecture) -> Params:
 def load_heads(folder: str | Path, architecture: Architecture) -> dict[str, Params]:
     """`TokenHead` parameters for "pointer" and "relevance", where the checkpoint has them."""
     tensors = _Tensors(Path(folder), architecture)
+    heads = family_of(architecture).head_weights(architecture)
+    if "Classification" in str(read_json(Path(folder, CONFIG)).get("architectures")):
+        # In ModernBERT, a classifier with two labels has a pointer's names and shapes.
+        heads.pop("pointer", None)
     return {
         head: tensors.params(weights)
-        for head, weights in family_of(architecture).head_weights(architecture).items()
-        if all(tensors.shape(weight.name) == weight.shape for weight in weights)
+        for head, weights in heads.items()
+        if all(map(tensors.has, weights))
     }
 
 
-def save_backbone(folder: str | Path, architecture: Architecture, params: Params) -> None:
-    """Writes config.json and model.safetensors, which transformers loads too."""
+def save_backbone(
+    folder: str | Path, architecture: Architecture, params: Params, pointer: Params | None = None
+) -> None:
+    """Writes config.json and model.safetensors, which transformers loads too.
+
+    If `pointer` has the shapes of transformers' question-answering head, they are that model's.
+    """
     folder = Path(folder)
-    flat = flatten_dict(params, sep="/")
-    tensors = {}
     family = family_of(architecture)
-    for weight in family.backbone_weights(architecture):
-        prefixed = family.exports_with_prefix and not weight.path.startswith("lm_head/")
-        name = family.base_prefix + weight.name if prefixed else weight.name
-        tensors[name] = _export(np.asarray(flat[weight.path], np.float32), weight, architecture)
     config = {"architectures": [family.transformers_class], **family.write_config(architecture)}
+    pointer_weights = family.head_weights(architecture).get("pointer", [])
+    pointer_paths = {weight.path for weight in pointer_weights}
+    tensors = {}
+    prefix = family.base_prefix if family.exports_with_prefix else ""
+    if pointer and flatten_dict(pointer, sep="/").keys() == pointer_paths:
+        tensors = _exported(pointer, pointer_weights, architecture, prefix="")
+        prefix = family.base_prefix
+        reader_class = family.transformers_class.removesuffix("Model") + "ForQuestionAnswering"
+        config |= {"architectures": [reader_class], **family.head_options}
+    tensors |= _exported(params, family.backbone_weights(architecture), architecture, prefix)
     if architecture.tied and config.get("tie_word_embeddings") is False:
         # An unscaled T5 has to call itself untied, so it needs a head of its own.
         tensors["lm_head.weight"] = tensors["shared.weight"].copy()
@@ -129,6 +146,8 @@ def save_backbone(folder: str | Path, architecture: Architecture, params: Params
 
 def _import(tensor: np.ndarray, weight: Weight, architecture: Architecture) -> np.ndarray:
     """Turns a checkpoint's tensor into our parameter."""
+    if weight.rows is not None:
+        tensor = tensor[weight.rows]
     if weight.vocabulary_axis is not None:
         padding = [(0, 0), (0, 0)]
         extra_rows = architecture.padded_vocab_size - architecture.vocab_size
@@ -139,9 +158,20 @@ def _import(tensor: np.ndarray, weight: Weight, architecture: Architecture) -> n
     return np.ascontiguousarray(tensor.T) if weight.transposed else tensor
 
 
-def _export(param: np.ndarray, weight: Weight, architecture: Architecture) -> np.ndarray:
-    """The inverse of `_import`."""
-    tensor = param.T if weight.transposed else param
-    if weight.vocabulary_axis is not None:
-        tensor = tensor[: architecture.vocab_size]
-    return np.ascontiguousarray(tensor).reshape(weight.shape)
+def _exported(
+    params: Params, weights: Iterable[Weight], architecture: Architecture, prefix: str
+) -> dict[str, np.ndarray]:
+    """The inverse of `_import`, for every weight. `prefix` goes before a backbone's names."""
+    flat = flatten_dict(params, sep="/")
+    tensors: dict[str, np.ndarray] = {}
+    for weight in weights:
+        tensor = np.asarray(flat[weight.path], np.float32)
+        tensor = tensor.T if weight.transposed else tensor
+        if weight.vocabulary_axis is not None:
+            tensor = tensor[: architecture.vocab_size]
+        name = weight.name if weight.path.startswith("lm_head/") else prefix + weight.name
+        if weight.rows is None:
+            tensors[name] = np.ascontiguousarray(tensor).reshape(weight.shape)
+        else:
+            tensors.setdefault(name, np.zeros(weight.shape, np.float32))[weight.rows] = tensor
+    return tensors

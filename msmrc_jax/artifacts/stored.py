@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import safetensors
@@ -12,6 +13,7 @@ from msmrc_jax import atomic, errors, storage
 from msmrc_jax.artifacts import exports, hub, pretrained
 from msmrc_jax.artifacts.hub import METADATA_FILE
 from msmrc_jax.artifacts.metadata import ModelMetadata
+from msmrc_jax.artifacts.model_card import MODEL_CARD, Figures, model_card
 from msmrc_jax.artifacts.pretrained import Params
 from msmrc_jax.config import resolve
 from msmrc_jax.errors import InfrastructureError, InputError
@@ -111,12 +113,18 @@ def check_export_folder(out: Path) -> None:
         raise InputError(f"{out} already exists; export to a new or empty folder")
 
 
-def export_model(model: StoredModel, out: Path) -> None:
-    """Writes one folder that opens offline, and whose backbone transformers loads too."""
+def export_model(model: StoredModel, out: Path, figures: Sequence[Figures] = ()) -> None:
+    """Writes one folder that opens offline, and whose backbone transformers loads too.
+
+    `figures` go into its model card.
+    """
     check_export_folder(out)
     try:
         with atomic.staged(storage.resolved(out)) as folder:
             exports.write_files(folder, model.metadata, model.tokenizer, model.params)
+            # The card is there to be edited, so it has no checksum.
+            card = model_card(model.metadata, list(figures))
+            (folder / MODEL_CARD).write_text(card, encoding="utf-8", errors="replace")
     except (OSError, safetensors.SafetensorError) as error:
         failure = f"{out} could not be written ({errors.summary(error)})"
         if errors.is_infrastructure_fault(error):

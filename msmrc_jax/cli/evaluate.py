@@ -44,6 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
             TASKS[model.metadata.config.task].generative,
             per_example=bool(scores_file or arguments.save),
             generic_rouge=arguments.generic_rouge,
+            language=arguments.language,
         )
         question_rows = figures.pop("examples", [])
         if answers_file:

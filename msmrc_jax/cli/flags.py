@@ -108,6 +108,7 @@ _SCORING = [
     _JSON,
     Flag("--per-example", "FILE", "write each question's scores here"),
     Flag("--generic-rouge", None, "add rouge-score's figures"),
+    Flag("--language", "CODE", "give F1 and exact match by MLQA's rules for this language"),
 ]
 
 # Each is run by the module of the same name in this folder.

@@ -31,6 +31,7 @@ def _score(predictions: str, arguments: argparse.Namespace) -> dict[str, Any]:
         reference_kind=arguments.references,
         per_example=True,
         generic_rouge=arguments.generic_rouge,
+        language=arguments.language,
         **flags.layout(arguments),
     )
 

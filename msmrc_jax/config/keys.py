@@ -86,14 +86,14 @@ _DECLARED = (
         512,
         "Tokens in a window, or in a generator's joined input",
         POSITIVE,
-        Trait.CHANGES_ROWS,
+        _MODEL_INPUT,
     ),
     Key(
         "model.max_question_length",
         64,
         "A longer question is cut, with a warning",
         POSITIVE,
-        Trait.CHANGES_ROWS,
+        _MODEL_INPUT,
     ),
     Key(
         "model.max_answer_length",
@@ -108,7 +108,7 @@ _DECLARED = (
         "Tokens that neighbouring windows share. Must be below `max_length` - "
         "`max_question_length` - 8",
         NOT_NEGATIVE,
-        Trait.CHANGES_ROWS,
+        _MODEL_INPUT,
     ),
     Key("model.dropout", 0.1, "On embeddings and layer outputs", RATE),
     Key(

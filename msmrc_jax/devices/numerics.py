@@ -100,6 +100,8 @@ def _why_no_kernel(
         return "model.attention_backend asks for it"
     if kernel is None:
         return "only GPUs and TPUs have a fused kernel"
+    if family_of(architecture).has_bias_for_each_row:
+        return "this model's attention has a bias for each row, which the kernels don't take"
     if architecture.head_width > _WIDEST_HEAD:
         return f"the kernels take heads up to {_WIDEST_HEAD} wide"
     if kernel == "gpu" and dtype != "bfloat16":
@@ -112,4 +114,6 @@ def _fault(kernel: str | None, dtype: str, architecture: Architecture) -> str | 
     fault = kernel_fault(kernel, dtype, architecture.head_width, with_bias)
     if fault is None and architecture.generative:
         return kernel_fault(kernel, dtype, architecture.head_width, with_bias=False, cross=True)
+    if fault is None and architecture.local_reach:
+        return kernel_fault(kernel, dtype, architecture.head_width, with_bias=True, cross=True)
     return fault

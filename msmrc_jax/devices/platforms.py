@@ -37,6 +37,7 @@ class Platform:
     prediction_lengths: tuple[int, ...]  # The lengths that prediction's rows are padded to.
     prediction_packed_length: int  # Short sequences share rows of this length.
     prediction_batch_rows: tuple[int, ...]
+    prediction_batch_tokens: int  # Long rows come in smaller batches, to stay within this.
     # A batch is padded to the next size if it fills this share of it, and is split otherwise.
     prediction_min_fill: float
     prediction_chunking: Chunking
@@ -60,9 +61,10 @@ CPU = Platform(
     deterministic_options=(),
     row_length_multiple=16,
     few_shapes=False,
-    prediction_lengths=(64, 128, 192, 256, 384, 512),
+    prediction_lengths=(64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144),
     prediction_packed_length=192,
     prediction_batch_rows=(1, 2, 4, 8),
+    prediction_batch_tokens=8 * 512,
     prediction_min_fill=1.0,
     prediction_chunking=Chunking(questions=64, characters=100_000),
     prediction_characters_before_workers=None,  # The model needs the cores.
@@ -84,9 +86,10 @@ GPU = Platform(
     deterministic_options=(("xla_gpu_exclude_nondeterministic_ops", True),),
     row_length_multiple=64,
     few_shapes=True,
-    prediction_lengths=(128, 256, 512),
+    prediction_lengths=(128, 256, 512, 1024, 2048, 4096),
     prediction_packed_length=256,
     prediction_batch_rows=(1, 8, 32, 128),
+    prediction_batch_tokens=128 * 512,
     prediction_min_fill=0.25,
     # About half a million tokens, or 16 of the largest batches.
     prediction_chunking=Chunking(questions=2048, characters=2_000_000),

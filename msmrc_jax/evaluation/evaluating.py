@@ -79,7 +79,7 @@ def all_figures(
     examples: Sequence[Example],
     references: str,
     generative: bool,
-    **options: bool,
+    **options: Any,
 ) -> dict[str, Any]:
     """The figures of `score`, with those of abstention, confidence and a generator's drift.
 

@@ -1,5 +1,6 @@
-"""Other metrics: SQuAD's, character F1, span F1 and generic ROUGE. All from 0 to 1."""
+"""Other metrics: SQuAD's, MLQA's, character F1, span F1 and generic ROUGE. All from 0 to 1."""
 
+import functools
 import re
 import string
 import unicodedata
@@ -7,9 +8,19 @@ from collections import Counter
 from collections.abc import Sequence
 
 from msmrc_jax.errors import InputError
+from msmrc_jax.text.words import UNSPACED
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
+_MLQA_ARTICLES = {
+    "en": _ARTICLES,
+    "es": re.compile(r"\b(el|las?|los|un|unas?|unos)\b"),
+    "de": re.compile(r"\b(das|de[mnrs]|die|ein|eine[mnrs]?)\b"),
+    "vi": re.compile(r"\b(cái|chiếc|của|là|những)\b"),
+    "ar": re.compile("ال"),  # Anywhere in a word.
+}
+_MLQA_CHINESE = re.compile("[\u4e00-\u9fa5]")
+_LANGUAGE_CODE = re.compile(r"([a-z]{2})(?:[-_][a-z0-9]+)*", re.IGNORECASE)
 _GENERIC = {"generic_rouge_1": "rouge1", "generic_rouge_2": "rouge2", "generic_rouge_l": "rougeL"}
 
 
@@ -18,10 +29,37 @@ def squad_words(text: str) -> tuple[str, ...]:
     return tuple(_ARTICLES.sub(" ", text.lower().translate(_PUNCTUATION)).split())
 
 
-def squad_scores(prediction: str | None, references: Sequence[str]) -> dict[str, float]:
-    """As in SQuAD 2.0: the best over references, and abstaining is right when there are none."""
-    words = squad_words(prediction or "")
-    targets = [target for target in map(squad_words, references) if target] or [()]
+def mlqa_words(text: str, language: str) -> tuple[str, ...]:
+    """MLQA's normalisation: lower case, with no punctuation and none of the language's articles.
+
+    It splits Chinese at each character. We do the same for the other scripts without spaces.
+    """
+    text = text.lower().translate(_PUNCTUATION)
+    text = "".join(char for char in text if not unicodedata.category(char).startswith("P"))
+    if language in _MLQA_ARTICLES:
+        return tuple(_MLQA_ARTICLES[language].sub(" ", text).split())
+    unspaced = _MLQA_CHINESE if language == "zh" else UNSPACED
+    return tuple(unspaced.sub(r" \g<0> ", text).split())
+
+
+def language_code(language: str) -> str:
+    """The two letters of a code such as "de" or "zh-CN"."""
+    match = _LANGUAGE_CODE.fullmatch(language)
+    if not match:
+        raise InputError(f"the language must be a two-letter code such as de, not {language!r}")
+    return match[1].lower()
+
+
+def squad_scores(
+    prediction: str | None, references: Sequence[str], language: str | None = None
+) -> dict[str, float]:
+    """As in SQuAD 2.0: the best over references, and abstaining is right when there are none.
+
+    With a `language`, the texts are normalised by MLQA's rules for it.
+    """
+    normalize = functools.partial(mlqa_words, language=language) if language else squad_words
+    words = normalize(prediction or "")
+    targets = [target for target in map(normalize, references) if target] or [()]
     return {"exact_match": float(words in targets), "f1": _best_f1(words, targets)}
 
 

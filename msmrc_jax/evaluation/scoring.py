@@ -1,5 +1,6 @@
 """Matches predictions with references, and gives every figure with its interval."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,6 +22,9 @@ from msmrc_jax.formats.files import Source
 from msmrc_jax.formats.names import Columns
 from msmrc_jax.formats.values import id_key
 from msmrc_jax.text.coverage import terms
+from msmrc_jax.text.words import UNSPACED
+
+logger = logging.getLogger(__name__)
 
 _IDS_SHOWN = 5
 
@@ -35,6 +39,7 @@ def score(
     format: str | None = None,
     columns: Columns | None = None,
     encoding: str | None = None,
+    language: str | None = None,
 ) -> dict[str, Any]:
     """Scores predictions against references, matched by id. Figures run from 0 to 100.
 
@@ -48,6 +53,7 @@ def score(
         format: The layout of the references, if it can't be recognised.
         columns: The references' own names for our fields.
         encoding: The text encoding of the references' file, if it is not recognised.
+        language: A code such as "de". `exact_match` and `f1` then follow MLQA's rules for it.
 
     Returns:
         `rouge_l`, `bleu_1` to `bleu_4`, `answerability_f1`, SQuAD's `exact_match` and `f1`,
@@ -60,7 +66,7 @@ def score(
     _check_ids(predicted, wanted)
     by_id = {id_key(prediction.id): prediction for prediction in predicted}
     matched = [by_id.get(id_key(row.id), Prediction(row.id, None)) for row in wanted]
-    return _score(matched, wanted, reference_kind, per_example, generic_rouge)
+    return _score(matched, wanted, reference_kind, per_example, generic_rouge, language)
 
 
 def score_examples(
@@ -71,6 +77,7 @@ def score_examples(
     per_example: bool = False,
     generic_rouge: bool = False,
     spans: Sequence[Any] | None = None,
+    language: str | None = None,
 ) -> dict[str, Any]:
     """Like `score`, matched by position. `spans` holds each answer's spans, for `span_f1`."""
     if len(texts) != len(examples):
@@ -80,7 +87,7 @@ def score_examples(
         for text, parts in zip(texts, spans or [None] * len(texts), strict=True)
     ]
     wanted = [to_reference(example, reference_kind) for example in examples]
-    return _score(predicted, wanted, reference_kind, per_example, generic_rouge)
+    return _score(predicted, wanted, reference_kind, per_example, generic_rouge, language)
 
 
 def _check_ids(predictions: list[Prediction], references: list[Reference]) -> None:
@@ -110,6 +117,7 @@ def _score(
     reference_kind: str,
     per_example: bool,
     generic_rouge: bool,
+    language: str | None,
 ) -> dict[str, Any]:
     """Scores predictions against the references at the same positions, as `score` describes."""
     labelled = [row for row, reference in enumerate(all_references) if reference.texts is not None]
@@ -123,10 +131,11 @@ def _score(
     texts = [prediction.text for prediction in predictions]
     targets = [reference.texts or () for reference in references]
 
+    _warn_of_unspaced_text(targets)
     measurements = measure(texts, targets)
     result = measurements.summary()
     bounds = intervals.bootstrap(measurements)
-    other_scores = _other_scores(texts, targets, generic_rouge)
+    other_scores = _other_scores(texts, targets, generic_rouge, language)
     for name in other_scores[0]:
         mean, low, high = intervals.mean_interval([100 * scores[name] for scores in other_scores])
         is_defined = not math.isnan(mean)
@@ -153,13 +162,26 @@ def _score(
     return result
 
 
+def _warn_of_unspaced_text(targets: Sequence[Sequence[str]]) -> None:
+    text = "".join(reference for references in targets for reference in references)
+    if not text.isascii() and 2 * len(UNSPACED.findall(text)) > sum(map(str.isalpha, text)):
+        logger.warning(
+            "Most of the references are in a script without spaces, so MS MARCO's ROUGE-L and BLEU"
+            " give a nearly right answer 0. Use character_f1, or f1 with a language."
+        )
+
+
 def _other_scores(
-    texts: list[str | None], targets: Sequence[Sequence[str]], generic_rouge: bool
+    texts: list[str | None],
+    targets: Sequence[Sequence[str]],
+    generic_rouge: bool,
+    language: str | None,
 ) -> list[dict[str, float]]:
     """Each example's scores, from 0 to 1, by the metrics that are not MS MARCO's."""
+    language = language and other_metrics.language_code(language)
     rows = []
     for text, references in zip(texts, targets, strict=True):
-        scores = other_metrics.squad_scores(text, references)
+        scores = other_metrics.squad_scores(text, references, language)
         scores["character_f1"] = other_metrics.character_f1(text, references)
         rows.append(scores)
     if generic_rouge:

@@ -71,7 +71,7 @@ class BatchRunner:
     def batch_options(self, length: int) -> list[int]:
         """The rows that a shard's batch may have. Unusually long rows come in smaller batches."""
         options = self._platform.prediction_batch_rows
-        max_tokens = options[-1] * self._platform.prediction_lengths[-1]
+        max_tokens = self._platform.prediction_batch_tokens
         return [rows for rows in options if rows * length <= max_tokens] or [options[0]]
 
     @functools.cached_property

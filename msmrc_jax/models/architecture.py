@@ -35,6 +35,12 @@ class Architecture:
     start_id: int = 0
     bos_id: int | None = None
     eos_id: int | None = None
+    embedding_width: int = 0  # 0 if it is `width`.
+    global_every: int = 1  # One layer in so many attends to its whole sequence.
+    local_reach: int = 0  # The others attend to this many tokens on each side.
+    rotary_base: float = 0.0
+    local_rotary_base: float = 0.0
+    pooling: str = "cls"  # What a sequence's head reads: its first token, or the "mean" of all.
 
     @property
     def generative(self) -> bool:

@@ -18,6 +18,7 @@ class TokenHead(nn.Module):
     outputs: int
     hidden: int = 0
     activation: str = "relu"
+    normalize: bool = False  # A norm follows the activation, as in ModernBERT's heads.
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch outputs"]:
@@ -26,6 +27,8 @@ class TokenHead(nn.Module):
         if self.hidden:
             flat = dense(self.hidden, dtype=x.dtype, name="hidden")(flat)
             flat = ACTIVATIONS[self.activation](flat)
+        if self.normalize:
+            flat = nn.LayerNorm(1e-5, use_bias=False, name="norm")(flat)
         logits = dense(self.outputs, dtype=jnp.float32, name="out")(flat)
         return logits.reshape(*x.shape[:-1], self.outputs)
 

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int
 from msmrc_jax.models.activations import ACTIVATIONS, approximate_gelu, gelu
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.attention import attend
-from msmrc_jax.models.attention.inputs import Bias, Dropout, Keys, Mask
+from msmrc_jax.models.attention.inputs import Bias, Dropout, Keys, LocalMask, Mask
 from msmrc_jax.models.dropout import drop, dropout
 from msmrc_jax.models.recompute import recomputed
 
@@ -43,8 +43,9 @@ class KeysValues(NamedTuple):
 
 
 def make_norm(architecture: Architecture, numerics: Numerics, style: LayerStyle) -> nn.Module:
-    norm = nn.RMSNorm if style.rms_norm else nn.LayerNorm
-    return norm(architecture.norm_epsilon, dtype=numerics.dtype)
+    if style.rms_norm:
+        return nn.RMSNorm(architecture.norm_epsilon, dtype=numerics.dtype)
+    return nn.LayerNorm(architecture.norm_epsilon, dtype=numerics.dtype, use_bias=style.use_bias)
 
 
 def make_embedding(rows: int, width: int, deviation: float = 0.02) -> nn.Embed:
@@ -124,7 +125,13 @@ class MultiHeadAttention(nn.Module):
         return jnp.split(output, len(projections), axis=2)
 
     def _attend(
-        self, queries: Keys, keys: Keys, values: Keys, mask: Mask, bias: Bias | None, train: bool
+        self,
+        queries: Keys,
+        keys: Keys,
+        values: Keys,
+        mask: Mask | LocalMask,
+        bias: Bias | None,
+        train: bool,
     ) -> Hidden:
         numerics = self.numerics
         if self.style.scale_queries:

@@ -122,5 +122,7 @@ def apply_head(
 ) -> Float[Array, "*batch outputs"]:
     """Applies a head whose sizes are read from `params`: a public checkpoint's may not be ours."""
     hidden = params["hidden"]["bias"].size if "hidden" in params else 0
-    head = TokenHead(params["out"]["bias"].size, hidden, activation)
+    has_norm = "norm" in params
+    activation = "gelu" if has_norm else activation
+    head = TokenHead(params["out"]["bias"].size, hidden, activation, has_norm)
     return cast(Array, head.apply({"params": params}, x))

@@ -17,7 +17,13 @@ SPEC = "tokenizer.json"
 SETTINGS = "tokenizer_config.json"
 _SPECIAL_TOKENS = "special_tokens_map.json"
 _ADDED_TOKENS = "added_tokens.json"
-_OLDER_VOCABULARIES = ("vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model")
+_OLDER_VOCABULARIES = (
+    "vocab.txt",
+    "vocab.json",
+    "spiece.model",
+    "spm.model",
+    "sentencepiece.bpe.model",
+)
 
 # These classes use tokenizer.json as it is, whatever the settings say.
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")

@@ -28,7 +28,7 @@ _GLYPH = regex.compile(
     r"(?:\u200d\p{Extended_Pictographic}?|[\p{M}\p{GCB=Extend}\p{GCB=V}\p{GCB=T}])*"
 )
 # Scripts that put no spaces between words, and their punctuation.
-_UNSPACED = regex.compile(
+UNSPACED = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}。、ー！？，]"
 )
 _TERMINATORS = frozenset(".!?。！？｡؟۔।॥")
@@ -126,7 +126,7 @@ def _split_by_glyphs(run: str) -> list[tuple[int, int]]:
     cuts = {len(outline)}
     for offset in range(0, len(outline), MAX_RUN):
         cuts.update(offset + start for start, _ in token_ranges(outline[offset : offset + MAX_RUN]))
-    for match in _UNSPACED.finditer(outline):
+    for match in UNSPACED.finditer(outline):
         cuts.update(match.span())
     glyph_starts = [0, *itertools.accumulate(map(len, glyphs))]
     return list(itertools.pairwise(glyph_starts[cut] for cut in sorted(cuts)))

@@ -49,6 +49,7 @@ def trainable(task: Task, params: Params, freeze_final_norm: bool = False) -> Pa
         patterns = [
             rf"backbone/(encoder/)?({'|'.join(encoder_parts)})/.*",
             r"backbone/.*embedding",
+            r"backbone/\w*embedding_(norm|projection)/.*",
             r"backbone/lm_head/.*",
         ]
     learns = {

@@ -22,6 +22,8 @@ def work_done(task: Task, batch: DeviceBatch) -> dict[str, Count]:
     """A batch's real tokens, and the FLOPs that they need. docs/scale.md gives the formula."""
     sizes = task.architecture
     tokens, pairs = _tokens_and_pairs(batch["segments"], batch["positions"])
+    if sizes.local_reach:
+        pairs = _mean_pairs_with_local_layers(sizes, batch, pairs)
     token_slots = batch["segments"].size
     # A frozen layer has no backward pass.
     layer_passes = _PASSES * sizes.layers - (_PASSES - 1) * frozen_layers(task)
@@ -51,6 +53,14 @@ def with_rates(
     if peak := train.peak_tflops or (chip and chip.peak_tflops):
         line["mfu"] = line["model_tflops"] / (peak * mesh.size)
     return line
+
+
+def _mean_pairs_with_local_layers(sizes: Architecture, batch: DeviceBatch, pairs: Count) -> Count:
+    """The pairs of tokens that attend to each other, as a mean over local and global layers."""
+    within_reach = 2 * jnp.minimum(batch["positions"], sizes.local_reach) + 1
+    local_pairs = jnp.sum(within_reach * (batch["segments"] > 0), dtype=jnp.float32)
+    global_share = len(range(0, sizes.layers, sizes.global_every)) / sizes.layers
+    return global_share * pairs + (1 - global_share) * local_pairs
 
 
 def _layer_cost(sizes: Architecture, tokens: Count, pairs: Count) -> Count:

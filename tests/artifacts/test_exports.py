@@ -9,6 +9,7 @@ import pytest
 
 from msmrc_jax import InputError
 from msmrc_jax.artifacts.stored import export_model, open_model
+from msmrc_jax.config import flatten, resolve
 
 pytestmark = pytest.mark.smoke
 
@@ -30,7 +31,8 @@ def export(model, tmp_path):
 def test_an_export_opens_as_it_was_and_has_a_checksum_for_each_other_file(model, export):
     opened = open_model(export)
     jax.tree.map(np.testing.assert_array_equal, opened.params, model.params)
-    assert {*opened.metadata.checksums, "msmrc.json"} == {path.name for path in export.iterdir()}
+    unchecked = ("msmrc.json", "README.md")
+    assert {*opened.metadata.checksums, *unchecked} == {path.name for path in export.iterdir()}
     assert len({path.stat().st_mode for path in export.iterdir()}) == 1
 
 
@@ -79,3 +81,24 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     with pytest.raises(InputError, match="upgrade the package"):
         open_model(path.parent)
+
+
+def test_the_model_card_has_data_figures_terms_and_config_but_no_folder(model, tmp_path):
+    values = flatten(model.metadata.config) | {
+        "model.backbone": "/private/encoder",
+        "data.train": ("msmarco/v2.1/all:train:weight=2", "/private/faq`|.csv"),
+        "data.cache_dir": "/private/cache",
+        "train.epochs": 7,
+    }
+    metadata = dataclasses.replace(model.metadata, config=resolve(values))
+    figures = {"rouge_l": 61.27, "bleu_1": 60.0, "f1": 70.51, "count": 1000}
+    export = tmp_path / "export"
+    export_model(
+        dataclasses.replace(model, metadata=metadata), export, [("/private/d.json", figures)]
+    )
+    card = (export / "README.md").read_text()
+    assert "private" not in card and "non-commercial" in card
+    assert "- `msmarco/v2.1/all:train`\n- `faq  .csv`" in card
+    assert "| `d.json` | 61.3 | 60.0 | 70.5 | 1000 |" in card and '"train.epochs": 7' in card
+    (export / "README.md").write_text("Edited.")
+    assert open_model(export).metadata.config.train.epochs == 7

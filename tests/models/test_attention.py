@@ -8,7 +8,7 @@ from jax.experimental.pallas import tpu as pallas_tpu
 from msmrc_jax.dataset import packing
 from msmrc_jax.models import attention
 from msmrc_jax.models.attention import gpu
-from msmrc_jax.models.attention.inputs import CausalMask, Dropout, SegmentMask
+from msmrc_jax.models.attention.inputs import CausalMask, Dropout, LocalMask, SegmentMask
 from tests.models.attention_cases import (
     CASES,
     assert_agrees_with_reference,
@@ -87,3 +87,30 @@ def test_the_tpu_kernel_computes_the_same_when_interpreted(with_bias, query_stri
     inputs = make_inputs([[20, 17], []], with_bias, **sizes)
     with pallas_tpu.force_tpu_interpret_mode():
         assert_agrees_with_reference(*inputs, 1e-5, fused="tpu")
+
+
+@pytest.mark.parametrize(
+    "back_end", [{"unfused": "reference"}, {"unfused": "cpu"}, {"fused": "gpu"}]
+)
+@pytest.mark.parametrize(("rows", "length"), [([[9, 5], []], 15), ([[5] * 80 + [17], [400]], 421)])
+def test_local_attention_equals_a_banded_mask(portable_cudnn, back_end, rows, length):
+    mask, (queries, keys, values), _ = make_inputs(rows, with_bias=False, length=length)
+    segments = mask.key_segments
+    is_near = np.abs(np.arange(length) - np.arange(length)[:, None]) <= 4
+    allowed = (segments[:, :, None] == segments[:, None]) & is_near
+    expected = one_query_at_a_time(allowed, queries, keys, values, np.zeros((2, length, length)))
+    found = jax.jit(lambda *qkv: attention.attend(*qkv, LocalMask(segments, 4), **back_end))(
+        queries, keys, values
+    )
+    np.testing.assert_allclose(found[segments > 0], expected[segments > 0], atol=1e-5)
+
+
+@pytest.mark.parametrize("back_end", attention.UNFUSED)
+def test_local_attentions_gradient_takes_memory_in_proportion_to_the_length(back_end):
+    def temporary_bytes(length):
+        mask = LocalMask(np.ones((1, length), np.int32), 16)
+        x = jax.ShapeDtypeStruct((1, length, 2, 8), np.float32)
+        gradient = jax.grad(lambda x: attention.attend(x, x, x, mask, unfused=back_end).sum())
+        return jax.jit(gradient).lower(x).compile().memory_analysis().temp_size_in_bytes
+
+    assert temporary_bytes(4096) < 9 * temporary_bytes(512)

@@ -9,25 +9,25 @@ import safetensors.numpy
 import torch
 import transformers
 from flax.traverse_util import flatten_dict
+from transformers.models.deberta_v2.modeling_deberta_v2 import build_relative_position
 from transformers.models.t5.modeling_t5 import T5Attention
 
 from msmrc_jax.artifacts.pretrained import (
     load_backbone,
-    load_heads,
     read_architecture,
     save_backbone,
 )
+from msmrc_jax.artifacts.stored import export_model, open_model
 from msmrc_jax.models.architecture import Numerics
-from msmrc_jax.models.families.bert import Encoder
+from msmrc_jax.models.families import deberta, family_of
 from msmrc_jax.models.families.t5 import distance_buckets
 from msmrc_jax.models.generator import build_generator
-from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.models.search import Rules
+from msmrc_jax.tasks.registry import build_task
 from tests.models.generating import generator_of
 from tests.models.packing import pack, sequences
-from tests.tiny import make_checkpoint
+from tests.tiny import ENCODERS, make_checkpoint
 
-ENCODERS = ["bert", "distilbert", "roberta"]
 VARIANTS = {
     **{family: (family, {}) for family in ENCODERS},
     "flan": ("t5", {"num_decoder_layers": 1}),
@@ -51,7 +51,7 @@ def load_theirs(folder, architecture):
 
 def torch_inputs(architecture, rows):
     tokens, types, _, segments = (torch.tensor(x).long() for x in rows)
-    typed = {"token_type_ids": types} if architecture.family == "bert" else {}
+    typed = {"token_type_ids": types} if architecture.family in ("bert", "electra") else {}
     return {"input_ids": tokens, "attention_mask": segments, **typed}
 
 
@@ -72,7 +72,7 @@ def test_outputs_and_gradients_match(tmp_path, variant):
             model = build_generator(a, Numerics()).bind({"params": params})
             out = model.decode(model.encode(*rows), rows[3], targets, positions, owners)[..., :size]
         else:
-            out = Encoder(a, Numerics()).apply({"params": params}, *rows)
+            out = family_of(a).module(a, Numerics()).apply({"params": params}, *rows)
         return (out * probe).sum(), out
 
     gradients, out = jax.jit(jax.grad(loss, has_aux=True))(params)
@@ -111,24 +111,48 @@ def test_transformers_reads_what_we_save_and_we_read_what_it_saves(tmp_path, var
 
 
 @pytest.mark.parametrize("head", ["pointer", "relevance"])
-@pytest.mark.parametrize("family", ENCODERS)
-def test_pretrained_heads_match(tmp_path, family, head):
-    a, _ = load(make_checkpoint(tmp_path, family, head=head))
-    heads = load_heads(tmp_path, a)
-    assert list(heads) == [head]
-    theirs = getattr(
-        transformers, transformers.AutoConfig.from_pretrained(tmp_path).architectures[0]
-    )
-    inputs = torch_inputs(a, pack([sequences(9)], 9))
-    with torch.no_grad():
-        out = theirs.from_pretrained(tmp_path)(**inputs, output_hidden_states=True)
-    states = out.hidden_states[-1].numpy()
-    if head == "pointer":
-        module, expected = TokenHead(2), np.stack([out.start_logits, out.end_logits], axis=-1)
-    else:
-        module = TokenHead(1, a.width, "relu" if family == "distilbert" else "tanh")
-        states, expected = states[:, 0], out.logits
-    np.testing.assert_allclose(module.apply({"params": heads[head]}, states), expected, atol=1e-5)
+@pytest.mark.parametrize(
+    ("family", "overrides"),
+    [*((family, {}) for family in ENCODERS), ("modernbert", {"classifier_pooling": "mean"})],
+)
+@torch.no_grad()
+def test_pretrained_heads_match_in_a_packed_row(tmp_path, family, overrides, head):
+    folder = make_checkpoint(tmp_path / "public", family, head=head, **overrides)
+    model = open_model(folder)
+    a = model.metadata.architecture
+    assert list(model.params) == ["backbone", head]
+    first, second = sequences(7, 21)
+    rows = pack([[first, second]], 32, a.pad_id)
+    batch = dict(zip(("tokens", "types", "positions", "segments"), rows, strict=True))
+    batch["first_tokens"] = np.array([[0, 7]])
+    task = build_task(model.metadata.config, a, model.tokenizer)
+    ours = jax.jit(task.model.predict)(model.params, batch)
+
+    inputs = torch_inputs(a, pack([[second]], 21))
+    if head == "relevance":
+        theirs = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+        np.testing.assert_allclose(ours["slot"][head][:, 1], theirs(**inputs).logits, atol=1e-4)
+        return
+    export_model(model, tmp_path / "export")
+    for source in (folder, tmp_path / "export"):
+        out = transformers.AutoModelForQuestionAnswering.from_pretrained(source)(**inputs)
+        expected = np.stack([out.start_logits, out.end_logits], axis=-1)
+        np.testing.assert_allclose(ours["token"][head][:, 7:28], expected, atol=1e-4)
+    jax.tree.map(np.testing.assert_array_equal, open_model(source).params, model.params)
+
+
+def test_a_classifier_of_two_labels_is_no_pointer(tmp_path):
+    kind = ["ModernBertForSequenceClassification"]
+    folder = make_checkpoint(tmp_path, "modernbert", head="pointer", architectures=kind)
+    assert list(open_model(folder).params) == ["backbone"]
+
+
+def test_debertas_distance_buckets_match_at_their_real_size(tmp_path):
+    sizes = {"position_buckets": 256, "max_relative_positions": -1}
+    a = read_architecture(make_checkpoint(tmp_path, "deberta", **sizes))
+    tokens = torch.zeros(600, 1)
+    expected = (build_relative_position(tokens, tokens, 256, 512)[0] + 256).clamp(0, 511)
+    np.testing.assert_array_equal(deberta.distance_buckets(600, a), expected)
 
 
 @pytest.mark.parametrize("causal", [False, True])

@@ -9,17 +9,22 @@ import pytest
 import torch
 import transformers
 
+from msmrc_jax import read_examples
 from msmrc_jax.artifacts.hub import resolve
 from msmrc_jax.artifacts.pretrained import load_backbone, read_architecture
 from msmrc_jax.models.architecture import Numerics
+from msmrc_jax.models.families import family_of
 from msmrc_jax.models.families.bert import Encoder
 from msmrc_jax.models.generator import build_generator
 from msmrc_jax.models.search import Rules
+from msmrc_jax.text.tokenizer import Tokenizer
 from tests.models.generating import generator_of
 
 pytestmark = pytest.mark.full
 
 LENGTH, BATCH = 96, 10
+MULTILINGUAL_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+XLM_R = "FacebookAI/xlm-roberta-base"
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +51,13 @@ def tokenize(tokenizer, *texts):
 
 
 @pytest.mark.parametrize(
-    "name", ["google-bert/bert-base-uncased", "cross-encoder/ms-marco-MiniLM-L6-v2"]
+    "name",
+    [
+        "google-bert/bert-base-uncased",
+        "cross-encoder/ms-marco-MiniLM-L6-v2",
+        MULTILINGUAL_MINILM,
+        XLM_R,
+    ],
 )
 @torch.no_grad()
 def test_hidden_states_match(name, texts):
@@ -56,6 +67,33 @@ def test_hidden_states_match(name, texts):
     error = np.abs(np.asarray(ours) - theirs(**inputs)[0].numpy())[rows[3] > 0].max()
     print(f"\n{name}: hidden states differ by at most {error:.1e}")
     assert error < 1e-4
+
+
+@pytest.mark.parametrize("has_tokenizer_json", [True, False])
+def test_xlm_rs_tokens_match_in_six_languages(shared, tmp_path, has_tokenizer_json):
+    folder = resolve(XLM_R)
+    for path in folder.iterdir():
+        if has_tokenizer_json or path.name != "tokenizer.json":
+            (tmp_path / path.name).symlink_to(path)
+    ours = Tokenizer.load(tmp_path)
+    theirs = transformers.AutoTokenizer.from_pretrained(folder)
+    for path in (shared / "data" / "xquad").iterdir():
+        for example in itertools.islice(read_examples(path), 0, None, 10):
+            expected = theirs.encode(example.passages[0], add_special_tokens=False)
+            assert ours.encode(example.passages[0]).ids.tolist() == expected
+
+
+@torch.no_grad()
+def test_modernberts_hidden_states_match_on_2000_tokens(texts):
+    a, params, tokenizer, theirs = load("answerdotai/ModernBERT-base", transformers.AutoModel)
+    tokens = np.array([tokenizer(" ".join(texts), truncation=True, max_length=2000)["input_ids"]])
+    assert tokens.shape == (1, 2000)
+    rows = tokens, 0 * tokens, np.arange(2000)[None], np.ones_like(tokens)
+    encoder = family_of(a).module(a, Numerics(unfused_attention="cpu"))
+    ours = jax.jit(encoder.apply)({"params": params}, *rows)
+    error = np.abs(np.asarray(ours) - theirs(torch.tensor(tokens))[0].numpy()).max()
+    print(f"\nModernBERT-base: hidden states differ by at most {error:.1e}")
+    assert error < 1e-3
 
 
 @pytest.mark.parametrize(

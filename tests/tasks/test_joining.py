@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from msmrc_jax import Example, load_config
+from msmrc_jax import Example, Span, load_config
 from msmrc_jax.config import with_settings
+from msmrc_jax.tasks.extractive.joining import joined
 from msmrc_jax.tasks.multispan.compose import MultiSpanComposer
 from msmrc_jax.tasks.scores import PassageScores, PieceScores, Scores
 from msmrc_jax.text.tokenizer import Pieces
@@ -119,3 +120,20 @@ def test_any_choice_of_words_gives_clean_text(words):
 def test_a_span_gives_its_sentence():
     (span,) = compose("It is old. It is <42 metres> deep. It is dry.").spans
     assert span.sentence == "It is 42 metres deep."
+
+
+@pytest.mark.parametrize(
+    ("texts", "as_list", "expected"),
+    [
+        (["北京", "上海"], False, "北京上海"),
+        (["1987", "年"], False, "1987年"),
+        (["北京", "上海"], True, "北京、上海"),
+        (["北京，", "上海"], True, "北京，上海"),
+        (["แมว", "ดำ"], False, "แมวดำ"),
+        (["แมว", "หมา"], True, "แมว หมา"),
+        (["서울", "부산"], True, "서울, 부산"),
+    ],
+)
+def test_no_space_is_put_into_a_script_that_has_none(texts, as_list, expected):
+    spans = [Span(0, 0, len(text), text, 1.0) for text in texts]
+    assert joined(spans, as_list) == expected

@@ -19,6 +19,7 @@ T5 = {"model_type": "t5", "d_kv": 64}
 # Sizes only, so that nothing is downloaded. BERT's are its defaults.
 BACKBONES = {
     "bert-base": {"model_type": "bert"},
+    "modernbert-base": {"model_type": "modernbert"},
     "one-layer": {"model_type": "bert", "num_hidden_layers": 1},
     "t5-base": T5 | {"d_model": 768, "num_layers": 12, "num_heads": 12, "d_ff": 3072},
     "t5-xl": T5
@@ -36,6 +37,7 @@ SHIPPED = {
     "multispan_base": "bert-base",
     "multispan_general_base": "bert-base",
     "multispan_well_formed": "bert-base",
+    "multispan_modernbert": "modernbert-base",
     "reag_base": "t5-base",
     "multispan_ngram2": "bert-base",
     "reag_t5_base": "t5-base",

@@ -7,11 +7,21 @@
 | `gpu`, `tpu` | A `SegmentMask` without dropout, in one kernel that stores no weights |
 """
 
+import functools
+
 import flax.linen as nn
 import jax
 
-from msmrc_jax.models.attention import cpu, gpu, reference, tpu
-from msmrc_jax.models.attention.inputs import Bias, Dropout, Keys, Mask, Queries, SegmentMask
+from msmrc_jax.models.attention import cpu, gpu, local, reference, tpu
+from msmrc_jax.models.attention.inputs import (
+    Bias,
+    Dropout,
+    Keys,
+    LocalMask,
+    Mask,
+    Queries,
+    SegmentMask,
+)
 
 UNFUSED = {"reference": reference.attend, "cpu": cpu.attend}
 FUSED = {"gpu": gpu.attend, "tpu": tpu.attend, "gpu_placeholder": gpu.attend_without_kernel}
@@ -21,7 +31,7 @@ def attend(
     queries: Queries,
     keys: Keys,
     values: Keys,
-    mask: Mask,
+    mask: Mask | LocalMask,
     bias: Bias | None = None,
     dropout: Dropout | None = None,
     *,
@@ -31,8 +41,11 @@ def attend(
     """Returns softmax(queries · keys + bias) · values, over the keys that `mask` allows.
 
     The caller scales the queries. The `fused` kernel is used where it applies, and the `unfused`
-    back end everywhere else.
+    back end everywhere else. A `LocalMask` takes no bias.
     """
+    if isinstance(mask, LocalMask):
+        back_end = functools.partial(attend, dropout=dropout, unfused=unfused, fused=fused)
+        return local.attend(queries, keys, values, mask, back_end)
     if fused and isinstance(mask, SegmentMask) and dropout is None:
         return _on_each_device(fused, queries, keys, values, mask, bias)
     return UNFUSED[unfused](queries, keys, values, mask, bias, dropout)

@@ -24,6 +24,8 @@ _WIDTH_MULTIPLE = 8
 _OTHER_SEQUENCE = -(2.0**15)
 # A packed row holds at most one sequence for this many tokens; see `dataset.packing`.
 TOKENS_PER_SLOT = 16
+# As many as eight dimensions give.
+_MIN_CODES = 70
 
 _Kernel = Callable[[Queries, Keys, Keys, Float[Array, "1 heads q k"] | None], Queries]
 
@@ -51,7 +53,12 @@ def _attend_with(
 ) -> Queries:
     _, query_length, heads, head_width = queries.shape
     key_length = keys.shape[1]
-    segment_count = 1 + math.ceil(key_length / TOKENS_PER_SLOT)
+    segment_count = max(1 + math.ceil(key_length / TOKENS_PER_SLOT), _MIN_CODES)
+    # A block of local attention has the ids of its whole row, so ids wrap around. Two sequences
+    # that then share a code are further apart than local attention reaches.
+    mask = SegmentMask(
+        *(jnp.where(ids > 0, 1 + (ids - 1) % (segment_count - 1), 0) for ids in mask)
+    )
     table = jnp.asarray(segment_codes(segment_count, head_width), queries.dtype)
     query_codes = table[mask.query_segments][:, :, None].repeat(heads, axis=2)
     key_codes = table[mask.key_segments][:, :, None].repeat(heads, axis=2)

@@ -16,7 +16,8 @@ MASKED = -1e9
 
 Queries = Float[Array, "rows q heads d"]
 Keys = Float[Array, "rows k heads d"]
-Bias = Float[Array, "heads #q k"]
+# Only the unfused back ends take one for each row.
+Bias = Float[Array, "*rows heads #q k"]
 
 
 class SegmentMask(NamedTuple):
@@ -51,6 +52,16 @@ class DenseMask(NamedTuple):
 
 
 Mask = SegmentMask | CausalMask | DenseMask
+
+
+class LocalMask(NamedTuple):
+    """Each token attends to its own sequence, as far as `reach` tokens on each side.
+
+    No back end sees one: `local.attend` turns it into a `SegmentMask` and a bias.
+    """
+
+    segments: Int[Array, "rows length"]
+    reach: int
 
 
 class Dropout(NamedTuple):

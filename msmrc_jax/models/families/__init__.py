@@ -2,13 +2,25 @@
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture
-from msmrc_jax.models.families import bart, bert, distilbert, roberta, t5
+from msmrc_jax.models.families import (
+    bart,
+    bert,
+    deberta,
+    distilbert,
+    electra,
+    modernbert,
+    roberta,
+    t5,
+)
 from msmrc_jax.models.families.family import Family, HubConfig
 
 FAMILIES: dict[str, Family] = {
     "bert": bert.FAMILY,
     "distilbert": distilbert.FAMILY,
     "roberta": roberta.FAMILY,
+    "electra": electra.FAMILY,
+    "deberta": deberta.FAMILY,
+    "modernbert": modernbert.FAMILY,
     "t5": t5.FAMILY,
     "bart": bart.FAMILY,
 }

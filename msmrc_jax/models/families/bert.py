@@ -1,7 +1,8 @@
-"""BERT, and the encoder that RoBERTa and DistilBERT share with it."""
+"""BERT, and the encoder that RoBERTa, DistilBERT and ELECTRA share with it."""
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -51,10 +52,13 @@ class Encoder(nn.Module):
 
     def setup(self) -> None:
         sizes = self.architecture
-        self.tokens = make_embedding(sizes.padded_vocab_size, sizes.width)
-        self.positions = make_embedding(sizes.max_length + sizes.position_offset, sizes.width)
+        width = sizes.embedding_width or sizes.width
+        self.tokens = make_embedding(sizes.padded_vocab_size, width)
+        self.positions = make_embedding(sizes.max_length + sizes.position_offset, width)
         if sizes.type_count:
-            self.types = make_embedding(sizes.type_count, sizes.width)
+            self.types = make_embedding(sizes.type_count, width)
+        if sizes.embedding_width:
+            self.embedding_projection = nn.Dense(sizes.width, dtype=self.numerics.dtype)
         self.norm = make_norm(sizes, self.numerics, STYLE)
         self.layer = make_layers(sizes, self.numerics, STYLE, sizes.layers)
 
@@ -67,17 +71,19 @@ class Encoder(nn.Module):
             # RoBERTa has a single type.
             x += self.types(jnp.minimum(types.ravel(), sizes.type_count - 1))
         x = dropout(self, self.norm(x.astype(self.numerics.dtype)), self.numerics.dropout, train)
+        if sizes.embedding_width:
+            x = self.embedding_projection(x)
         for layer in self.layer:
             x = layer(x, SegmentMask(segments, segments), None, None, None, train)
         return x.reshape(*tokens.shape, sizes.width)
 
 
-def encoder_weights(
-    sizes: Architecture,
-    layer_stem: str = "encoder.layer",
-    attention: AttentionNames = _ATTENTION,
-    mlp: MlpNames = _MLP,
-) -> Iterator[Weight]:
+def encoder_weights(sizes: Architecture, **layer_names: Any) -> Iterator[Weight]:
+    yield from embedding_weights(sizes)
+    yield from layer_weights(sizes, **layer_names)
+
+
+def embedding_weights(sizes: Architecture) -> Iterator[Weight]:
     weights = WeightLister(sizes)
     yield weights.vocabulary("tokens/embedding", "embeddings.word_embeddings.weight")
     yield weights.positions("positions", "embeddings.position_embeddings.weight")
@@ -85,6 +91,15 @@ def encoder_weights(
         shape = (sizes.type_count, sizes.width)
         yield Weight("types/embedding", "embeddings.token_type_embeddings.weight", shape)
     yield from weights.norm("norm", "embeddings.LayerNorm")
+
+
+def layer_weights(
+    sizes: Architecture,
+    layer_stem: str = "encoder.layer",
+    attention: AttentionNames = _ATTENTION,
+    mlp: MlpNames = _MLP,
+) -> Iterator[Weight]:
+    weights = WeightLister(sizes)
     for index in range(sizes.layers):
         stem = f"{layer_stem}.{index}."
         yield from weights.attention(f"layer_{index}/attention", stem, attention)

@@ -55,6 +55,8 @@ class Family:
     backbone_weights: Callable[[Architecture], Iterable[Weight]]
     # The pretrained heads that a checkpoint may hold, by our name for them.
     head_weights: Callable[[Architecture], dict[str, list[Weight]]] = lambda _: {}
+    # What config.json must say for transformers to read all of a head's weights.
+    head_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     # What a checkpoint with a head puts before the names of the backbone's tensors.
     base_prefix: str = ""
     # Whether `transformers_class` expects that prefix too.
@@ -66,6 +68,8 @@ class Family:
     has_decoder: bool = False
     # Whether the encoder's attention has a learnt bias.
     has_position_bias: bool = False
+    # Whether that bias depends on a row's tokens, which the fused kernels can't take.
+    has_bias_for_each_row: bool = False
 
 
 def read_value(config: HubConfig, key: ConfigKey) -> Any:

@@ -15,6 +15,7 @@ class Weight(NamedTuple):
     shape: tuple[int, ...]  # Theirs.
     vocabulary_axis: int | None = None  # Their axis that we pad.
     optional: bool = False  # Zeros stand in for it where a checkpoint has none.
+    rows: slice | None = None  # Our part of it, if it joins several of our parameters.
 
     @property
     def transposed(self) -> bool:
@@ -53,6 +54,15 @@ class WeightLister:
         yield Weight(f"{path}/kernel", f"{name}.weight", (outputs, inputs))
         if self.use_bias:
             yield Weight(f"{path}/bias", f"{name}.bias", (outputs,))
+
+    def joined_dense(
+        self, paths: list[str], name: str, inputs: int, outputs: int
+    ) -> Iterator[Weight]:
+        """Several of our dense layers with no bias, which they hold as one."""
+        shape = (len(paths) * outputs, inputs)
+        for index, path in enumerate(paths):
+            rows = slice(index * outputs, (index + 1) * outputs)
+            yield Weight(f"{path}/kernel", f"{name}.weight", shape, rows=rows)
 
     def norm(self, path: str, name: str) -> Iterator[Weight]:
         yield Weight(f"{path}/scale", f"{name}.weight", (self.sizes.width,))

@@ -8,6 +8,7 @@ import regex
 from msmrc_jax.answer import QuestionSpan, Span
 from msmrc_jax.tasks.scores import PassageScores, Scores
 from msmrc_jax.text.brackets import Brackets, Range
+from msmrc_jax.text.words import UNSPACED
 
 # A letter, a digit or a symbol: what an answer needs at least one of.
 CONTENT = regex.compile(r"[\p{L}\p{N}\p{S}--[`|]]", regex.V1)
@@ -20,6 +21,7 @@ _DANGLING_START = regex.compile(
 )
 _DANGLING_END = regex.compile(r"(?r)[\s,;:|，、；：\-–—/]*\Z")
 _SEPARATORS = (",", ";", "，", "、")
+_CHINESE_OR_JAPANESE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}ー]")
 _STOPS = (".", "!", "?", "。")
 
 
@@ -46,9 +48,21 @@ def joined(spans: Sequence[Span | QuestionSpan], as_list: bool) -> str:
     text = ""
     for span in spans:
         if text and not span.text.startswith(_SEPARATORS) and span.text not in _STOPS:
-            text += ", " if as_list and not text.endswith(_SEPARATORS + _STOPS) else " "
+            needs_comma = as_list and not text.endswith(_SEPARATORS + _STOPS)
+            text += _gap(text, span.text, needs_comma)
         text += span.text
     return text
+
+
+def _gap(before: str, after: str, needs_comma: bool) -> str:
+    """What stands between two spans. Beside a script that has no spaces, that is no space."""
+    neighbours = before[-1] + after[:1]
+    if not UNSPACED.search(neighbours):
+        return ", " if needs_comma else " "
+    if not needs_comma:
+        return ""
+    # Thai and its neighbours list with spaces.
+    return "、" if _CHINESE_OR_JAPANESE.search(neighbours) else " "
 
 
 def _balanced_excerpts(passage: PassageScores, ranges: list[Range]) -> list[Range]:

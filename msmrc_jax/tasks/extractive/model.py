@@ -12,6 +12,7 @@ from msmrc_jax.dataset.supervision import Counts
 from msmrc_jax.models.families import family_of
 from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.models.losses import binary_cross_entropy, cross_entropy
+from msmrc_jax.models.products import float32_einsum
 from msmrc_jax.tasks.extractive.labels import YES_NO_COUNT
 from msmrc_jax.tasks.losses import ForwardPass, Loss
 from msmrc_jax.tasks.model import (
@@ -39,7 +40,7 @@ class ExtractiveModel(Model):
     Its own heads rank passages and say yes or no. Subclasses add those that find spans.
     """
 
-    # These heads read each sequence's first token. The others read every token.
+    # These heads read one vector for each sequence. The others read every token.
     sequence_heads: ClassVar[tuple[str, ...]] = ("relevance", "yes_no")
 
     @functools.cached_property
@@ -74,12 +75,12 @@ class ExtractiveModel(Model):
             rngs=None if key is None else {"dropout": key},
         )
         hidden = cast(Array, hidden)
-        first_tokens = jnp.take_along_axis(hidden, batch["first_tokens"][..., None], axis=1)
+        pooled = _pooled(hidden, batch, self.architecture.pooling)
         pooler_activation = family_of(self.architecture).pooler_activation
         logits = {}
         for name, head_params in params.items():
             if name in self.sequence_heads:
-                logits[name] = apply_head(head_params, first_tokens, pooler_activation)
+                logits[name] = apply_head(head_params, pooled, pooler_activation)
             elif name != "backbone":
                 logits[name] = apply_head(head_params, hidden)
         return ForwardPass(params, batch, hidden, logits)
@@ -138,3 +139,16 @@ class ExtractiveModel(Model):
     def add_distillation_targets(self, teacher: Params, batch: DeviceBatch) -> DeviceBatch:
         relevance = self.forward(teacher, batch).logits["relevance"][..., 0]
         return {**batch, "teacher_relevance": relevance}
+
+
+def _pooled(
+    hidden: Float[Array, "rows length width"], batch: DeviceBatch, pooling: str
+) -> Float[Array, "rows slots width"]:
+    """Each sequence's first vector, or the mean of its vectors."""
+    if pooling != "mean":
+        return jnp.take_along_axis(hidden, batch["first_tokens"][..., None], axis=1)
+    segment_ids = jnp.arange(1, batch["first_tokens"].shape[1] + 1)
+    in_sequence = batch["segments"][:, None, :] == segment_ids[:, None]
+    lengths = jnp.maximum(in_sequence.sum(-1, keepdims=True), 1)
+    totals = float32_einsum("rsl,rlw->rsw", in_sequence.astype(hidden.dtype), hidden)
+    return (totals / lengths).astype(hidden.dtype)

@@ -1,0 +1,222 @@
+"""ModernBERT, and so mmBERT and Ettin: rotary positions, and local attention in most layers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from msmrc_jax.errors import InputError
+from msmrc_jax.models.architecture import Architecture, Numerics
+from msmrc_jax.models.attention.inputs import Keys, LocalMask, SegmentMask
+from msmrc_jax.models.dropout import dropout
+from msmrc_jax.models.families.family import (
+    ConfigKey,
+    Family,
+    HubConfig,
+    make_architecture,
+    read_fields,
+    read_value,
+    require_options,
+    write_fields,
+)
+from msmrc_jax.models.families.weights import Weight, WeightLister
+from msmrc_jax.models.layers import (
+    Hidden,
+    Ids,
+    LayerStyle,
+    Mlp,
+    MultiHeadAttention,
+    make_embedding,
+    make_norm,
+)
+
+_STYLE = LayerStyle(pre_norm=True, use_bias=False)
+_CONFIG_KEYS = {
+    "vocab_size": ConfigKey("vocab_size", 50368),
+    "width": ConfigKey("hidden_size", 768),
+    "layers": ConfigKey("num_hidden_layers", 22),
+    "heads": ConfigKey("num_attention_heads", 12),
+    "mlp_width": ConfigKey("intermediate_size", 1152),
+    "activation": ConfigKey("hidden_activation", "gelu"),
+    "max_length": ConfigKey("max_position_embeddings", 8192),
+    "norm_epsilon": ConfigKey("norm_eps", 1e-5),
+    "pad_id": ConfigKey("pad_token_id", 50283),
+    "global_every": ConfigKey("global_attn_every_n_layers", 3),
+    "pooling": ConfigKey("classifier_pooling", "cls"),
+}
+_FIXED_OPTIONS = {
+    "norm_bias": False,
+    "attention_bias": False,
+    "mlp_bias": False,
+    "rope_scaling": None,
+    "is_causal": False,
+    "classifier_activation": "gelu",
+}
+_GLOBAL = "full_attention"
+_LOCAL = "sliding_attention"
+
+
+class RotaryAttention(MultiHeadAttention):
+    is_global: bool
+
+    def self_attend(self, x: Hidden, positions: Ids, segments: Ids, train: bool) -> Hidden:
+        sizes = self.architecture
+        queries, keys, values = self._project(x, [self.query, self.key, self.value], len(segments))
+        base = sizes.rotary_base if self.is_global else sizes.local_rotary_base
+        queries = _rotated(queries, positions, base)
+        keys = _rotated(keys, positions, base)
+        mask: SegmentMask | LocalMask = SegmentMask(segments, segments)
+        if not self.is_global:
+            mask = LocalMask(segments, sizes.local_reach)
+        return self._attend(queries, keys, values, mask, None, train)
+
+
+class Layer(nn.Module):
+    architecture: Architecture
+    numerics: Numerics
+    index: int
+
+    def setup(self) -> None:
+        settings = (self.architecture, self.numerics, _STYLE)
+        is_global = self.index % self.architecture.global_every == 0
+        self.attention = RotaryAttention(*settings, is_global)
+        self.attention_norm = make_norm(*settings)
+        self.mlp = Mlp(*settings)
+        self.mlp_norm = make_norm(*settings)
+
+    def __call__(self, x: Hidden, positions: Ids, segments: Ids, train: bool) -> Hidden:
+        x = nn.with_logical_constraint(x, ("batch", None))
+        # The embeddings have just been normalised.
+        branch = self.attention_norm(x) if self.index else x
+        branch = self.attention.self_attend(branch, positions, segments, train)
+        x += dropout(self, branch, self.numerics.dropout, train)
+        branch = self.mlp(self.mlp_norm(x), train)
+        return x + dropout(self, branch, self.numerics.dropout, train)
+
+
+class Encoder(nn.Module):
+    """Encodes packed rows, as BERT's encoder does. It has no token types."""
+
+    architecture: Architecture
+    numerics: Numerics
+
+    def setup(self) -> None:
+        sizes = self.architecture
+        self.tokens = make_embedding(sizes.padded_vocab_size, sizes.width)
+        self.embedding_norm = make_norm(sizes, self.numerics, _STYLE)
+        # Counting `self`, argument 4 is `train`.
+        layer = nn.remat(Layer, static_argnums=(4,)) if self.numerics.remat else Layer
+        self.layer = [layer(sizes, self.numerics, index) for index in range(sizes.layers)]
+        self.norm = make_norm(sizes, self.numerics, _STYLE)
+
+    def __call__(
+        self, tokens: Ids, types: Ids, positions: Ids, segments: Ids, train: bool = False
+    ) -> Float[Array, "rows length width"]:
+        x = self.embedding_norm(self.tokens(tokens.ravel()))
+        # The sum of the branches grows to tens of thousands, so it stays in float32.
+        x = dropout(self, x, self.numerics.dropout, train).astype(jnp.float32)
+        for layer in self.layer:
+            x = layer(x, positions, segments, train)
+        return self.norm(x).reshape(*tokens.shape, -1)
+
+
+def _rotated(vectors: Keys, positions: Ids, base: float) -> Keys:
+    """Turns each pair of dimensions, one from each half of a head, by an angle of its own."""
+    head_width = vectors.shape[-1]
+    frequencies = 1 / np.float32(base) ** (np.arange(0, head_width, 2, np.float32) / head_width)
+    angles = positions[:, :, None, None] * frequencies
+    cos = jnp.cos(angles)
+    sin = jnp.sin(angles)
+    first, second = jnp.split(vectors.astype(jnp.float32), 2, axis=-1)
+    turned = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+    return turned.astype(vectors.dtype)
+
+
+def _read_config(config: HubConfig) -> Architecture:
+    require_options(config, _FIXED_OPTIONS)
+    fields = read_fields(config, _CONFIG_KEYS)
+    if listed := config.get("layer_types"):
+        # transformers 5 lists the layers, and may leave the period out.
+        fields["global_every"] = [*listed, _GLOBAL].index(_GLOBAL, 1)
+        require_options(config, {"layer_types": _layer_types(len(listed), fields["global_every"])})
+    local_reach = read_value(config, ConfigKey("local_attention", 128)) // 2
+    if fields["global_every"] < 1 or (fields["global_every"] > 1 and local_reach < 1):
+        raise InputError("config.json's local_attention or global_attn_every_n_layers is too low.")
+    return make_architecture(
+        "modernbert",
+        **fields,
+        gated=True,
+        local_reach=local_reach,
+        rotary_base=_rotary_base(config, _GLOBAL, config.get("global_rope_theta") or 160_000),
+        local_rotary_base=_rotary_base(config, _LOCAL, config.get("local_rope_theta") or 10_000),
+    )
+
+
+def _rotary_base(config: HubConfig, layer_type: str, older_value: float) -> float:
+    options = (config.get("rope_parameters") or {}).get(layer_type) or {}
+    require_options(options, {"rope_type": "default"})
+    return float(options.get("rope_theta", older_value))
+
+
+def _layer_types(layers: int, global_every: int) -> list[str]:
+    return [_LOCAL if index % global_every else _GLOBAL for index in range(layers)]
+
+
+def _write_config(sizes: Architecture) -> dict[str, Any]:
+    return write_fields(sizes, _CONFIG_KEYS) | {
+        "local_attention": 2 * sizes.local_reach,
+        "global_rope_theta": sizes.rotary_base,
+        "local_rope_theta": sizes.local_rotary_base,
+    }
+
+
+def _backbone_weights(sizes: Architecture) -> Iterator[Weight]:
+    weights = WeightLister(sizes, use_bias=False)
+    width = sizes.width
+    yield weights.vocabulary("tokens/embedding", "embeddings.tok_embeddings.weight")
+    yield from weights.norm("embedding_norm", "embeddings.norm")
+    for index in range(sizes.layers):
+        ours = f"layer_{index}"
+        theirs = f"layers.{index}"
+        if index:
+            yield from weights.norm(f"{ours}/attention_norm", f"{theirs}.attn_norm")
+        projections = [f"{ours}/attention/{name}" for name in ("query", "key", "value")]
+        yield from weights.joined_dense(projections, f"{theirs}.attn.Wqkv", width, width)
+        yield from weights.dense(f"{ours}/attention/out", f"{theirs}.attn.Wo", width, width)
+        yield from weights.norm(f"{ours}/mlp_norm", f"{theirs}.mlp_norm")
+        projections = [f"{ours}/mlp/gate", f"{ours}/mlp/up"]
+        yield from weights.joined_dense(projections, f"{theirs}.mlp.Wi", width, sizes.mlp_width)
+        yield from weights.dense(f"{ours}/mlp/down", f"{theirs}.mlp.Wo", sizes.mlp_width, width)
+    yield from weights.norm("norm", "final_norm")
+
+
+def _head_weights(sizes: Architecture) -> dict[str, list[Weight]]:
+    width = sizes.width
+    hidden = [
+        Weight("hidden/kernel", "head.dense.weight", (width, width)),
+        Weight("hidden/bias", "head.dense.bias", (width,), optional=True),
+        Weight("norm/scale", "head.norm.weight", (width,)),
+    ]
+    weights = WeightLister(sizes)
+    return {
+        "pointer": [*hidden, *weights.dense("out", "classifier", width, 2)],
+        "relevance": [*hidden, *weights.dense("out", "classifier", width, 1)],
+    }
+
+
+FAMILY = Family(
+    model_types=("modernbert",),
+    transformers_class="ModernBertModel",
+    read_config=_read_config,
+    write_config=_write_config,
+    module=Encoder,
+    style=_STYLE,
+    backbone_weights=_backbone_weights,
+    head_weights=_head_weights,
+    head_options={"classifier_bias": True},
+    base_prefix="model.",
+    pooler_activation="gelu",
+)
