@@ -126,7 +126,8 @@ class Encoder(nn.Module):
 def _rotated(vectors: Keys, positions: Ids, base: float) -> Keys:
     """Turns each pair of dimensions, one from each half of a head, by an angle of its own."""
     head_width = vectors.shape[-1]
-    frequencies = 1 / np.float32(base) ** (np.arange(0, head_width, 2, np.float32) / head_width)
+    exponents = np.arange(0, head_width, 2, dtype=np.float32) / head_width
+    frequencies = 1 / np.float32(base) ** exponents
     angles = positions[:, :, None, None] * frequencies
     cos = jnp.cos(angles)
     sin = jnp.sin(angles)
