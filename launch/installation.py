@@ -39,6 +39,8 @@ def extras(accelerator_extra: str, requested: Iterable[str], msmrc_arguments: li
     for setting in _settings(msmrc_arguments):
         words = re.findall(r"[\w./-]+", setting)
         names.update(_EXTRA_BY_VALUE[word] for word in words if word in _EXTRA_BY_VALUE)
+    if "parse" in names:
+        _require_parser_for_language(msmrc_arguments)
     if unknown := names - _declared_extras():
         raise UsageError(f"setup.py has no extra named {min(unknown)}")
     return ",".join(sorted(names))
@@ -75,6 +77,15 @@ def pack_user_files(msmrc_arguments: list[str]) -> UserFiles:
             raise UsageError(f"{name} {value}: there is no such file")
         rewritten[position] = rewritten[position].removesuffix(value) + path_on_worker
     return UserFiles(_encoded_archive(local_paths) if local_paths else "", rewritten)
+
+
+def _require_parser_for_language(msmrc_arguments: list[str]) -> None:
+    given = {re.split("[-.]", name)[-1]: value for name, value, _ in flags(msmrc_arguments)}
+    if given.get("language", "en") not in ("", "en") and not given.get("parser"):
+        raise UsageError(
+            "the workers get only Stanza's English model; name a folder with the"
+            f" {given['language']} one, which they can all read, as the parser"
+        )
 
 
 def _is_python_file(name: str) -> bool:

@@ -33,7 +33,8 @@ def _word_ranges(words: Words, settings: ConfigDict) -> Iterator[tuple[int, int]
     sentence_numbers = np.unique(words.sentences).tolist()
     trees = {}
     if settings.composer == "syntactic":
-        (trees,) = load_parser(settings.parser).constituents([(words, sentence_numbers)])
+        parser = load_parser(settings.parser, words.language)
+        (trees,) = parser.constituents([(words, sentence_numbers)])
     for number in sentence_numbers:
         start, end = np.searchsorted(words.sentences, [number, number + 1]).tolist()
         if constituents := trees.get(number):

@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
             TASKS[model.metadata.config.task].generative,
             per_example=bool(scores_file or arguments.save),
             generic_rouge=arguments.generic_rouge,
-            language=arguments.language,
+            language=arguments.language or model.metadata.settings({}).data.language or None,
         )
         question_rows = figures.pop("examples", [])
         if answers_file:

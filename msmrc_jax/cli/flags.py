@@ -108,7 +108,6 @@ _SCORING = [
     _JSON,
     Flag("--per-example", "FILE", "write each question's scores here"),
     Flag("--generic-rouge", None, "add rouge-score's figures"),
-    Flag("--language", "CODE", "give F1 and exact match by MLQA's rules for this language"),
 ]
 
 # Each is run by the module of the same name in this folder.
@@ -165,6 +164,7 @@ COMMANDS = {
             Flag("predictions", "PREDICTIONS", "our records, or the official scorer's"),
             Flag("data", "REFERENCES", "a data file or a named split"),
             Flag("--baseline", "FILE", "other predictions, to compare in pairs"),
+            Flag("--language", "CODE", "give F1 and exact match by MLQA's rules for this language"),
             *_SCORING,
         ],
     ),

@@ -2,6 +2,7 @@
 
 import argparse
 
+from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from msmrc_jax.artifacts.stored import open_model
@@ -23,25 +24,28 @@ def run(arguments: argparse.Namespace) -> None:
     check_names(config)
     fingerprints = sources.fingerprints(config)
     if arguments.parse:
-        load_parser(config.decode.parser)  # Fails now, and not after preparing, if it is missing.
+        # Fails now, and not after preparing, if it is missing.
+        load_parser(config.decode.parser, config.data.language)
     config = with_inherited(config, config, config.model.revision)
     backbone = open_model(config.model.backbone, revision=config.model.revision)
     task = build_task(config, backbone.metadata.architecture, backbone.tokenizer)
     store = prepare.prepare(task, fingerprints)
     counts = {name: count for name, count in store.counts.items() if count}
     if arguments.parse:
-        counts |= _fill_parse_cache(config.decode.parser, sources.dev_examples(config, store))
+        counts |= _fill_parse_cache(config, sources.dev_examples(config, store))
     output.print_table(["what", "count"], counts.items())
 
 
-def _fill_parse_cache(parser_folder: str, examples: list[Example]) -> dict[str, int]:
+def _fill_parse_cache(config: ConfigDict, examples: list[Example]) -> dict[str, int]:
     """Parses every sentence, since which ones will matter depends on a model's scores."""
+    language = config.data.language
+    parser = load_parser(config.decode.parser, language)
     texts = list(dict.fromkeys(text for example in examples for text in example.passages))
     counts = {"sentences parsed": 0, "sentences left to n-grams": 0}
     for start in tqdm(range(0, len(texts), _PASSAGES_AT_ONCE), "Parsing", disable=None):
-        passages = map(split_words, texts[start : start + _PASSAGES_AT_ONCE])
+        passages = [split_words(text, language) for text in texts[start : start + _PASSAGES_AT_ONCE]]
         requests = [(words, sorted(set(words.sentences.tolist()))) for words in passages]
-        for trees in load_parser(parser_folder).constituents(requests):
+        for trees in parser.constituents(requests):
             for tree in trees.values():
                 counts["sentences left to n-grams" if tree is None else "sentences parsed"] += 1
     return counts

@@ -7,6 +7,7 @@ A run that was stored before a key existed opens with that key's default. So a n
 must keep the earlier behaviour, unless that was a fault, and no default may change.
 """
 
+import re
 from typing import TYPE_CHECKING, Any
 
 from msmrc_jax.config.key import (
@@ -44,6 +45,10 @@ _MODEL_INPUT = Trait.READER | Trait.STORED | Trait.NEEDS_MODEL | Trait.CHANGES_R
 
 def _is_prompt(text: str) -> bool:
     return text in ("", "flan") or text.count("{question}") == text.count("{passage}") == 1
+
+
+def _is_language(code: str) -> bool:
+    return bool(re.fullmatch("([a-z]{2})?", code))
 
 
 _DECLARED = (
@@ -165,6 +170,13 @@ _DECLARED = (
         traits=Trait.CHANGES_ROWS,
     ),
     Key(
+        "model.joint_passages",
+        False,
+        "A span reader's row holds as many of a question's passages as fit, so that they are "
+        "[ranked and read together](methods.md#passages-in-one-row)",
+        traits=Trait.CHANGES_ROWS,
+    ),
+    Key(
         "model.null_answer",
         "no",
         "Whether a span reader's pointer learns to say that there is no answer, as in SQuAD 2.0, "
@@ -232,6 +244,14 @@ _DECLARED = (
         "",
         "The files' text encoding, such as `cp1250`. Empty detects it",
         traits=Trait.CHANGES_ROWS,
+    ),
+    Key(
+        "data.language",
+        "",
+        "A code such as `de`. Words are then split by spaCy's rules for it, Stanza parses it, and "
+        "`evaluate` scores by MLQA's rules. Empty [splits by script](data.md#languages)",
+        Range(_is_language, "two small letters, such as de"),
+        _MODEL_INPUT,
     ),
     Key(
         "data.columns",
@@ -514,7 +534,7 @@ _DECLARED = (
     Key(
         "decode.parser",
         "",
-        "A folder of Stanza models, in place of the official English ones. Naming one adds "
+        "A folder of Stanza models, in place of the official ones. Naming one adds "
         "syntactic spans to tuning",
         traits=_DECODING,
     ),

@@ -163,5 +163,7 @@ def _check_keys_agree(config: ConfigDict) -> None:
             f" that model.max_length ({model.max_length}) leaves after model.max_question_length"
             f" ({model.max_question_length}); lower one of those two or raise the length"
         )
+    if model.joint_passages and config.task in ("ordered", "reag", "seq2seq"):
+        raise InputError(f"model.joint_passages is for multispan and onespan, not {config.task}")
     if list(config.mesh.values()).count(-1) > 1:
         raise InputError("only one of mesh.data, mesh.fsdp and mesh.tensor can be -1")

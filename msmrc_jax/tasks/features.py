@@ -43,6 +43,10 @@ class Features:
     question_tokens: range = range(0)
     suffix: list[int] = dataclasses.field(default_factory=list)
 
+    def all_windows(self) -> list[Window]:
+        """Returns the windows of every passage, passage by passage."""
+        return [window for windows in self.windows.values() for window in windows]
+
     def token_outputs(
         self, index: int, outputs: list[Row], name: str
     ) -> Float[np.ndarray, "tokens ..."]:
@@ -108,7 +112,7 @@ class Featurizer(abc.ABC):
         if len(question) > limit:
             features.warnings.append(f"the question was cut from {len(question)} tokens to {limit}")
         for index in order:
-            passage = Passage.read(example.passages[index], self.tokenizer, mid_text=self.mid_text)
+            passage = self.read(example.passages[index])
             if not passage.is_blank:
                 features.passages[index] = passage
         marker = []
@@ -119,6 +123,11 @@ class Featurizer(abc.ABC):
         features.question_tokens = range(start, start + len(question_ids))
         prefix, features.suffix = self.around_passage(question_ids + marker)
         return features, prefix
+
+    def read(self, text: str) -> Passage:
+        """Returns a text's words and tokens."""
+        language = self.config.data.language
+        return Passage.read(text, self.tokenizer, mid_text=self.mid_text, language=language)
 
     def around_passage(self, question_ids: list[int]) -> tuple[list[int], list[int]]:
         """Returns the ids before a row's passage, and those between it and the closing tokens."""

@@ -121,7 +121,7 @@ def _searches(words: Words, answers: Sequence[str], passage_count: int) -> list[
     max_steps = max(_MAX_STEPS // passage_count // max(len(answers), 1), _MIN_STEPS)
     limit = _max_characters(passage_count)
     return [
-        _Search(word_keys(answer[:limit]), max_steps, min(limit / len(answer), 1.0))
+        _Search(word_keys(answer[:limit], words.language), max_steps, min(limit / len(answer), 1.0))
         for answer in answers
         if answer
     ]

@@ -27,8 +27,8 @@ MAX_WORD_CHARS = 50
 class Parser:
     """Parses chosen sentences of passages. Safe to share between threads.
 
-    `model` is a folder laid out as Stanza's is; empty means its official English model, which is
-    never downloaded implicitly. Without `cache_dir`, nothing is kept between calls.
+    `model` is a folder laid out as Stanza's is; empty means its official model for `language`,
+    which is never downloaded implicitly. Without `cache_dir`, nothing is kept between calls.
     """
 
     def __init__(
@@ -37,7 +37,9 @@ class Parser:
         cache_dir: str | os.PathLike | None = None,
         max_words: int = 80,
         device: str = "cpu",
+        language: str = "en",
     ) -> None:
+        self.language = language
         self.model = model
         self.cache_dir = cache_dir
         self.max_words = max_words
@@ -118,7 +120,7 @@ class Parser:
 
         try:
             return stanza.Pipeline(
-                "en",
+                self.language,
                 dir=str(self._folder()),
                 processors=PROCESSORS,
                 tokenize_pretokenized=True,
@@ -145,16 +147,19 @@ class Parser:
         """The default tagger and parser in the folder's index, and the files that they need."""
         folder = self._folder()
         try:
-            english = json.loads((folder / "resources.json").read_bytes())["en"]
+            index = json.loads((folder / "resources.json").read_bytes())
+            language = index[self.language].get("alias", self.language)  # "zh" is "zh-hans".
+            listed = index[language]
             parts = set()
             for processor in ("pos", "constituency"):
-                package = english["packages"]["default"][processor]
+                package = listed["packages"]["default"][processor]
                 parts.add((processor, package))
-                for dependency in english[processor][package].get("dependencies", []):
+                for dependency in listed[processor][package].get("dependencies", []):
                     parts.add((dependency["model"], dependency["package"]))
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise self._unusable("no resources.json there lists an English parser") from error
-        files = [folder / "en" / kind / f"{package}.pt" for kind, package in sorted(parts)]
+            cause = f"no resources.json there lists a parser for {self.language!r}"
+            raise self._unusable(cause) from error
+        files = [folder / language / kind / f"{package}.pt" for kind, package in sorted(parts)]
         for path in files:
             if not (path.is_file() and os.access(path, os.R_OK)):
                 raise self._unusable(f"{path.relative_to(folder)} is missing or unreadable")
@@ -164,8 +169,8 @@ class Parser:
         target = f", model_dir={str(self._folder())!r}" if self.model else ""
         return InputError(
             f"Can't load a Stanza parser from {self._folder()}: {cause}. Name another folder, or "
-            "download the official model with: python -c \"import stanza; stanza.download('en', "
-            f"processors='{PROCESSORS}'{target})\""
+            'download the official model with: python -c "import stanza; '
+            f"stanza.download('{self.language}', processors='{PROCESSORS}'{target})\""
         )
 
 

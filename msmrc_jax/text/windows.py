@@ -20,9 +20,11 @@ class Passage:
     stop: Int[np.ndarray, " words"]
 
     @classmethod
-    def read(cls, text: str, tokenizer: Tokenizer, *, mid_text: bool = False) -> "Passage":
+    def read(
+        cls, text: str, tokenizer: Tokenizer, *, mid_text: bool = False, language: str = ""
+    ) -> "Passage":
         """Splits `text` both ways. `mid_text` is as in `Tokenizer.encode`."""
-        words = split_words(text)
+        words = split_words(text, language)
         pieces = tokenizer.encode(text, mid_text=mid_text)
         first = np.maximum.accumulate(pieces.ends).searchsorted(words.starts, side="right")
         stop = np.maximum.accumulate(pieces.starts).searchsorted(words.ends, side="left")

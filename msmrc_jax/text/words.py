@@ -46,6 +46,7 @@ class Words:
     starts: Int[np.ndarray, " words"]
     ends: Int[np.ndarray, " words"]
     keys: list[str]
+    language: str = ""  # Whose rules split them.
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -72,16 +73,20 @@ class Words:
         )
 
 
-def split_words(text: str) -> Words:
-    """Splits as spaCy does, but keeps glyphs whole and cuts unspaced scripts at every glyph."""
-    chunks = list(map(_words_of_chunk.__getitem__, split_chunks(text)))
+def split_words(text: str, language: str = "") -> Words:
+    """Splits as spaCy does, but keeps glyphs whole and cuts unspaced scripts at every glyph.
+
+    Without a `language`, English rules split punctuation from the words of any script.
+    """
+    chunks = list(map(_chunk_cache(language).__getitem__, split_chunks(text)))
     starts, ends, _ = unpack_items([bounds for bounds, _ in chunks])
-    return Words(text, starts, ends, [key for _, keys in chunks for key in keys])
+    return Words(text, starts, ends, [key for _, keys in chunks for key in keys], language)
 
 
-def word_keys(text: str) -> list[str]:
+def word_keys(text: str, language: str = "") -> list[str]:
     """The `keys` of `split_words`, at a third of the cost."""
-    return [key for chunk in split_chunks(text) for key in _words_of_chunk[chunk][1]]
+    cache = _chunk_cache(language)
+    return [key for chunk in split_chunks(text) for key in cache[chunk][1]]
 
 
 def spacy_tokens(text: str) -> list[str]:
@@ -99,7 +104,7 @@ def spacy_tokens(text: str) -> list[str]:
     return [piece[start:end] for piece in pieces for start, end in token_ranges(piece)]
 
 
-def _bounds_and_keys(chunk: str) -> tuple[bytes, tuple[str, ...]]:
+def _bounds_and_keys(chunk: str, language: str) -> tuple[bytes, tuple[str, ...]]:
     """A chunk's words: their offsets in `pack_items`'s form, and their keys."""
     bounds = []
     keys = []
@@ -107,17 +112,20 @@ def _bounds_and_keys(chunk: str) -> tuple[bytes, tuple[str, ...]]:
         text = run[0]
         offset = run.start()
         is_plain = text.isascii() and len(text) <= MAX_RUN
-        for start, end in token_ranges(text) if is_plain else _split_by_glyphs(text):
+        split = token_ranges if is_plain else _split_by_glyphs
+        for start, end in split(text, language):
             bounds.append((offset + start, offset + end, 0))
             word = text[start:end]
             keys.append(word.lower() if is_plain else _compose(_compose(word).casefold()))
     return pack_items(chunk, bounds), tuple(keys)
 
 
-_words_of_chunk = ChunkCache(_bounds_and_keys)
+@functools.cache
+def _chunk_cache(language: str) -> ChunkCache[tuple[bytes, tuple[str, ...]]]:
+    return ChunkCache(functools.partial(_bounds_and_keys, language=language))
 
 
-def _split_by_glyphs(run: str) -> list[tuple[int, int]]:
+def _split_by_glyphs(run: str, language: str) -> list[tuple[int, int]]:
     """The ranges of the words in a run with no whitespace, which is long or is not ASCII."""
     glyphs = list(run) if run.isascii() else _GLYPH.findall(run)
     # spaCy sees one character for each glyph. So it can't cut one, and it splits composed and
@@ -125,7 +133,8 @@ def _split_by_glyphs(run: str) -> list[tuple[int, int]]:
     outline = run if run.isascii() else "".join(_compose(glyph)[0] for glyph in glyphs)
     cuts = {len(outline)}
     for offset in range(0, len(outline), MAX_RUN):
-        cuts.update(offset + start for start, _ in token_ranges(outline[offset : offset + MAX_RUN]))
+        ranges = token_ranges(outline[offset : offset + MAX_RUN], language)
+        cuts.update(offset + start for start, _ in ranges)
     for match in UNSPACED.finditer(outline):
         cuts.update(match.span())
     glyph_starts = [0, *itertools.accumulate(map(len, glyphs))]

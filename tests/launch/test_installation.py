@@ -49,3 +49,10 @@ def test_only_files_that_the_workers_lack_are_sent(installation, tmp_path):
     (tmp_path / "huge.py").write_bytes(random.Random(0).randbytes(100_000))
     with pytest.raises(installation.UsageError, match="too large"):
         installation.pack_user_files(["--plugin=huge.py"])
+
+
+def test_another_language_needs_a_parser_of_its_own(installation):
+    arguments = ["train", "--config=multispan_syntactic", "--config.data.language=de"]
+    with pytest.raises(installation.UsageError, match="only Stanza's English model"):
+        installation.extras("tpu", [], arguments)
+    assert "parse" in installation.extras("tpu", [], [*arguments, "--config.decode.parser=/mnt/de"])

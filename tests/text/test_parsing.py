@@ -1,7 +1,9 @@
 import concurrent.futures
 import importlib.util
+import json
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -140,3 +142,16 @@ def test_the_task_composes_from_what_prepare_parsed(model, toy, tmp_path, monkey
     parsed, fallen_back = task.composer.answers(batch, task.config.decode)
     assert (parsed.text, parsed.warnings) == ("tall oaks", ())
     assert fallen_back.text == "bin" and "fell back to n-grams" in fallen_back.warnings[0]
+
+
+def test_the_parser_follows_the_language(model, parser, toy, tmp_path):
+    shutil.copytree(f"{model}/en", tmp_path / "zh-hans")
+    listed = json.loads(Path(model, "resources.json").read_text())["en"]
+    index = {"zh": {"alias": "zh-hans"}, "zh-hans": listed}
+    (tmp_path / "resources.json").write_text(json.dumps(index))
+    trees = Parser(str(tmp_path), language="zh").constituents([(WORDS, [0])])
+    assert trees == parser.constituents([(WORDS, [0])])
+
+    task = toy.task(decode__composer="syntactic", decode__parser=model, data__language="de")
+    with pytest.raises(InputError, match=r"stanza\.download\('de'"):
+        task.composer.answers([], task.config.decode)

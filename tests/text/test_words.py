@@ -99,12 +99,12 @@ def test_spacy_never_sees_a_long_run(monkeypatch):
 
 
 def test_the_vocabulary_stays_bounded_under_threads(monkeypatch):
-    limit = len(tokens._tokenizer().vocab.strings) + 600
+    limit = len(tokens._tokenizer("en").vocab.strings) + 600
     monkeypatch.setattr(tokens, "MAX_STRINGS", limit)
-    first = tokens._tokenizer()
+    first = tokens._tokenizer("en")
     texts = [f"(bin{i}x, shelf{i}x)" for i in range(400)]
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         found = list(pool.map(surface, texts))
     assert found == [["(", f"bin{i}x", ",", f"shelf{i}x", ")"] for i in range(400)]
-    assert tokens._tokenizer() is not first
-    assert len(tokens._tokenizer().vocab.strings) <= limit
+    assert tokens._tokenizer("en") is not first
+    assert len(tokens._tokenizer("en").vocab.strings) <= limit

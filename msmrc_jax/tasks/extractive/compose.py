@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from msmrc_jax.answer import Answer, Span
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.tasks.compose import Composer
-from msmrc_jax.tasks.extractive import joining, peaks
+from msmrc_jax.tasks.extractive import joining, joint, peaks
 from msmrc_jax.tasks.features import Features
 from msmrc_jax.tasks.scores import PassageScores, Scores, logit, sigmoid
 
@@ -33,6 +33,8 @@ class ExtractiveComposer(Composer):
         for index, windows in features.windows.items():
             passage = self.score_passage(features, index, outputs)
             rows = [outputs[window.row] for window in windows]
+            if self.config.model.joint_passages:
+                rows = list(map(joint.at_marker, rows, windows))
             best_row = rows[0]
             if "relevance" in best_row:
                 # A passage is as relevant as its best window.

@@ -27,7 +27,7 @@ class _Boundary(NamedTuple):
 def label_rows(
     features: Features, yes_no: str | None, has_pointer: bool, counts: Counts
 ) -> list[Row]:
-    """Returns the rows of a question, each with these labels.
+    """Returns the row of each of `features.all_windows()`, with these labels for that window.
 
     | Label | Meaning | Its weight in the loss |
     |---|---|---|
@@ -63,7 +63,8 @@ def label_rows(
             row = features.rows[window.row]
             word_labels = np.zeros(len(row["tokens"]), bool)
             word_labels[window.in_row] = in_answer[window.start : window.stop]
-            token_labels = {"word_labels": word_labels, "word_mask": row["in_passage"] & has_spans}
+            word_mask = _in_window(row, window) & has_spans
+            token_labels = {"word_labels": word_labels, "word_mask": word_mask}
             # A window of a selected passage that misses the answer is neither good nor bad.
             is_informative = word_labels.any() or not in_answer.any()
             scalars = {
@@ -88,16 +89,23 @@ def with_null_labels(features: Features, rows: list[Row]) -> list[Row]:
     Its labels already point at the first token and mark no word, but they have no weight.
     """
     selected = features.example.selected
+    row_of = dict(zip(features.all_windows(), rows, strict=True))
     for index, windows in features.windows.items():
         if selected and selected[index]:
             continue
         weight = np.array(1 / len(windows))
         for window in windows:
-            row = rows[window.row]
+            row = row_of[window]
             row |= dict.fromkeys(("span_weight", "boundary_weight", "kind_weight"), weight)
-            row["word_mask"] = row["in_passage"]
+            row["word_mask"] = _in_window(row, window)
             row["answer_kind"] = np.array(_ANSWER_KINDS[None])
     return rows
+
+
+def _in_window(row: Row, window: Window) -> Bool[np.ndarray, " tokens"]:
+    mask = np.zeros(len(row["tokens"]), bool)
+    mask[window.in_row] = True
+    return mask
 
 
 def _given_span(

@@ -75,7 +75,9 @@ class ExtractiveModel(Model):
             rngs=None if key is None else {"dropout": key},
         )
         hidden = cast(Array, hidden)
-        pooled = _pooled(hidden, batch, self.architecture.pooling)
+        # In a joint row any token may be a passage's marker, so the heads read them all.
+        is_joint = self.config.model.joint_passages
+        pooled = hidden if is_joint else _pooled(hidden, batch, self.architecture.pooling)
         pooler_activation = family_of(self.architecture).pooler_activation
         logits = {}
         for name, head_params in params.items():
@@ -121,8 +123,9 @@ class ExtractiveModel(Model):
 
     def predict(self, params: Params, batch: DeviceBatch) -> dict[str, dict[str, Array]]:
         outputs: dict[str, dict[str, Array]] = {"token": {}, "slot": {}}
+        slot_heads = () if self.config.model.joint_passages else self.sequence_heads
         for name, logits in self.forward(params, batch).logits.items():
-            outputs["slot" if name in self.sequence_heads else "token"][name] = logits
+            outputs["slot" if name in slot_heads else "token"][name] = logits
         return outputs
 
     def heads_without_labels(self, counts: Counts) -> list[str]:
@@ -132,7 +135,9 @@ class ExtractiveModel(Model):
     def teacher_params(self, initial: Params) -> Params | None:
         """A starting model that can rank is kept, so that training stays near its ranking."""
         both_can_rank = self.config.model.relevance_head and "relevance" in initial
-        if both_can_rank and self.config.loss.anchor_weight:
+        # It has learnt to rank one passage in a row, and is no guide to several.
+        is_joint = self.config.model.joint_passages
+        if both_can_rank and self.config.loss.anchor_weight and not is_joint:
             return {name: initial[name] for name in ("backbone", "relevance")}
         return None
 

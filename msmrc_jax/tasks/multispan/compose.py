@@ -75,6 +75,8 @@ class MultiSpanComposer(ExtractiveComposer):
     def _span_composer(self, name: str, settings: ConfigDict) -> SpanComposer:
         """Makes the named composer, with its own options added to the `decode` settings."""
         composer_class = self._composers[name]
+        if language := self.config.data.language:
+            settings = ConfigDict(settings.to_dict() | {"language": language})
         options = dict(composer_class.options)
         # Options that were stored for another composer don't hinder one that takes none.
         if not options:

@@ -17,7 +17,8 @@ from msmrc_jax.text.labels import runs
 class SpanComposer(abc.ABC):
     """Chooses the words of a passage that make the multi-span reader's answer.
 
-    `self.settings` has the keys of the config's `decode` section, and the composer's own options.
+    `self.settings` has the keys of the config's `decode` section, the composer's own options, and
+    `language` if `data.language` is set.
     """
 
     # The composer's own settings, with their defaults. `decode.composer_options` changes them.

@@ -42,7 +42,7 @@ class OrderedComposer(MultiSpanComposer):
         assert passage.pieces
         piece_scores = passage.pieces.scores
         window = max(features.windows[index], key=lambda w: piece_scores[w.start : w.stop].sum())
-        sources = row_words(features, read_question(features, self.tokenizer), index, window)
+        sources = row_words(features, read_question(features, self.tokenizer, self.config.data.language), index, window)
         spans = point_in_order(outputs[window.row]["spans"], sources)
         return OrderedScores(**vars(passage), spans=spans)
 
@@ -125,5 +125,6 @@ def _part(scores: Scores, index: int, pointed: Pointed) -> Span | QuestionSpan:
     if pointed.source != QUESTION:
         return scores.span(index, pointed.first, pointed.stop, score)
     question = scores.example.question
-    start, end = split_words(question).char_range(pointed.first, pointed.stop)
+    words = split_words(question, scores.passages[index].words.language)
+    start, end = words.char_range(pointed.first, pointed.stop)
     return QuestionSpan(start, end, question[start:end], score)

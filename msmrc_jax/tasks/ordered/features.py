@@ -25,8 +25,9 @@ class OrderedFeaturizer(MultiSpanFeaturizer):
     def label(self, features: Features, counts: Counts) -> list[Row]:
         rows = super().label(features, counts)
         example = features.example
-        question = read_question(features, self.tokenizer)
-        answer = word_keys(example.answers[0]) if example.answers else []
+        language = self.config.data.language
+        question = read_question(features, self.tokenizer, language)
+        answer = word_keys(example.answers[0], language) if example.answers else []
         for index, windows in features.windows.items():
             words = [row_words(features, question, index, window) for window in windows]
             tiles: list[list[Tile]] = [[] for _ in windows]

@@ -22,9 +22,9 @@ class RowWords(NamedTuple):
     last_tokens: Int[np.ndarray, " words"]
 
 
-def read_question(features: Features, tokenizer: Tokenizer) -> Passage:
+def read_question(features: Features, tokenizer: Tokenizer, language: str) -> Passage:
     """The question's words and tokens. As in its rows, the white space around it is left out."""
-    return Passage.read(features.example.question.strip(), tokenizer)
+    return Passage.read(features.example.question.strip(), tokenizer, language=language)
 
 
 def row_words(

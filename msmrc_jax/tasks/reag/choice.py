@@ -36,7 +36,7 @@ def overlap_with_rationale(text: str, passage: PassageScores) -> float:
 
     The text's words are matched, in order, with the passage's words whose scores sum highest.
     """
-    words = word_keys(text)
+    words = word_keys(text, passage.words.language)
     passage_words = np.array(passage.words.keys)
     # totals[i] is the best sum of the text so far in the passage's first i words.
     totals = np.zeros(len(passage_words) + 1)

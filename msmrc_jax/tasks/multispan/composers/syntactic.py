@@ -56,7 +56,8 @@ class SyntacticComposer(SpanComposer):
                 passage.word_scores, passage.words.sentences, alpha, threshold
             )
             requests.append((passage.words, numbers))
-        return load_parser(self.settings.parser).constituents(requests)
+        parser = load_parser(self.settings.parser, self.settings.get("language", ""))
+        return parser.constituents(requests)
 
     def _choose_among(
         self, passage: PassageScores, constituents: Constituents
@@ -75,12 +76,12 @@ COMPOSER = SyntacticComposer
 
 
 @functools.cache
-def load_parser(model: str) -> Parser:
-    """Returns the parser that `decode.parser` names.
+def load_parser(model: str, language: str) -> Parser:
+    """Returns the parser that `decode.parser` names, for `data.language` or else English.
 
     It fails at once if Stanza or the model is missing, though it loads them only when first used.
     """
-    parser = Parser(model, default_cache_dir() / "parses")
+    parser = Parser(model, default_cache_dir() / "parses", language=language or "en")
     parser.check()
     return parser
 

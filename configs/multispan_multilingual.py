@@ -1,0 +1,24 @@
+"""The multi-span reader on multilingual MiniLM, for two CPU cores. Give it data.train."""
+
+from ml_collections import ConfigDict
+
+from msmrc_jax import load_config
+
+
+def get_config() -> ConfigDict:
+    config = load_config("multispan_base")
+    config.model.backbone = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    config.model.dtype = "float32"
+    config.model.max_length = 384
+    config.data.train = ()
+    config.decode.pointer_weight = 0.5
+    config.decode.max_span_length = 30
+    config.train.epochs = 1
+    config.train.batch_size = 16
+    # The embeddings and lower layers are what the languages share, and English alone would
+    # pull them apart.
+    config.train.frozen_share = 0.34
+    config.train.learning_rate = 1.5e-4
+    config.train.evaluate_every = 0
+    config.train.checkpoint_every = 100
+    return config
