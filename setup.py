@@ -10,6 +10,9 @@ JAX = ">=0.10.2,<0.13"
 PAPERMILL = "papermill>=2.6,<3"
 WANDB = ["wandb>=0.32,<1"]
 MLFLOW = ["mlflow-skinny>=3.19,<4"]
+SERVE = ["fastapi>=0.130,<1", "httptools>=0.6,<1", "prometheus-client>=0.21,<1", "uvicorn>=0.34,<1"]
+HAYSTACK = ["haystack-ai>=3,<4"]
+LANGCHAIN = ["langchain-core>=1,<2"]
 PARSE = ["stanza>=1.15,<2"]
 
 setup(
@@ -25,6 +28,7 @@ setup(
     package_data={
         "msmrc_jax": ["py.typed"],
         "msmrc_jax.analysis": ["report.html", "report.css", "report.js"],
+        "msmrc_jax.serving": ["page.html", "page.js"],
         "msmrc_jax.sample": ["*.jsonl", "README.md"],
     },
     entry_points={"console_scripts": ["msmrc = msmrc_jax.cli.main:main"]},
@@ -68,20 +72,28 @@ setup(
         "tpu": [f"jax[tpu]{JAX}"],
         "gcs": ["etils[epath-gcs]>=1.13,<2"],
         "parse": PARSE,
+        "serve": SERVE,
+        "haystack": HAYSTACK,
+        "langchain": LANGCHAIN,
         "wandb": WANDB,
         "mlflow": MLFLOW,
         "notebooks": ["jupyterlab>=4,<5", PAPERMILL],
         "benchmarks": ["bm25s>=0.2,<1", "ctranslate2>=4.5,<5", "torch>=2.6,<3"],
         "dev": [
+            *HAYSTACK,
+            *LANGCHAIN,
             *MLFLOW,
             *PARSE,
+            *SERVE,
             *WANDB,
             PAPERMILL,
             "bm25s>=0.2,<1",
             "build>=1.2,<2",
+            "httpx>=0.28,<1",
             "hypothesis>=6.120,<7",
             "import-linter>=2.18,<3",
             "ipykernel>=6.29,<8",
+            "jsonschema>=4.23,<5",
             "mypy>=2,<3",
             "playwright>=1.50,<2",
             "pytest>=9,<10",

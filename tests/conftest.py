@@ -11,6 +11,9 @@ from hypothesis import settings
 CACHE = tempfile.mkdtemp(prefix="msmrc-tests-")
 os.environ["MSMRC_CACHE_DIR"] = CACHE
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "false"
+os.environ["LANGSMITH_TRACING"] = "false"
+os.environ["LANGCHAIN_TRACING_V2"] = "false"
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{CACHE}/compiled")
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
@@ -57,6 +60,16 @@ def toy(tmp_path_factory):
     from tests.toy import Toy
 
     return Toy(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    if not program:
+        pytest.skip("needs chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program, args=["--disable-quic"])
 
 
 @pytest.fixture(scope="session")

@@ -49,6 +49,15 @@ def opened(name: str | None, arguments: argparse.Namespace) -> Iterator[TextIO]:
             yield file
 
 
+def regular_file(name: str | None) -> Path | None:
+    """The file that `opened` would replace, or None where it would write to a stream."""
+    if name is None or name == "-":
+        return None
+    target = storage.as_path(name)
+    is_stream = _is_standard_output(target) or _is_pipe_or_device(target)
+    return None if is_stream else storage.resolved(target)
+
+
 def check_distinct(first_name: str | None, second_name: str | None) -> None:
     """Refuses two outputs that are one file, however each is spelt."""
     if not first_name or not second_name or "-" in (first_name, second_name):

@@ -56,6 +56,10 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _limit(name: str, default: int, what: str) -> Flag:
+    return Flag(name, "N", f"the most {what} (default: {default})", type=_positive, default=default)
+
+
 def _setting_flag(key: Key) -> Flag:
     """The flag of a config key. `reader_settings` converts and checks its value."""
     without_links = re.sub(r"\[(.*?)\]\(.*?\)", r"\1", key.meaning)
@@ -88,10 +92,11 @@ _MODEL = [
     _PLUGIN,
 ]
 _READER = [*_MODEL, *map(_setting_flag, READER_SETTINGS.values())]
+_COLUMN = Flag("--column", "FIELD=NAME", "the data's own name for a field", **_REPEATED)
 _LAYOUT = [
     Flag("--format", "NAME", "the data's layout, where it can't be recognised"),
     Flag("--encoding", "NAME", "the data's text encoding, such as cp1250 (default: detected)"),
-    Flag("--column", "FIELD=NAME", "the data's own name for a field", **_REPEATED),
+    _COLUMN,
 ]
 _REFERENCES = [
     Flag(
@@ -144,6 +149,19 @@ COMMANDS = {
             ),
             _NO_ABSTAIN,
             *_LAYOUT,
+        ],
+    ),
+    "serve": Command(
+        "Answer over HTTP. Set MSMRC_API_KEY to require a key.",
+        [
+            *_READER,
+            Flag("--host", "ADDRESS", "to listen on (default: %(default)s)", default="127.0.0.1"),
+            Flag("--port", "N", "0 is any (default: %(default)s)", type=_count, default=8000),
+            _limit("--max-batch", 64, "questions in a batch"),
+            _limit("--max-queue", 1024, "questions waiting, or in one list"),
+            _limit("--max-body-bytes", 10_000_000, "bytes in a request"),
+            _NO_ABSTAIN,
+            _COLUMN,
         ],
     ),
     "evaluate": Command(

@@ -21,9 +21,13 @@ _COMPARISON_NOTE = (
 
 
 def write_record(file: TextIO, record: Mapping[str, Any]) -> None:
-    """Writes one line of JSON Lines."""
+    file.write(record_line(record))
+
+
+def record_line(record: Mapping[str, Any]) -> str:
+    """One line of JSON Lines, with its end."""
     text = json.dumps(record, ensure_ascii=False, default=str)
-    print(_RISKY_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text), file=file)
+    return _RISKY_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
 
 
 def highlighted(question: str, passages: Sequence[str], answer: Answer, file: TextIO) -> str:

@@ -43,7 +43,9 @@ def _fill_parse_cache(config: ConfigDict, examples: list[Example]) -> dict[str, 
     texts = list(dict.fromkeys(text for example in examples for text in example.passages))
     counts = {"sentences parsed": 0, "sentences left to n-grams": 0}
     for start in tqdm(range(0, len(texts), _PASSAGES_AT_ONCE), "Parsing", disable=None):
-        passages = [split_words(text, language) for text in texts[start : start + _PASSAGES_AT_ONCE]]
+        passages = [
+            split_words(text, language) for text in texts[start : start + _PASSAGES_AT_ONCE]
+        ]
         requests = [(words, sorted(set(words.sentences.tolist()))) for words in passages]
         for trees in parser.constituents(requests):
             for tree in trees.values():

@@ -3,8 +3,9 @@
 import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from msmrc_jax.answer import Answer
 from msmrc_jax.dataset.named_splits import parse_split
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
@@ -21,6 +22,10 @@ class Fault:
 
     id: Id
     message: str
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns the record that stands in the place of its answer."""
+        return Answer(None, id=self.id).to_dict() | {"error": self.message}
 
 
 class OpenSource(NamedTuple):

@@ -20,19 +20,25 @@ _CONTENT = re.compile(r"[^ \t\r\n]")
 _DECODER = json.JSONDecoder(strict=False)  # A raw tab in a string can mean only one thing.
 
 
+def parse(text: str, advice: str) -> Any:
+    """Parses one value. `advice` ends the message if the text is not JSON."""
+    try:
+        value = _DECODER.decode(text)
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+    except ValueError as error:
+        raise InputError(f"{_cause(error)}; {advice}") from None
+    if _is_too_deep(value):
+        raise InputError(_TOO_DEEP)
+    return value
+
+
 def parse_line(number: int, line: str) -> FileRecord:
     """Parses one line of JSON Lines into a row, which holds the fault if there is one."""
     try:
-        record = _DECODER.decode(line)
-    except RecursionError:
-        return FileRecord(number, None, _TOO_DEEP)
-    except ValueError as error:
-        return FileRecord(
-            number, None, f"{_cause(error)}; each line must be one complete JSON object"
-        )
-    return (
-        FileRecord(number, None, _TOO_DEEP) if _is_too_deep(record) else FileRecord(number, record)
-    )
+        return FileRecord(number, parse(line, "each line must be one complete JSON object"))
+    except InputError as error:
+        return FileRecord(number, None, str(error))
 
 
 def _cause(error: ValueError) -> str:

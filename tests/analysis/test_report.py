@@ -1,22 +1,11 @@
 """The report, in a real browser."""
 
-import shutil
 from unittest import mock
 
 import pytest
 
 from msmrc_jax.analysis import runs
 from msmrc_jax.analysis.report import report
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    program = shutil.which("chromium") or shutil.which("google-chrome")
-    if not program:
-        pytest.skip("needs chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=["--disable-quic"])
 
 
 @pytest.fixture(scope="module")

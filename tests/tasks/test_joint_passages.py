@@ -59,7 +59,9 @@ def test_a_model_learns_to_rank_and_read_in_one_row(toy, tmp_path):
     examples = list(read_examples(toy.test))
     answers = Reader.load(train(config, tmp_path)).answer_batch(examples, abstain=False)
     assert score(answers, examples)["rouge_l"] > 85
-    ranked_first = [e.selected[np.argmax(a.relevance)] for e, a in zip(examples, answers, strict=True)]
+    ranked_first = [
+        e.selected[np.argmax(a.relevance)] for e, a in zip(examples, answers, strict=True)
+    ]
     assert np.mean(ranked_first) > 0.85
 
 

@@ -42,7 +42,12 @@ class OrderedComposer(MultiSpanComposer):
         assert passage.pieces
         piece_scores = passage.pieces.scores
         window = max(features.windows[index], key=lambda w: piece_scores[w.start : w.stop].sum())
-        sources = row_words(features, read_question(features, self.tokenizer, self.config.data.language), index, window)
+        sources = row_words(
+            features,
+            read_question(features, self.tokenizer, self.config.data.language),
+            index,
+            window,
+        )
         spans = point_in_order(outputs[window.row]["spans"], sources)
         return OrderedScores(**vars(passage), spans=spans)
 

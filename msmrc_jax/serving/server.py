@@ -1,0 +1,76 @@
+"""Runs the app and its batcher until a signal, and then finishes what was accepted."""
+
+import concurrent.futures
+import ipaddress
+import logging
+import signal
+import socket
+
+import uvicorn
+from fastapi import FastAPI
+
+from msmrc_jax.errors import InputError
+from msmrc_jax.serving.batcher import Batcher
+
+logger = logging.getLogger(__name__)
+
+# Longer than the minute for which load balancers keep a connection, so that they close it first.
+_KEEP_ALIVE_SECONDS = 75
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Takes the port. Port 0 is any that is free."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise InputError(f"can't listen on {host}, port {port}: {error}") from None
+    # Connections inherit this. Without it, a response's body may wait 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+class Server:
+    """`run` returns after SIGTERM, SIGINT or `stop`, once every accepted request has its answer."""
+
+    def __init__(self, app: FastAPI, batcher: Batcher) -> None:
+        self._batcher = batcher
+        # An access log would hold whatever clients put in their URLs.
+        config = uvicorn.Config(
+            app,
+            access_log=False,
+            log_level="warning",
+            lifespan="off",
+            ws="none",
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        )
+        self._server = uvicorn.Server(config)
+
+    def stop_on_signals(self) -> None:
+        """uvicorn raises a signal again when it has stopped. These handlers make that harmless."""
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, lambda *_: self.stop())
+
+    def run(self, listener: socket.socket) -> None:
+        with concurrent.futures.ThreadPoolExecutor(1, "batcher") as thread:
+            answering = thread.submit(self._batcher.run)
+            # It ends first only if the model fails to warm up.
+            answering.add_done_callback(lambda _: self.stop())
+            try:
+                self._server.run([listener])
+            finally:
+                self._batcher.close()
+            answering.result()
+
+    def stop(self) -> None:
+        self._server.should_exit = True

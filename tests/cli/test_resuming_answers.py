@@ -1,0 +1,92 @@
+import json
+
+import pytest
+
+from msmrc_jax import Reader
+from msmrc_jax.cli import journal
+from tests import processes
+from tests.inference.models import MULTISPAN
+from tests.toy import records, write
+
+
+class Ids(list):
+    stop_at = None
+
+
+@pytest.fixture
+def answered(monkeypatch):
+    """The ids that the model has answered. It is interrupted before the id in `stop_at`."""
+    ids = Ids()
+    answer_stream = Reader.answer_stream
+
+    def watched(*arguments, **settings):
+        for answer in answer_stream(*arguments, **settings):
+            if answer.id == ids.stop_at:
+                ids.stop_at = None
+                raise KeyboardInterrupt
+            ids.append(answer.id)
+            yield answer
+
+    monkeypatch.setattr(Reader, "answer_stream", watched)
+    return ids
+
+
+@pytest.fixture
+def job(tmp_path):
+    rows = [row | {"id": number} for number, row in enumerate(records(12, seed=3))]
+    rows[2] = {"id": 2, "question": "no passages"}
+    data = write(tmp_path / "in.jsonl", rows)
+    return ["answer", MULTISPAN, f"--input={data}", f"--output={tmp_path}/out"]
+
+
+def summary(path):
+    rows = map(json.loads, path.read_text().splitlines())
+    return [(row["id"], row["answer"], row.get("error")) for row in rows]
+
+
+@pytest.mark.parametrize("seconds", [0, 60])
+def test_the_same_command_answers_only_the_rest(
+    msmrc, job, answered, tmp_path, monkeypatch, seconds
+):
+    monkeypatch.setattr(journal, "_SECONDS_FOR_EACH_FILE", seconds)
+    assert msmrc(*job)[0] == 1
+    expected = summary(tmp_path / "out")
+    (tmp_path / "out").unlink()
+    answered.clear()
+    for stop_at in (5, 9):
+        answered.stop_at = stop_at
+        assert msmrc(*job)[0] == 130
+        assert not (tmp_path / "out").exists()
+        with max(tmp_path.glob(".out*/*")).open("a") as file:
+            file.write('[7, "a torn li')
+    assert msmrc(*job)[0] == 1
+    assert summary(tmp_path / "out") == expected
+    assert answered == [0, 1, *range(3, 12)]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.jsonl", "out"]
+
+
+@pytest.mark.parametrize("change", ["--top-k=2", "--no-abstain", "--output-format=text", "data"])
+def test_another_job_starts_afresh(msmrc, job, answered, tmp_path, change):
+    answered.stop_at = 5
+    assert msmrc(*job)[0] == 130
+    answered.clear()
+    if change == "data":
+        data = tmp_path / "in.jsonl"
+        data.write_text(data.read_text().replace("river", "city"))
+    assert msmrc(*job, *[change] * (change != "data"))[0] == 1
+    assert answered == [0, 1, *range(3, 12)]
+    assert not list(tmp_path.glob(".out*"))
+
+
+@pytest.mark.full
+def test_two_processes_resume_after_a_kill(tmp_path):
+    data = write(tmp_path / "in.jsonl", records(6000, seed=3))
+    job = ["answer", MULTISPAN, f"--input={data}", f"--output={tmp_path}/out"]
+    with processes.started(tmp_path / "log", *job) as first_try:
+        processes.wait_until(
+            lambda: any(path.stat().st_size > 50_000 for path in tmp_path.glob(".out*/*")),
+            first_try,
+        )
+    assert "Resuming after" in processes.run(*job, processes=2).stderr
+    assert [row[0] for row in summary(tmp_path / "out")] == [f"3-{n}" for n in range(6000)]
+    assert not list(tmp_path.glob(".out*"))

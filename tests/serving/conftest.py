@@ -1,0 +1,79 @@
+import contextlib
+import threading
+import time
+
+import pytest
+
+from msmrc_jax import Reader
+from tests.inference.models import MULTISPAN
+
+
+class GatedReader:
+    """The real reader, which a test can hold up. It fails on the question "poison"."""
+
+    def __init__(self, reader):
+        self.reader = reader
+        self.may_warm_up = threading.Event()
+        self.may_answer = threading.Event()
+        self.may_warm_up.set()
+        self.may_answer.set()
+        self.batches = []
+
+    def warm_up(self):
+        assert self.may_warm_up.wait(60)
+
+    def answer_batch(self, examples, **settings):
+        examples = list(examples)
+        self.batches.append([example.id for example in examples])
+        assert self.may_answer.wait(60)
+        for example in examples:
+            if example.question == "poison":
+                raise KeyError(example.passages[0])
+        return self.reader.answer_batch(examples, **settings)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@pytest.fixture(scope="session")
+def reader():
+    return Reader.load(MULTISPAN)
+
+
+@pytest.fixture
+def gated(reader):
+    return GatedReader(reader)
+
+
+@pytest.fixture
+def serve(gated):
+    """Starts a server on loopback, and gives a client with the server's parts as attributes."""
+    import httpx
+
+    from msmrc_jax.serving import app, metrics, server
+    from msmrc_jax.serving.batcher import Batcher
+
+    with contextlib.ExitStack() as stack:
+
+        def start(max_queue=100, max_body_bytes=100_000, **options):
+            figures = metrics.Metrics()
+            batcher = Batcher(gated, 64, max_queue, figures.batch_questions.observe)
+            routes = app.create_app(batcher, figures, app.Options(max_body_bytes, **options))
+            service = server.Server(routes, batcher)
+            listener = server.listen("127.0.0.1", 0)
+            client = httpx.Client(base_url=server.url_of(listener), timeout=120, trust_env=False)
+            thread = threading.Thread(target=service.run, args=[listener])
+            thread.start()
+            for callback in (thread.join, service.stop, client.close, gated.may_answer.set):
+                stack.callback(callback)
+            eventually(lambda: batcher.is_ready or not gated.may_warm_up.is_set())
+            client.batcher = batcher
+            client.service = service
+            client.thread = thread
+            return client
+
+        yield start

@@ -1,0 +1,230 @@
+import concurrent.futures
+import json
+import re
+import signal
+import socket
+
+import httpx
+import jsonschema
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from msmrc_jax import Example
+from msmrc_jax.cli import process
+from msmrc_jax.cli.main import main
+from msmrc_jax.serving import app
+from tests import processes
+from tests.inference.models import MULTISPAN, NUMBERS, PLAIN
+from tests.serving.conftest import eventually
+from tests.toy import records, write
+
+RECORD = {"question": "how deep", "passages": [PLAIN, NUMBERS]}
+
+
+@pytest.fixture
+def threads():
+    with concurrent.futures.ThreadPoolExecutor(16) as pool:
+        yield pool
+
+
+def ask(client, record_id, **fields):
+    return client.post("/answer", json=RECORD | {"id": record_id} | fields)
+
+
+def raw_request(client, length, body=b""):
+    connection = socket.create_connection(("127.0.0.1", client.base_url.port), timeout=60)
+    connection.sendall(b"POST /answer HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % length)
+    connection.sendall(body)
+    return connection
+
+
+def metric(client, name, **labels):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    samples = [sample for family in families for sample in family.samples]
+    return sum(s.value for s in samples if s.name == name and s.labels == labels)
+
+
+def hold_up(client, gated, threads):
+    """Leaves the model busy with one question."""
+    gated.may_answer.clear()
+    first = threads.submit(ask, client, "first")
+    eventually(lambda: gated.batches)
+    return first
+
+
+def test_the_records_are_those_of_the_command(serve, tmp_path, monkeypatch):
+    rows = [*records(5, seed=2), {"question": "how deep"}, {"query": "how", "context": NUMBERS}]
+    monkeypatch.setattr(process, "configure", lambda: None)
+    files = [f"--input={write(tmp_path / 'in.jsonl', rows)}", f"--output={tmp_path}/out.jsonl"]
+    assert main(["answer", str(MULTISPAN), "--top-k=3", *files]) == 1
+    expected = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
+    expected[5]["error"] = expected[5]["error"].replace(f"{tmp_path}/in.jsonl:", "record ")
+
+    client = serve()
+    response = client.post("/answer?top_k=3", json=rows)
+    assert (response.status_code, response.json()) == (200, expected)
+    assert client.post("/answer", json=[]).json() == []
+
+    operation = client.get("/openapi.json").json()["paths"]["/answer"]["post"]
+    for part, value in [
+        (operation["requestBody"], rows[:5]),
+        (operation["responses"]["200"], expected),
+    ]:
+        jsonschema.validate(value, part["content"]["application/json"]["schema"])
+
+
+def test_a_record_overrules_the_settings_in_the_url(serve):
+    client = serve()
+    rows = [RECORD, RECORD | {"abstain": False}, RECORD | {"abstain_threshold": 0, "top_k": 2}]
+    refused, forced, with_others = client.post("/answer?abstain_threshold=1", json=rows).json()
+    assert (refused["answer"], forced["answer"]) == (None, "4 7")
+    assert (len(forced["alternatives"]), len(with_others["alternatives"])) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("query", "body", "status", "cause"),
+    [
+        ("", b'{"question": ', 400, "invalid JSON"),
+        ("", b"", 400, "invalid JSON"),
+        ("", '{"question": "é"}'.encode("cp1252"), 400, "not UTF-8, at byte 14"),
+        ("", b"[" * 50_000, 400, "nested deeper"),
+        ("", b"3", 422, "must be an object"),
+        ("", b'{"question": " ", "passages": "a"}', 422, "the question is blank"),
+        ("", b'{"\\ud800": 1}', 422, "no 'question'"),
+        ("", b'{"question": "a", "passages": "a", "top_k": 0}', 422, "top_k must be above 0"),
+        ("", b'{"question": "a", "passages": "a", "top_k": [1]}', 422, "a whole number"),
+        ("?top_k=101", b"[]", 400, "the limit is 100"),
+        ("?topk=2", b"[]", 400, "no setting 'topk'"),
+        ("", json.dumps([{}] * 101), 413, "101 records"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_a_bad_request_is_told_the_cause(serve, query, body, status, cause):
+    response = serve().post(f"/answer{query}", content=body)
+    assert response.status_code == status
+    assert cause in response.json()["error"]
+
+
+def test_requests_share_a_batch_and_a_failure_spoils_none(serve, gated, threads, caplog):
+    client = serve()
+    first = hold_up(client, gated, threads)
+    waiting = [threads.submit(ask, client, number) for number in range(7)]
+    poison = threads.submit(ask, client, 7, question="poison", passages="a private text")
+    eventually(lambda: metric(client, "msmrc_waiting_questions") == 8)
+    gated.may_answer.set()
+
+    answers = [request.result().json() for request in [first, *waiting]]
+    assert [(a["id"], a["answer"]) for a in answers] == [(i, "4 7") for i in ["first", *range(7)]]
+    assert sorted(gated.batches[1]) == list(range(8))
+    assert poison.result().status_code == 500
+    assert "KeyError" in poison.result().json()["error"]
+    assert "KeyError" in caplog.text
+    assert "private" not in caplog.text
+    assert metric(client, "msmrc_questions_total", outcome="answered") == 8
+    assert metric(client, "msmrc_requests_total", status="500") == 1
+    assert metric(client, "msmrc_batch_questions_count") == 2
+
+
+def test_a_full_queue_says_when_to_try_again(serve, gated, threads):
+    client = serve(max_queue=2)
+    first = hold_up(client, gated, threads)
+    second = threads.submit(ask, client, "second")
+    eventually(lambda: client.batcher.waiting == 1)
+    refused = client.post("/answer", json=[RECORD, RECORD])
+    assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
+    gated.may_answer.set()
+    assert first.result().status_code == second.result().status_code == 200
+    assert client.post("/answer", json=[RECORD, RECORD]).status_code == 200
+
+
+def test_it_is_ready_only_when_warm(serve, gated):
+    gated.may_warm_up.clear()
+    client = serve()
+    for response in (client.get("/health"), ask(client, 1)):
+        assert (response.status_code, response.headers["Retry-After"]) == (503, "1")
+    gated.may_warm_up.set()
+    eventually(lambda: client.get("/health").status_code == 200)
+
+
+def test_a_large_body_is_refused_before_it_is_read(serve):
+    client = serve(max_body_bytes=1000)
+    with raw_request(client, length=1001) as connection:
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+    assert client.post("/answer", content=iter([b" " * 600] * 2)).status_code == 413
+    assert client.post("/answer", content=b" " * 5_000_000).status_code == 413
+    assert client.post("/answer", content=json.dumps(RECORD).ljust(1000)).status_code == 200
+
+
+def test_a_stalled_body_is_given_up(serve, monkeypatch):
+    monkeypatch.setattr(app, "BODY_SECONDS", 0.05)
+    with raw_request(serve(), length=10, body=b"[") as connection:
+        assert connection.recv(100).startswith(b"HTTP/1.1 408")
+
+
+def test_the_questions_of_a_client_that_has_gone_are_dropped(serve, gated, threads):
+    client = serve()
+    hold_up(client, gated, threads)
+    body = json.dumps(RECORD | {"id": "gone"}).encode()
+    with raw_request(client, len(body), body), raw_request(client, len(body), body[:5]):
+        eventually(lambda: client.batcher.waiting == 1)
+    eventually(lambda: metric(client, "msmrc_requests_total", status="499") == 2)
+    gated.may_answer.set()
+    assert ask(client, "last").status_code == 200
+    assert gated.batches == [["first"], ["last"]]
+
+
+def test_the_key_guards_answers_alone(serve):
+    client = serve(api_key="sesame")
+    for headers, status in [
+        ({}, 401),
+        ({"Authorization": "Bearer sesam"}, 401),
+        ({"Authorization": b"Bearer \xe9"}, 401),
+        ({"Authorization": "Bearer sesame"}, 200),
+        ({"X-API-Key": "sesame"}, 200),
+    ]:
+        assert client.post("/answer", json=RECORD, headers=headers).status_code == status
+    assert {client.get(path).status_code for path in ("/", "/health", "/metrics")} == {200}
+
+
+def test_stopping_finishes_what_was_accepted(serve, gated, threads):
+    client = serve()
+    accepted = [hold_up(client, gated, threads), threads.submit(ask, client, "second")]
+    eventually(lambda: client.batcher.waiting == 1)
+    client.service.stop()
+
+    def is_refused():
+        with socket.socket() as connection:
+            return connection.connect_ex(("127.0.0.1", client.base_url.port))
+
+    eventually(is_refused)
+    gated.may_answer.set()
+    assert [request.result().json()["answer"] for request in accepted] == ["4 7", "4 7"]
+    eventually(lambda: not client.thread.is_alive())
+
+
+def test_the_command_serves_on_loopback_until_sigterm(tmp_path, reader, threads):
+    log = tmp_path / "log"
+    flags = ["--port=0", "--column=question=Prompt"]
+    with processes.started(log, "serve", MULTISPAN, *flags, MSMRC_API_KEY="sesame") as server:
+        processes.wait_until(lambda: "Ready." in log.read_text(), server)
+        url = re.search(r"http://127\.0\.0\.1:\d+", log.read_text())[0]
+        client = httpx.Client(base_url=url, timeout=120, trust_env=False)
+        rows = [{"Prompt": "how deep", "passages": [NUMBERS]}] * 1000 + [{"a private": "text"}]
+        assert client.post("/answer?private", json=rows).status_code == 401
+        request = threads.submit(client.post, "/answer", json=rows, headers={"X-API-Key": "sesame"})
+        eventually(lambda: metric(client, "msmrc_batch_questions_count"))
+        server.send_signal(signal.SIGTERM)
+        expected = reader.answer_batch([Example("how deep", NUMBERS)])[0].text
+        assert [row["answer"] for row in request.result().json()] == [expected] * 1000 + [None]
+        assert server.wait(60) == 0
+    assert not re.search("private|sesame|river", log.read_text())
+
+
+def test_a_taken_port_and_a_blank_key_are_refused(monkeypatch, capsys):
+    monkeypatch.setattr(process, "configure", lambda: None)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert main(["serve", str(MULTISPAN), f"--port={taken.getsockname()[1]}"]) == 2
+    assert "can't listen on 127.0.0.1" in capsys.readouterr().err
+    monkeypatch.setenv("MSMRC_API_KEY", "")
+    assert main(["serve", str(MULTISPAN), "--port=0"]) == 2
+    assert "MSMRC_API_KEY is blank" in capsys.readouterr().err
