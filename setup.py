@@ -13,6 +13,7 @@ MLFLOW = ["mlflow-skinny>=3.19,<4"]
 SERVE = ["fastapi>=0.130,<1", "httptools>=0.6,<1", "prometheus-client>=0.21,<1", "uvicorn>=0.34,<1"]
 HAYSTACK = ["haystack-ai>=3,<4"]
 LANGCHAIN = ["langchain-core>=1,<2"]
+ONNX = ["onnx>=1.17,<2", "onnxruntime>=1.22,<2"]
 PARSE = ["stanza>=1.15,<2"]
 
 setup(
@@ -73,16 +74,25 @@ setup(
         "gcs": ["etils[epath-gcs]>=1.13,<2"],
         "parse": PARSE,
         "serve": SERVE,
+        "onnx": ONNX,
         "haystack": HAYSTACK,
         "langchain": LANGCHAIN,
         "wandb": WANDB,
         "mlflow": MLFLOW,
         "notebooks": ["jupyterlab>=4,<5", PAPERMILL],
-        "benchmarks": ["bm25s>=0.2,<1", "ctranslate2>=4.5,<5", "torch>=2.6,<3"],
+        "benchmarks": [
+            *ONNX,
+            *SERVE,
+            "aiohttp>=3.10,<4",
+            "bm25s>=0.2,<1",
+            "ctranslate2>=4.5,<5",
+            "torch>=2.6,<3",
+        ],
         "dev": [
             *HAYSTACK,
             *LANGCHAIN,
             *MLFLOW,
+            *ONNX,
             *PARSE,
             *SERVE,
             *WANDB,

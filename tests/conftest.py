@@ -12,6 +12,7 @@ CACHE = tempfile.mkdtemp(prefix="msmrc-tests-")
 os.environ["MSMRC_CACHE_DIR"] = CACHE
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "false"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["LANGSMITH_TRACING"] = "false"
 os.environ["LANGCHAIN_TRACING_V2"] = "false"
 os.environ.setdefault("JAX_PLATFORMS", "cpu")

@@ -57,7 +57,14 @@ def test_made_up_text_has_the_lengths_of_ms_marco():
 def test_training_and_ranking_agree_with_transformers(flags):
     output = speed("multispan", "reag", "spans", *flags)
     assert output.count("loss without dropout") == 2 and "transformers 100%" in output
-    assert output.count("on every side: glibc keeps freed memory") == 3
+    assert output.count("on every side: glibc keeps freed memory") == 4
+    assert "ONNX Runtime float32 100%" in output
+
+
+@pytest.mark.full
+def test_the_server_loses_nothing(flags):
+    output = speed("serving", "--questions=32", "--single-questions=4", "--requests=300", *flags)
+    assert "| 300 | 0 |" in output
 
 
 @pytest.mark.full

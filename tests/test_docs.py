@@ -70,7 +70,8 @@ def test_the_commands_and_programs_of_a_first_day_run(home, capsys):
             assert main(words) == 0, words
     assert "<article" in Path("report.html").read_text()
     assert "| mine " in capsys.readouterr().out
-    for page, index in [("README.md", 0), ("docs/python.md", 0), ("docs/analysis.md", 0)]:
+    programs = [("README.md", 0), ("docs/python.md", 0), ("docs/analysis.md", 0)]
+    for page, index in [*programs, ("docs/serving.md", 0), ("docs/serving.md", 1)]:
         exec(blocks(page, "python")[index], {})
         assert capsys.readouterr().out
     Path("record.jsonl").write_text(blocks("README.md", "json")[0])

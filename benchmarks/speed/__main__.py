@@ -13,6 +13,7 @@ CPU_PARTS = {
     "spans": ("answering", "spans"),
     "generation": ("answering", "generation"),
     "latency": ("answering", "latency"),
+    "serving": ("serving", "compare"),
     "composing": ("composing", "compare"),
     "host": ("host", "feeding"),
     "startup": ("host", "startup"),
@@ -48,6 +49,7 @@ def main() -> None:
     # Compiling is reported, so it must happen.
     os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")
     os.environ.setdefault("NO_GCE_CHECK", "true")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
     for name in names:

@@ -1,7 +1,6 @@
 """Answering files and single questions on a CPU, with a span reader and with a generator."""
 
 import importlib.util
-import itertools
 import math
 import tempfile
 from collections.abc import Mapping
@@ -12,8 +11,7 @@ import numpy as np
 from benchmarks.speed import harness, jax_answering, rounds, torch_answering
 from benchmarks.speed.harness import OURS, Record
 from benchmarks.speed.options import Options
-from benchmarks.speed.rounds import AnswererLoader, Question
-from msmrc_jax import read_examples
+from benchmarks.speed.rounds import AnswererLoader
 
 _BEAMS = 5
 _MAX_ANSWER_TOKENS = 50
@@ -25,9 +23,17 @@ _MIN_AGREEMENT = 0.9
 
 def spans(options: Options) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        records = _race_in_batches(_span_readers(options, scratch), options.ranked, options)
+        readers = _span_readers(options, scratch)
+        if importlib.util.find_spec("onnxruntime"):
+            readers |= _onnx_readers(readers[OURS], options)
+        records = _race_in_batches(readers, options.ranked, options)
     harness.print_rates("Ranking and reading a file", "Questions", records)
     _check_agreement(records)
+    if (fastest := f"{OURS}, onnx_int8") in records:
+        others = {name: record for name, record in records.items() if not name.startswith(OURS)}
+        harness.print_rates(
+            "With our int8 engine", "Questions", {fastest: records[fastest]} | others
+        )
 
 
 def generation(options: Options) -> None:
@@ -65,6 +71,17 @@ def _span_readers(options: Options, scratch: str) -> dict[str, AnswererLoader]:
     }
 
 
+def _onnx_readers(ours: AnswererLoader, options: Options) -> dict[str, AnswererLoader]:
+    from benchmarks.speed import onnx_answering
+
+    readers: dict[str, AnswererLoader] = {}
+    for engine, precision in [("onnx", "float32"), ("onnx_int8", "int8")]:
+        readers[f"{OURS}, {engine}"] = partial(ours, engine=engine)
+        peer = partial(onnx_answering.rank_then_read, options.encoder, precision)
+        readers[f"ONNX Runtime {precision}"] = peer
+    return readers
+
+
 def _generators(options: Options) -> dict[str, AnswererLoader]:
     search = (options.generator, _BEAMS, _MAX_ANSWER_TOKENS)
     return {
@@ -76,7 +93,7 @@ def _generators(options: Options) -> dict[str, AnswererLoader]:
 def _race_in_batches(
     loaders: Mapping[str, AnswererLoader], source: str, options: Options
 ) -> dict[str, Record]:
-    first, *timed = _deal(source, options.questions or _QUESTIONS_IN_ROUND, options.rounds)
+    first, *timed = rounds.deal(source, options.questions or _QUESTIONS_IN_ROUND, options.rounds)
     contenders = {}
     for name, load in loaders.items():
         warm_up = first if name.startswith(OURS) else first[:_WARM_UP_QUESTIONS]
@@ -89,7 +106,7 @@ def _race_singly(
 ) -> None:
     """As in a server, which warms its reader up, and whose allocator is not ours to tune."""
     per_round = math.ceil(options.single_questions / options.rounds)
-    first, *timed = _deal(source, per_round, options.rounds)
+    first, *timed = rounds.deal(source, per_round, options.rounds)
     loaders = loaders | {OURS: partial(loaders[OURS], warm_up=True)}
     contenders = {
         name: partial(rounds.one_at_a_time, load, [first[:_WARM_UP_QUESTIONS], *timed])
@@ -106,14 +123,6 @@ def _race_singly(
 def _milliseconds(record: Record, percentile: int) -> float:
     latencies = [seconds for done in record.rounds[1:] for seconds in done.latencies]
     return 1000 * float(np.percentile(latencies, percentile))
-
-
-def _deal(source: str, per_round: int, timed_rounds: int) -> list[list[Question]]:
-    """Other questions for each round, so that none is cheaper for having been seen."""
-    round_count = timed_rounds + 1
-    examples = itertools.islice(read_examples(source), per_round * round_count)
-    questions = [Question(example.question, example.passages) for example in examples]
-    return [questions[number::round_count] for number in range(round_count)]
 
 
 def _check_agreement(records: Mapping[str, Record]) -> None:

@@ -1,10 +1,12 @@
-"""Turns a function that answers questions into a contender's rounds."""
+"""Deals questions into rounds, and turns a function that answers them into a contender."""
 
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from benchmarks.speed.harness import Round, Work
+from msmrc_jax import read_examples
 
 
 class Question(NamedTuple):
@@ -19,6 +21,14 @@ class Reply(NamedTuple):
 
 Answerer = Callable[[Sequence[Question]], list[Reply]]
 AnswererLoader = Callable[[], Answerer]
+
+
+def deal(source: str, per_round: int, timed_rounds: int) -> list[list[Question]]:
+    """Other questions for each round, so that none is cheaper for having been seen."""
+    round_count = timed_rounds + 1
+    examples = itertools.islice(read_examples(source), per_round * round_count)
+    questions = [Question(example.question, example.passages) for example in examples]
+    return [questions[number::round_count] for number in range(round_count)]
 
 
 def in_batches(

@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,10 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 
+# From tokenised pairs of a question and a passage to each pair's outputs.
+Predictor = Callable[[Any], Sequence[list[np.ndarray]]]
+
+
 class _Prediction(NamedTuple):
     """A question and a passage as tokens, and each of the model's outputs for them."""
 
@@ -37,8 +42,8 @@ def rank_then_read(name: str, device: str = "cpu", dtype: str = "float32") -> An
     )
     reader = _load(transformers.AutoModelForQuestionAnswering, name, device, dtype, num_labels=2)
 
-    def predict(model: Any, pairs: list[tuple[str, str]]) -> list[_Prediction]:
-        encoded = tokenizer(pairs, truncation=True, max_length=_MAX_LENGTH)
+    @torch.inference_mode()
+    def predict(model: Any, encoded: Any) -> list[list[np.ndarray]]:
         running = []
         for batch in _sorted_batches(encoded["input_ids"], _ENCODER_BATCH[device]):
             rows = {key: [values[index] for index in batch] for key, values in encoded.items()}
@@ -47,9 +52,18 @@ def rank_then_read(name: str, device: str = "cpu", dtype: str = "float32") -> An
         for batch, tensors in running:
             arrays = [tensor.float().cpu().numpy() for tensor in tensors]
             outputs |= {index: [array[row] for array in arrays] for row, index in enumerate(batch)}
-        return [_Prediction(encoded[index], outputs[index]) for index in range(len(pairs))]
+        return [outputs[index] for index in range(len(outputs))]
 
-    @torch.inference_mode()
+    return two_stages(tokenizer, partial(predict, ranker), partial(predict, reader))
+
+
+def two_stages(tokenizer: Any, ranker: Predictor, reader: Predictor) -> Answerer:
+    """Ranks every passage, and reads the best."""
+
+    def predict(model: Predictor, pairs: list[tuple[str, str]]) -> list[_Prediction]:
+        encoded = tokenizer(pairs, truncation=True, max_length=_MAX_LENGTH)
+        return list(map(_Prediction, encoded.encodings, model(encoded)))
+
     def answer(questions: Sequence[Question]) -> list[Reply]:
         pairs = [(q.text, passage) for q in questions for passage in q.passages]
         logits = (prediction.outputs[0].item() for prediction in predict(ranker, pairs))

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import safetensors
@@ -113,7 +113,12 @@ def check_export_folder(out: Path) -> None:
         raise InputError(f"{out} already exists; export to a new or empty folder")
 
 
-def export_model(model: StoredModel, out: Path, figures: Sequence[Figures] = ()) -> None:
+def export_model(
+    model: StoredModel,
+    out: Path,
+    figures: Sequence[Figures] = (),
+    extra_files: Mapping[str, bytes] | None = None,
+) -> None:
     """Writes one folder that opens offline, and whose backbone transformers loads too.
 
     `figures` go into its model card.
@@ -122,6 +127,9 @@ def export_model(model: StoredModel, out: Path, figures: Sequence[Figures] = ())
     try:
         with atomic.staged(storage.resolved(out)) as folder:
             exports.write_files(folder, model.metadata, model.tokenizer, model.params)
+            # These are for other programs, and opening the export does not wait to check them.
+            for name, content in (extra_files or {}).items():
+                (folder / name).write_bytes(content)
             # The card is there to be edited, so it has no checksum.
             card = model_card(model.metadata, list(figures))
             (folder / MODEL_CARD).write_text(card, encoding="utf-8", errors="replace")

@@ -105,8 +105,8 @@ def _write(entries: Iterable[Entry], file: TextIO) -> tuple[int, bool]:
 def _copy_earlier_entries(journal: Journal | None, file: TextIO) -> tuple[int, bool]:
     """Writes what an earlier try answered. All processes learn what the first one found."""
     with hosts.failing_together():
-        count, has_faults = _write(journal.entries() if journal else [], file)
-    count, has_faults = hosts.gather([count, has_faults])[0]
+        written = _write(journal.entries() if journal else [], file)
+    count, has_faults = hosts.gather(written)[0]
     if count:
         logger.info("Resuming after the %s records that an earlier try answered.", f"{count:,}")
-    return count, bool(has_faults)
+    return count, has_faults

@@ -8,11 +8,23 @@ from msmrc_jax.artifacts.stored import StoredModel, export_model, open_model
 from msmrc_jax.config.key import Trait
 from msmrc_jax.config.keys import values_with
 from msmrc_jax.evaluation import evaluating
+from msmrc_jax.tasks.registry import build_task
 
 
 def run(arguments: argparse.Namespace) -> None:
     model = open_model(arguments.model, arguments.step, arguments.revision)
-    export_model(model, storage.as_path(arguments.out), _saved_figures(model))
+    graphs = _onnx_files(model) if arguments.format == "onnx" else None
+    export_model(model, storage.as_path(arguments.out), _saved_figures(model), graphs)
+
+
+def _onnx_files(model: StoredModel) -> dict[str, bytes]:
+    from msmrc_jax.artifacts import onnx_graph
+
+    task = build_task(model.metadata.settings({}), model.metadata.architecture, model.tokenizer)
+    return {
+        name: onnx_graph.build(task, model.params, int8).SerializeToString()
+        for name, int8 in [("model.onnx", False), ("model.int8.onnx", True)]
+    }
 
 
 def _saved_figures(model: StoredModel) -> list[Figures]:

@@ -221,7 +221,16 @@ COMMANDS = {
     ),
     "export": Command(
         "Write a model as one portable folder.",
-        [*_MODEL, Flag("out", "OUT", "a new or empty folder")],
+        [
+            *_MODEL,
+            Flag("out", "OUT", "a new or empty folder"),
+            Flag(
+                "--format",
+                None,
+                "onnx adds model.onnx and model.int8.onnx (default: safetensors)",
+                choices=("safetensors", "onnx"),
+            ),
+        ],
     ),
     "report": Command(
         "Write one HTML page of a model's figures and answers.",

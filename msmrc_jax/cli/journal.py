@@ -100,7 +100,7 @@ def journal_of(arguments: argparse.Namespace, model: StoredModel, style: str) ->
 def _identity(model: StoredModel, settings: dict[str, Any]) -> list[Any]:
     """All that a model's answers depend on. Its name is not enough: a run may have gone on."""
     metadata = model.metadata
-    weights = [zlib.crc32(np.ascontiguousarray(leaf)) for leaf in jax.tree.leaves(model.params)]
+    weights = [zlib.crc32(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(model.params)]
     return [
         values_without(metadata.settings(settings), Trait.PER_HOST),
         "abstain_threshold" in settings,

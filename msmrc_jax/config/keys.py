@@ -553,6 +553,14 @@ _DECLARED = (
         traits=_SCORING,
     ),
     Key(
+        "decode.engine",
+        "jax",
+        "What runs a span reader and its ranker. `onnx` and `onnx_int8` are "
+        "[ONNX Runtime](serving.md#onnx-runtime), on the CPU",
+        one_of("jax", "onnx", "onnx_int8"),
+        _SCORING,
+    ),
+    Key(
         "decode.answer_passages",
         1,
         "How many of the best passages an answer may draw spans from",

@@ -7,7 +7,7 @@
 | `ranking` | A cross-encoder scores its passages, if that is the ranker |
 | `predict` | `Predictor.stream` takes the chunk through the next four steps |
 | `text_work` | `tokenize` chooses its passages, and packs their tokens into rows |
-| `encoding` | The rows go through the model, in batches |
+| `encoding` | The rows go through the model, in batches. `onnx_engine` can take its place |
 | `generation` | A generator searches for the answer's tokens, reading `memory` |
 | `text_work` | `compose` turns the model's outputs into its `Scores` |
 | `answering` | The scores become an `Answer`, with the help of `abstention` and `confidence` |

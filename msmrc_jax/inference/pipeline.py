@@ -74,8 +74,7 @@ class Pipeline:
         if ranker not in ("model", "order"):
             # The reader's own mesh need not divide the ranker's weights.
             shards = Shards(sharding.data_parallel_mesh() if mesh else None)
-            dtype = task.config.model.dtype
-            self._cross_encoder = CrossEncoder(ranker, dtype, shards, self._workers)
+            self._cross_encoder = CrossEncoder(task.config, shards, self._workers)
             logger.info("Ranking with %s. %s", ranker, _describe(self._cross_encoder.task))
         # Whatever composing needs, such as a parser, is missed now and not after hours of training.
         task.composer.answers([], self.settings)
@@ -176,4 +175,6 @@ def _passages_to_read(task: Task) -> int | None:
 
 
 def _describe(task: Task) -> str:
+    if (engine := task.config.decode.engine) != "jax":
+        return f"Predicting on the CPU, with the engine {engine}."
     return describe_numerics(task.config, task.architecture, task.model.numerics, training=False)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from msmrc_jax.dataset.packing import Row
-from msmrc_jax.devices.platforms import platform_of
+from msmrc_jax.devices.platforms import Platform, platform_of
 from msmrc_jax.inference.encoding import BatchRunner, Encoded, Slices
 from msmrc_jax.inference.generation import SearchPool
 from msmrc_jax.inference.questions import Question, in_chunks
@@ -73,7 +73,7 @@ class Predictor:
             max_passages=max_passages,
         )
         workers.add(self._text_work)
-        self._runner = BatchRunner(task, platform, shards)
+        self._runner = _runner(task, platform, shards)
         searcher = task.model.searcher()
         self._search_pool = searcher and SearchPool(searcher, platform, shards)
 
@@ -95,6 +95,8 @@ class Predictor:
 
     def warm_up(self, params: Params) -> None:
         """Compiles the shapes that single questions take."""
+        if not isinstance(self._runner, BatchRunner):
+            return
         has_one_row = self._task.generative and not self._task.config.model.fusion
         for length in self._text_work.row_lengths:
             slices = self._made_up_question(rows=1, length=length)
@@ -179,6 +181,15 @@ class Predictor:
         packed_rows, locations = self._text_work.pack([[sequence] * rows])
         packed = PackedSlice(packed_rows, Sealed(locations), features=Sealed([]))
         return {shard: [packed] for shard in self._shards.own}
+
+
+def _runner(task: Task, platform: Platform, shards: Shards) -> Any:
+    """A `BatchRunner`, or another engine with its `start` and `fetch`."""
+    if task.config.decode.engine == "jax":
+        return BatchRunner(task, platform, shards)
+    from msmrc_jax.inference.onnx_engine import OnnxRunner
+
+    return OnnxRunner(task)
 
 
 def _run_ahead(items: Iterable[T], lead: int) -> Iterator[T]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from ml_collections import ConfigDict
+
 from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.config import with_settings
 from msmrc_jax.errors import InputError
@@ -15,9 +17,13 @@ from msmrc_jax.tasks.task import Task
 
 
 class CrossEncoder:
-    """A model with a relevance head, used only to score passages. It computes in `dtype`."""
+    """A model with a relevance head, used only to score passages.
 
-    def __init__(self, name: str, dtype: str, shards: Shards, workers: TextWorkers) -> None:
+    It takes its name, its dtype and its engine from the config of the reader that it serves.
+    """
+
+    def __init__(self, reader: ConfigDict, shards: Shards, workers: TextWorkers) -> None:
+        name = reader.decode.ranker
         with shards.failing_together():
             model = open_model(name)
         if "relevance" not in model.params:
@@ -25,7 +31,8 @@ class CrossEncoder:
                 f"{name} can't rank passages: it has no one-label relevance head. Use a"
                 " cross-encoder such as cross-encoder/ms-marco-MiniLM-L6-v2, 'model' or 'order'"
             )
-        config = with_settings(model.metadata.config, {"dtype": dtype})
+        settings = {"dtype": reader.model.dtype, "engine": reader.decode.engine}
+        config = with_settings(model.metadata.config, settings)
         self.task = Task(CROSS_ENCODER, config, model.metadata.architecture, model.tokenizer)
         self._predictor = Predictor(self.task, shards, workers)
         self._params = shards.place(
