@@ -129,7 +129,9 @@ def test_config_files(tmp_path):
 
 
 def test_paper_configs_leave_our_additions_off():
-    for name in set(config_names()) - {"quickstart", "finetune", "multispan_base", "reag_base"}:
+    ours = {"quickstart", "finetune", "multispan_base", "reag_base"}
+    ours |= {"multispan_modernbert", "multispan_multilingual", "multispan_well_formed"}
+    for name in sorted(set(config_names()) - ours):
         config = load_config(name)
         if name.endswith("_small") or "general" in name:
             continue

@@ -50,7 +50,7 @@ def test_each_question_gets_its_own_answer_as_the_pool_refills_and_shrinks(tunin
 
     pool = SearchPool(Copier(), dataclasses.replace(tuning, search_pool_sizes=(1, 4, 16)), Shards())
     *found, nothing = pool.search({}, Memory(vectors, {0: indices}))[0]
-    assert [row["tokens"][: row["lengths"]].tolist() for row in found] == answers
+    assert [row["tokens"][0, : row["lengths"][0]].tolist() for row in found] == answers
     assert nothing == {}
     assert pool._admit._cache_size() and pool._resize._cache_size()
     assert pool._advance._cache_size() <= 4  # Two sizes, and two lengths of memory.

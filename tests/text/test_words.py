@@ -90,9 +90,9 @@ def test_sentences(sentences):
 
 
 def test_spacy_never_sees_a_long_run(monkeypatch):
-    def bounded(text):
+    def bounded(text, language):
         assert len(text) <= MAX_RUN
-        return tokens.token_ranges(text)
+        return tokens.token_ranges(text, language)
 
     monkeypatch.setattr("msmrc_jax.text.words.token_ranges", bounded)
     assert surface("(" * 5000) == ["("] * 5000
