@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -104,6 +105,8 @@ def lowered(pretend_platform, monkeypatch):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         # The state stays float32, and is updated in place.
         signature = next(line for line in text.splitlines() if "@main" in line)
+        # Newer JAX passes constants as arguments too.
+        signature = re.sub(r"tensor<\w+> \{jax\.const", "", signature)
         assert "bf16" in text and "bf16" not in signature and "tf.aliasing_output" in signature
         return text
 
