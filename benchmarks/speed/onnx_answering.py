@@ -53,7 +53,13 @@ def _session(model: Any, precision: str) -> onnxruntime.InferenceSession:
         torch.onnx.export(
             model, (), path, kwargs=sample, input_names=_INPUTS, dynamic_axes=axes, dynamo=False
         )
-        optimizer.optimize_model(path).save_model_to_file(path)
+        optimized = optimizer.optimize_model(
+            path, num_heads=model.config.num_attention_heads, hidden_size=model.config.hidden_size
+        )
+        fused_layers = optimized.get_fused_operator_statistics()["Attention"]
+        if fused_layers != model.config.num_hidden_layers:
+            raise SystemExit("ONNX Runtime's attention was not fused, so the race would be unfair.")
+        optimized.save_model_to_file(path)
         if precision == "int8":
             unknown_types = {"DefaultTensorType": 1}  # Fused operators' outputs are float32.
             quantization.quantize_dynamic(
