@@ -41,6 +41,16 @@ _SMALL_BATCH = 16
 _MAX_STEPS = 100
 _QUESTIONS_IN_ROUND = 2048
 _GENERATED = "It is about 42 metres deep in the middle of summer."
+_TIMED_WARM_UP = """
+import sys, time
+from msmrc_jax.cli import compilation_cache
+compilation_cache.configure()
+from msmrc_jax import Reader
+reader = Reader.load(sys.argv[1])
+start = time.perf_counter()
+reader.warm_up()
+print(time.perf_counter() - start)
+"""
 
 
 def feeding(options: Options) -> None:
@@ -52,9 +62,10 @@ def feeding(options: Options) -> None:
 
 
 def startup(options: Options) -> None:
-    """Times `msmrc answer` for one question: with an empty cache, and then with a filled one."""
+    """Times `msmrc answer` for one question, and `warm_up()`. The first round fills the cache."""
     environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
-    seconds = []
+    answering = []
+    warming_up = []
     with tempfile.TemporaryDirectory() as scratch:
         environment["MSMRC_CACHE_DIR"] = os.path.join(scratch, "cache")
         model = jax_answering.export_span_reader(options.encoder, scratch)
@@ -63,8 +74,11 @@ def startup(options: Options) -> None:
         for _ in range(options.rounds + 1):
             start = time.perf_counter()
             subprocess.run(command, env=environment, check=True, capture_output=True)
-            seconds.append(time.perf_counter() - start)
-    print(f"\n`msmrc answer`: {seconds[0]:.1f} s at first, then {harness.spread(seconds[1:])}")
+            answering.append(time.perf_counter() - start)
+            script = [sys.executable, "-c", _TIMED_WARM_UP, model]
+            warming_up.append(float(subprocess.check_output(script, env=environment)))
+    for name, seconds in [("msmrc answer", answering), ("warm_up()", warming_up)]:
+        print(f"\n`{name}`: {seconds[0]:.1f} s at first, then {harness.spread(seconds[1:])}")
 
 
 def _print_training(tasks: dict[str, Task], options: Options) -> None:

@@ -1,6 +1,7 @@
 """`msmrc serve` against the `Reader` that it wraps, with aiohttp as the client, on loopback."""
 
 import asyncio
+import atexit
 import collections
 import contextlib
 import json
@@ -142,6 +143,7 @@ def _one_client(url: str, dealt: Sequence[Sequence[Question]]) -> Work:
 
     loop = asyncio.new_event_loop()
     session = loop.run_until_complete(connect())
+    atexit.register(lambda: loop.run_until_complete(session.close()))
     target = URL(url) / "answer"
     return lambda number: Round(1, loop.run_until_complete(_ask(session, target, dealt[number][0])))
 
