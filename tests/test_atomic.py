@@ -45,3 +45,13 @@ def test_a_failure_leaves_only_the_old_file(tmp_path, error, message):
         temporary.write_text("half")
         raise error
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
+
+
+def test_only_the_files_abandoned_for_one_path_are_removed(tmp_path):
+    ours, theirs = (tmp_path / f"[a]{'long' * 20}{number}" for number in range(2))
+    with atomic.staged(theirs) as in_use:
+        in_use.write_text("theirs")
+        killed_writer = atomic.staged(ours)
+        killed_writer.__enter__().write_text("half")
+        atomic.remove_abandoned_files(ours)
+        assert list(tmp_path.iterdir()) == [in_use]

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from msmrc_jax import __version__, storage
+from msmrc_jax import __version__, atomic, storage
 from msmrc_jax.artifacts.stored import StoredModel
 from msmrc_jax.cli import destinations, flags
 from msmrc_jax.config import Trait, values_without
@@ -43,6 +43,7 @@ class Journal:
     """The entries of one job. `job` is all that they depend on, as a JSON value."""
 
     def __init__(self, output: Path, job: Any) -> None:
+        self._output = output
         self._folder = output.parent / f".{output.name[:50]}.{_digest(output.name)[:8]}.journal"
         self._prefix = _digest(job)
 
@@ -73,6 +74,7 @@ class Journal:
         """Also removes what other jobs left for the same output."""
         if self._folder.exists():
             storage.remove_folder(self._folder)
+        atomic.remove_abandoned_files(self._output)
 
     def _new_file(self, number: int) -> Path:
         if not storage.is_remote(self._folder):
