@@ -90,7 +90,17 @@ def _report(error: BaseException) -> int:
         return _say(f"error: {message}; run the same command again", INFRASTRUCTURE_FAULT)
     if isinstance(error, InputError | OSError):
         return _say(f"error: {error}", MISTAKE)
+    if interruption := _interruption_behind(error):
+        return _report(interruption)
     return BUG
+
+
+def _interruption_behind(error: BaseException) -> BaseException | None:
+    """A signal can arrive anywhere, and a library's `finally` may then fail and hide it."""
+    earlier = error.__context__
+    while earlier and not isinstance(earlier, KeyboardInterrupt | process.Terminated):
+        earlier = earlier.__context__
+    return earlier
 
 
 def _device_status(error: BaseException) -> str | None:

@@ -69,6 +69,18 @@ def test_a_bug_keeps_its_traceback(error, msmrc, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("interruption", "status"),
+    [(KeyboardInterrupt(), 130), (process.Terminated(signal.SIGTERM), 143)],
+)
+def test_a_signal_keeps_its_status_if_cleaning_up_fails(interruption, status, msmrc, monkeypatch):
+    error = AttributeError("no lock yet")
+    error.__context__ = KeyError("x")
+    error.__context__.__context__ = interruption
+    found, _, messages = fail_with(error, msmrc, monkeypatch)
+    assert (found, messages.count("\n")) == (status, 1)
+
+
+@pytest.mark.parametrize(
     "number", [signal.SIGTERM, pytest.param(signal.SIGHUP, marks=pytest.mark.full)]
 )
 def test_a_signal_leaves_the_old_file_and_no_temporary_one(number, tmp_path):
