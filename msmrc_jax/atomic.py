@@ -3,12 +3,12 @@
 import contextlib
 import errno
 import glob
+import hashlib
 import json
 import os
 import shutil
 import tempfile
 import uuid
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -39,19 +39,21 @@ def write_json(path: Path, value: Any) -> None:
 def remove_abandoned_files(path: Path) -> None:
     """Removes the temporary files of earlier writers of `path`, which a kill leaves behind."""
     if not storage.is_remote(path):
-        for file in path.parent.glob(f"{glob.escape(_temporary_prefix(path))}*.tmp"):
+        for file in path.parent.glob(f"{glob.escape(hidden_name(path))}.*.tmp"):
             file.unlink(missing_ok=True)
 
 
-def _temporary_prefix(path: Path) -> str:
+def hidden_name(path: Path) -> str:
+    """How the name starts of anything that is kept beside `path` while it is being written."""
     # The name is cut short, since the real one may be as long as the file system allows.
-    return f".{path.name[:50]}.{zlib.crc32(os.fsencode(path.name)):08x}."
+    digest = hashlib.sha256(json.dumps(path.name).encode()).hexdigest()
+    return f".{path.name[:50]}.{digest[:8]}"
 
 
 @contextlib.contextmanager
 def _staged_for_rename(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{_temporary_prefix(path)}{uuid.uuid4().hex[:8]}.tmp")
+    temporary = path.with_name(f"{hidden_name(path)}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         if path.is_file():
             # What replaces a private file must not be readable while it is being written.

@@ -44,7 +44,7 @@ class Journal:
 
     def __init__(self, output: Path, job: Any) -> None:
         self._output = output
-        self._folder = output.parent / f".{output.name[:50]}.{_digest(output.name)[:8]}.journal"
+        self._folder = output.parent / f"{atomic.hidden_name(output)}.journal"
         self._prefix = _digest(job)
 
     def entries(self) -> Iterator[Entry]:
