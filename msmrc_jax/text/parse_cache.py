@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import diskcache
+import filelock
 
 Sentence = tuple[str, ...]
 Ranges = list[tuple[int, int]]
 
 logger = logging.getLogger(__name__)
 
-_FAILURES = (OSError, sqlite3.Error, diskcache.Timeout)
+# filelock raises NotImplementedError on a file system without locks.
+_FAILURES = (OSError, NotImplementedError, sqlite3.Error, diskcache.Timeout)
+_LOCK_TIMEOUT_SECONDS = 60
 
 
 class ParseCache:
@@ -48,20 +51,22 @@ class ParseCache:
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[diskcache.Cache]:
-        try:
-            with diskcache.Cache(
-                self._folder,
-                disk=_JsonOnly,
-                disk_min_file_size=2**30,  # Every entry stays in the database.
-                eviction_policy="none",
-                sqlite_journal_mode="delete",  # The default, WAL, is unsafe on a network folder.
-            ) as cache:
-                yield cache
-        except sqlite3.DatabaseError as error:
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                shutil.rmtree(self._folder, ignore_errors=True)  # The next write starts afresh.
-            raise
+        # While diskcache opens a database, it fails at once if another process is committing.
+        with filelock.FileLock(f"{self._folder}.lock", timeout=_LOCK_TIMEOUT_SECONDS):
+            try:
+                with diskcache.Cache(
+                    self._folder,
+                    disk=_JsonOnly,
+                    disk_min_file_size=2**30,  # Every entry stays in the database.
+                    eviction_policy="none",
+                    sqlite_journal_mode="delete",  # WAL, the default, is unsafe on a network.
+                ) as cache:
+                    yield cache
+            except sqlite3.DatabaseError as error:
+                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                    shutil.rmtree(self._folder, ignore_errors=True)  # The next write starts afresh.
+                raise
 
 
 class _JsonOnly(diskcache.JSONDisk):

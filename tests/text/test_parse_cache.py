@@ -2,6 +2,7 @@ import contextlib
 import json
 import sqlite3
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import diskcache
 import pytest
@@ -74,3 +75,15 @@ def test_processes_lose_no_entries(tmp_path):
         for future in [pool.submit(ParseCache.write, entry) for entry in entries]:
             future.result()
     assert len(cache.read([sentence for entry in entries for sentence in entry])) == 40
+
+
+def test_no_read_or_write_fails_while_others_commit(tmp_path):
+    cache = ParseCache(tmp_path, "a")
+
+    def is_read_back(number):
+        entry = {(str(number),): [(0, 1)]}
+        cache.write(entry)
+        return cache.read(entry) == entry
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(is_read_back, range(48)))
