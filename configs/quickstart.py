@@ -10,20 +10,21 @@ def get_config() -> ConfigDict:
     config.model.backbone = "deepset/tinyroberta-squad2"
     config.model.null_answer = "yes"
     config.model.max_length = 256
-    # A hundred questions are too few to learn ranking from, or to tell yes from no.
+    # So few questions are not enough to learn ranking from, or to tell yes from no.
     config.model.relevance_head = False
     config.decode.ranker = "cross-encoder/ms-marco-MiniLM-L6-v2"
     config.decode.yes_no = False
-    config.data.train = "sample:train"
+    config.decode.style = "short"
+    config.data.train = ("sample:train", "sample:train_extra")
     config.data.dev = "sample:dev"
     config.data.negatives = 1
     config.data.borrow_share = 0.0
     config.data.unanswerable_share = 0.0
-    config.train.epochs = 4
+    config.train.epochs = 3
     config.train.batch_size = 8
     config.train.frozen_share = 0.5
     config.train.learning_rate = 1e-4
     config.train.new_head_rate_factor = 20
-    config.train.log_every = 7
-    config.train.checkpoint_every = 28
+    config.train.log_every = 10
+    config.train.checkpoint_every = 30
     return config

@@ -23,7 +23,7 @@ Source = str | os.PathLike[str]
 _GZIP_SIGNATURE = b"\x1f\x8b"
 _SAMPLES = {
     f"sample:{part}": str(Path(__file__).parents[1] / "sample" / f"{part}.jsonl")
-    for part in ("train", "dev", "test", "drift")
+    for part in ("train", "train_extra", "dev", "test", "drift")
 }
 
 logger = logging.getLogger(__name__)

@@ -87,6 +87,20 @@ def test_short_answers_are_listed_with_commas():
     assert answer.text == "Neil Diamond, Urge Overkill"
 
 
+@pytest.mark.parametrize(
+    ("marked", "text"),
+    [
+        ("Add <a few leaves> of <basil> to it.", "a few leaves of basil"),
+        ("It is <the Bank> of the <West> today.", "the Bank of the West"),
+        ("It borders <Spain> and <France> too.", "Spain, France"),
+        ("It borders <Spain>, <France> and the sea.", "Spain, France"),
+        ("It stops at <Saltby,> at <Wrenhaven> and here.", "Saltby, Wrenhaven"),
+    ],
+)
+def test_no_comma_is_put_inside_an_item(marked, text):
+    assert compose(marked, style="short").text == text
+
+
 def test_the_papers_join_whole_words_plainly():
     assert load_config("multispan_full").decode.joining == "plain"
     answer = compose("In <1987>.[4] It has <donkeys,> and more<.>", joining="plain")
@@ -137,3 +151,17 @@ def test_a_span_gives_its_sentence():
 def test_no_space_is_put_into_a_script_that_has_none(texts, as_list, expected):
     spans = [Span(0, 0, len(text), text, 1.0) for text in texts]
     assert joined(spans, as_list) == expected
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        (["copper", "and tin"], "copper and tin"),
+        (["beetles", "caterpillars and", "earthworms"], "beetles, caterpillars and earthworms"),
+        (["by card", "or by app"], "by card or by app"),
+        (["sand", "oranges"], "sand, oranges"),
+    ],
+)
+def test_a_list_gets_no_comma_beside_a_conjunction(texts, expected):
+    spans = [Span(0, 0, len(text), text, 1.0) for text in texts]
+    assert joined(spans, as_list=True) == expected

@@ -130,10 +130,16 @@ def _answer(scores: Scores, choices: dict[int, SpanChoice], settings: ConfigDict
         spans = [scores.span(index, *words) for index, ranges in chosen.items() for words in ranges]
         text = " ".join(span.text for span in spans)
     else:
+        as_list = (scores.example.style or settings.style) == "short"
+        if as_list:
+            chosen = {
+                index: joining.list_items(scores.passages[index], ranges)
+                for index, ranges in chosen.items()
+            }
         spans = _clean_spans(scores, chosen)
         if not spans:
             return Answer(None, reason="the best passage has only punctuation")
-        text = joining.joined(spans, as_list=(scores.example.style or settings.style) == "short")
+        text = joining.joined(spans, as_list)
 
     cited_words = [
         best_passage.words.word_range(span.start, span.end)

@@ -23,6 +23,8 @@ _DANGLING_END = regex.compile(r"(?r)[\s,;:|，、；：\-–—/]*\Z")
 _SEPARATORS = (",", ";", "，", "、")
 _CHINESE_OR_JAPANESE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}ー]")
 _STOPS = (".", "!", "?", "。")
+_CONJUNCTIONS = ("and", "or", "&")
+_MAX_GAP_IN_ITEM = 2  # In words, such as "of the".
 
 
 def clean_spans(scores: Scores, chosen: Mapping[int, list[Range]]) -> list[Span]:
@@ -43,15 +45,37 @@ def clean_spans(scores: Scores, chosen: Mapping[int, list[Range]]) -> list[Span]
     return _without_dangling_end(scores, spans)
 
 
+def list_items(passage: PassageScores, ranges: list[Range]) -> list[Range]:
+    """Merges ranges of words that are parts of one item, so that no comma is put between them.
+
+    They are if only a word or two was skipped, and no mark or conjunction stands at the gap.
+    """
+    items: list[Range] = []
+    for first, stop in ranges:
+        if items and 0 <= first - items[-1][1] <= _MAX_GAP_IN_ITEM:
+            gap_with_neighbours = passage.words.keys[items[-1][1] - 1 : first + 1]
+            if all(word.isalnum() and word not in _CONJUNCTIONS for word in gap_with_neighbours):
+                first = items.pop()[0]
+        items.append((first, stop))
+    return items
+
+
 def joined(spans: Sequence[Span | QuestionSpan], as_list: bool) -> str:
     """Returns the spans' texts with spaces between them. `as_list` adds commas where none stand."""
     text = ""
     for span in spans:
         if text and not span.text.startswith(_SEPARATORS) and span.text not in _STOPS:
-            needs_comma = as_list and not text.endswith(_SEPARATORS + _STOPS)
+            needs_comma = as_list and not _are_separated(text, span.text)
             text += _gap(text, span.text, needs_comma)
         text += span.text
     return text
+
+
+def _are_separated(before: str, after: str) -> bool:
+    """Whether a mark or a conjunction already stands between two items of a list."""
+    neighbours = before.split()[-1:] + after.split()[:1]
+    has_conjunction = any(word in _CONJUNCTIONS for word in neighbours)
+    return has_conjunction or before.endswith(_SEPARATORS + _STOPS)
 
 
 def _gap(before: str, after: str, needs_comma: bool) -> str:
