@@ -15,6 +15,7 @@ import numpy as np
 
 from msmrc_jax import Answer, Example, read_examples
 from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.config.source import knows_styles
 from msmrc_jax.devices.cpu import keep_freed_memory
 from msmrc_jax.evaluation.confidence import confidence_figures
 from msmrc_jax.evaluation.evaluating import all_figures
@@ -134,12 +135,16 @@ def main() -> None:
     pipeline = open_pipeline(model, {})
     params = pipeline.place(model.params)
 
+    has_styles = knows_styles(model.metadata.config)
     batches = {}
     for title, data_set in DATA_SETS.items():
         examples = read_examples(args.folder / data_set.file)
-        styled = [dataclasses.replace(example, style=data_set.style) for example in examples]
+        style = data_set.style if has_styles else None
+        styled = [dataclasses.replace(example, style=style) for example in examples]
         batches[title] = pipeline.scores(params, styled)
     print_tables(pipeline, batches)
+    if not has_styles:
+        return
 
     answerable = [scores.example for scores in batches["SQuAD 2.0"] if scores.example.answers]
     stride = max(len(answerable) // CASE_QUESTIONS, 1)

@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.general import DATA_SETS
 from benchmarks.speed import made_up
+from msmrc_jax import Reader, read_examples, score
 from tests.inference.models import MULTISPAN
 from tests.toy import records, write
 
@@ -113,3 +115,25 @@ def test_the_scripts(data, parser_folder, tmp_path):
     assert "CPU seconds" in run(
         "benchmarks/preparing.py", rows, "--megabytes=0.01", "--config", config
     )
+
+
+@pytest.mark.full
+def test_the_general_readers_table(tmp_path):
+    rows = [row for row in records(16, 0) if row["answers"] != ["Yes"]]
+    for row in rows:
+        row["gold_spans"] = [
+            [index, *digit.span()]
+            for index, passage in enumerate(row["passages"])
+            for digit in re.finditer(r"\d", passage["text"])
+        ]
+    for data_set in DATA_SETS.values():
+        (tmp_path / data_set.file).parent.mkdir(exist_ok=True)
+        write(tmp_path / data_set.file, rows)
+    output = run("benchmarks/general.py", MULTISPAN, tmp_path)
+    values = re.findall(r"^\| ([^|]+) \| \w+ \| ([\d.]+)", output, re.MULTILINE)
+    assert [title for title, _ in values] == list(DATA_SETS)
+    tales = tmp_path / DATA_SETS["FairytaleQA"].file
+    answers = Reader.load(MULTISPAN).answer_batch(read_examples(tales), abstain=False)
+    assert dict(values)["FairytaleQA"] == f"{score(answers, tales)['rouge_l']:.1f}"
+    # The toy's answer is two numbers that stand apart, so one span can't match it.
+    assert re.search(r"the pointer's one span: \+[1-9]", output)

@@ -3,7 +3,7 @@
 import logging
 import re
 
-from msmrc_jax import Reader, load_config, train
+from msmrc_jax import Example, Reader, load_config, train
 from msmrc_jax.artifacts.metadata import ModelMetadata
 from msmrc_jax.finetuning import with_inherited
 from tests.toy import records, write
@@ -60,6 +60,7 @@ def test_a_mixture_teaches_styles_and_a_null_answer(toy, tmp_path):
     assert Reader.load(run, style="long").answer("how deep", passage).text == "3 8"
     reader = Reader.load(run, style="short")
     assert reader.answer("how deep", passage).text == "Yes"
+    assert reader.answer_batch([Example("how deep", passage, style="long")])[0].text == "3 8"
     assert reader.answer("how deep", "the well and the city in water").text is None
     quoting = Reader.load(run, style="short", yes_no=False).answer("how deep", passage)
     assert quoting.text == passage and quoting.warnings

@@ -11,6 +11,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ml_collections import ConfigDict
+
 from msmrc_jax.errors import InputError
 from msmrc_jax.formats.values import STYLES
 
@@ -85,3 +87,9 @@ def _checked_weight(value: str, source: str) -> float:
     if not 0 < weight <= 1000:
         raise InputError(f"{source}: the weight must be a number above 0, and at most 1000")
     return weight
+
+
+def knows_styles(config: ConfigDict) -> bool:
+    """Whether a model trained with this config has been told the style of its answers."""
+    sources = map(DataSource.parse, config.data.train)
+    return bool(config.decode.style) or any(source.style for source in sources)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ml_collections import ConfigDict
 
-from msmrc_jax.config.source import DataSource
+from msmrc_jax.config.source import DataSource, knows_styles
 from msmrc_jax.dataset import reading
 from msmrc_jax.dataset.store import Store
 from msmrc_jax.dataset.supervision import Counts, question_hash
@@ -63,7 +63,13 @@ def dev_examples(config: ConfigDict, store: Store) -> list[Example]:
             "data.dev is the shipped sample, so the model will be tuned on that and not on your"
             " data. --config=finetune holds out rows of your own."
         )
-    examples = (example for example in _read(config, DataSource.parse(config.data.dev)) if example)
+    dev = DataSource.parse(config.data.dev)
+    if dev.style and not knows_styles(config):
+        raise InputError(
+            f"data.dev has the style {dev.style}, but the model won't learn one; leave it out, or"
+            " name the style of a source in data.train"
+        )
+    examples = (example for example in _read(config, dev) if example)
     labelled = (with_references(example, config.data.references) for example in examples)
     return [example for example in labelled if example]
 

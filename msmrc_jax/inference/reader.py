@@ -7,12 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from jax.sharding import Mesh
-from ml_collections import ConfigDict
 
 from msmrc_jax.answer import Answer
 from msmrc_jax.artifacts.stored import StoredModel, open_model
 from msmrc_jax.config import READER_SETTINGS
-from msmrc_jax.config.source import DataSource
+from msmrc_jax.config.source import knows_styles
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.inference.null_answer import has_null_answer
@@ -30,6 +29,7 @@ class Reader:
     ) -> None:
         self._pipeline = open_pipeline(model, settings, mesh)
         self._params = self._pipeline.place(model.params)
+        self._knows_styles = knows_styles(model.metadata.config)
         if self._pipeline.abstention.calibration is None:
             logger.warning(
                 "This model's scores are not calibrated, so they are only a guide;"
@@ -107,7 +107,8 @@ class Reader:
             for name, value in given.items()
             if value is not None
         }
-        return self._pipeline.answer_stream(self._params, _checked(examples), abstain, **overrides)
+        checked = _checked(examples, self._knows_styles)
+        return self._pipeline.answer_stream(self._params, checked, abstain, **overrides)
 
     def warm_up(self) -> None:
         """Compiles ahead of time what `answer` needs, so that no first question waits for it."""
@@ -140,11 +141,8 @@ def open_pipeline(
         )
     # The stored number of workers suited the machine that trained the model.
     config = metadata.settings({"workers": 0, **settings})
-    if config.decode.style and not _knows_styles(metadata.config):
-        raise InputError(
-            f"this model was not trained on answers of a named style, so it can't give"
-            f" {config.decode.style} ones; leave the style out"
-        )
+    if config.decode.style and not knows_styles(metadata.config):
+        raise _style_error(config.decode.style)
     task = build_task(config, metadata.architecture, model.tokenizer)
     pipeline = Pipeline(task, metadata.calibration, mesh, metadata.confidence_calibration)
 
@@ -160,16 +158,20 @@ def open_pipeline(
     return pipeline
 
 
-def _knows_styles(config: ConfigDict) -> bool:
-    sources = map(DataSource.parse, config.data.train)
-    return bool(config.decode.style) or any(source.style for source in sources)
+def _style_error(style: str) -> InputError:
+    return InputError(
+        "this model was not trained on answers of a named style, so it can't give"
+        f" {style} ones; leave the style out"
+    )
 
 
-def _checked(examples: Iterable[Example]) -> Iterator[Example]:
+def _checked(examples: Iterable[Example], allow_style: bool) -> Iterator[Example]:
     for example in examples:
         if not isinstance(example, Example):
             raise InputError(
                 f"expected an Example, not a {type(example).__name__};"
                 " use Example(question, passages) or read_examples(file)"
             )
+        if example.style and not allow_style:
+            raise _style_error(example.style)
         yield example

@@ -82,6 +82,16 @@ def test_held_out_questions_keep_their_sources_style(toy):
     assert {example.style for example in store.held_out} == {"long"}
 
 
+def test_dev_questions_have_a_style_only_if_training_does(toy):
+    dev = f"{toy.test}:style=long"
+    styled = toy.task(data__train=f"{toy.test}:style=short", data__dev=dev)
+    examples = sources.dev_examples(styled.config, store_of(styled))
+    assert {example.style for example in examples} == {"long"}
+    plain = toy.task(data__train=str(toy.test), data__dev=dev)
+    with pytest.raises(InputError, match="has the style long"):
+        sources.dev_examples(plain.config, store_of(plain))
+
+
 def test_only_the_long_style_changes_the_models_input(toy):
     def tokens(style, **settings):
         example = Example("how deep", "the well", style=style)

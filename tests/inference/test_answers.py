@@ -77,6 +77,8 @@ def test_a_bad_setting_of_a_call_is_refused(reader, setting):
 def test_a_model_with_no_styles_refuses_one(toy):
     with pytest.raises(InputError, match="leave the style out"):
         Reader.load(toy.multispan, style="long")
+    with pytest.raises(InputError, match="leave the style out"):
+        Reader.load(toy.multispan).answer_batch([Example("how deep", "3 and 8", style="long")])
 
 
 @pytest.mark.parametrize(
