@@ -4,6 +4,7 @@ Each array that is on its way when one fails repeats the error, which is raised 
 """
 
 import functools
+import inspect
 import logging
 import re
 import sys
@@ -24,12 +25,18 @@ def silence() -> None:
     earlier_hook = sys.unraisablehook
 
     def hook(unraisable: "sys.UnraisableHookArgs") -> None:
-        # TensorStore reports this for each array that ends after Orbax has closed its event loop.
-        is_late_array = str(unraisable.exc_value) == "Event loop is closed"
-        if not (is_late_array and unraisable.object is None):
+        if not _is_abandoned_array(unraisable):
             earlier_hook(unraisable)
 
     sys.unraisablehook = hook
+
+
+def _is_abandoned_array(unraisable: "sys.UnraisableHookArgs") -> bool:
+    """Whether the error is from an array that Orbax stopped waiting for when another failed."""
+    if inspect.iscoroutine(unraisable.object):
+        return "orbax" in unraisable.object.cr_code.co_filename
+    # TensorStore reports this for each array that ends after Orbax has closed its event loop.
+    return unraisable.object is None and str(unraisable.exc_value) == "Event loop is closed"
 
 
 def _is_about_orbax(record: logging.LogRecord) -> bool:

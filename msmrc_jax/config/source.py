@@ -9,12 +9,13 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
-
-from ml_collections import ConfigDict
+from typing import TYPE_CHECKING, Any
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.formats.values import STYLES
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
 
 _OPTIONS = ("weight", "style", "format", "encoding", "column")
 _OPTION_START = re.compile(f":(?=(?:{'|'.join(_OPTIONS)})=)")
@@ -89,7 +90,7 @@ def _checked_weight(value: str, source: str) -> float:
     return weight
 
 
-def knows_styles(config: ConfigDict) -> bool:
+def knows_styles(config: "ConfigDict") -> bool:
     """Whether a model trained with this config has been told the style of its answers."""
     sources = map(DataSource.parse, config.data.train)
     return bool(config.decode.style) or any(source.style for source in sources)

@@ -42,6 +42,17 @@ def restore(folder):
     return step
 
 
+@pytest.fixture
+def unraisable(monkeypatch):
+    """The errors that Python would print as ignored, past our filter."""
+    gc.collect()  # What earlier tests left is not this one's.
+    errors = []
+    monkeypatch.setattr(sys, "unraisablehook", errors.append)
+    orbax_noise.silence.cache_clear()
+    yield errors
+    orbax_noise.silence.cache_clear()
+
+
 def test_the_latest_the_best_and_every_nth_are_kept(tmp_path):
     save(
         tmp_path, dict(enumerate([5.0, 9.0, None, 7.0, None, None, None], 1)), keep=2, keep_every=3
@@ -70,7 +81,7 @@ def empty(path):
         pytest.param(Path.unlink, marks=pytest.mark.full),
     ],
 )
-def test_damage_to_any_file_is_harmless_or_falls_back(tmp_path, damage, caplog):
+def test_damage_to_any_file_is_harmless_or_falls_back(tmp_path, damage, caplog, unraisable):
     save(tmp_path / "run", {1: 1.0, 2: 2.0}, keep=2)
     files = [path for path in (tmp_path / "run/checkpoints/2").rglob("*") if path.is_file()]
     for number, file in enumerate(files):
@@ -83,6 +94,8 @@ def test_damage_to_any_file_is_harmless_or_falls_back(tmp_path, damage, caplog):
         assert step == 1 or file.stat().st_size < 100_000
         assert ("Going back to step 1" in caplog.text) == (step == 1)
         assert any(run.glob("checkpoints/damaged-2-*")) == (saved_steps(run) == [1]) == (step == 1)
+    gc.collect()
+    assert not unraisable
 
 
 def test_a_run_with_no_whole_checkpoint_does_not_start_again(tmp_path):
@@ -95,15 +108,12 @@ def test_a_run_with_no_whole_checkpoint_does_not_start_again(tmp_path):
 
 @pytest.mark.parametrize("room", [0, 3000, 100_000])
 def test_a_failed_save_gets_one_message_and_costs_no_earlier_checkpoint(
-    tmp_path, caplog, monkeypatch, full_disk, room
+    tmp_path, caplog, unraisable, full_disk, room
 ):
     save(tmp_path, {1: None}, keep=1)
     # Each array that is on its way when the first fails would print a traceback of its own.
     many_arrays = {name: [tree] * 20 for name, tree in state(2).items()}
     checkpoint_items.save_arguments(many_arrays)  # Compiles while JAX's cache can be written.
-    unraisable = []
-    monkeypatch.setattr(sys, "unraisablehook", unraisable.append)
-    orbax_noise.silence.cache_clear()
     checkpoints = Checkpoints(tmp_path, keep=1)
     with pytest.raises(InputError, match=r"step 2 could not be saved.*too large"), full_disk(room):
         checkpoints.save(2, many_arrays)
