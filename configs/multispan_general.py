@@ -16,7 +16,7 @@ def get_config() -> ConfigDict:
     config.train.epochs = 1
     config.train.batch_size = 16
     config.train.frozen_share = 0.5
-    config.train.learning_rate = 7e-5
+    config.train.learning_rate = 1e-4
     config.train.warmup_share = 0.05
     config.train.evaluate_every = 0
     config.train.checkpoint_every = 100

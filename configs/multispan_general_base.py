@@ -24,7 +24,7 @@ def get_config() -> ConfigDict:
     config.data.unanswerable_share = 0.02
     config.data.recase_share = 0.5
     # Few questions in a batch are yes/no ones, and the span losses would drown them out.
-    config.loss.yes_no_weight = 3.0
+    config.loss.yes_no_weight = 12.0
     config.train.epochs = 2
     config.train.batch_size = 64
     config.train.learning_rate = 3e-5
