@@ -35,8 +35,8 @@ from msmrc_jax.workers import available_cores
 # A chip counts as fed if it can run at this share of its peak.
 _UTILISATION = 0.4
 _CHIPS = ("TPU v5e", "NVIDIA H100")
-# For each small config: its paper's batch size, and the family whose base size counts the FLOPs.
-_METHODS = {"multispan_small": (48, "bert"), "reag_small": (64, "t5")}
+# For each task: its paper's batch size, and the family whose base size counts the FLOPs.
+_METHODS = {"multispan": (48, "bert"), "reag": (64, "t5")}
 _SMALL_BATCH = 16
 _MAX_STEPS = 100
 _QUESTIONS_IN_ROUND = 2048
@@ -133,9 +133,9 @@ def _print_answering(tasks: dict[str, Task], options: Options) -> None:
     harness.print_row(*columns, header=True)
     per_round = options.questions or _QUESTIONS_IN_ROUND
     workloads = [
-        ("Spans", tasks["multispan_small"], options.data),
-        ("Spans", tasks["multispan_small"], options.ranked),
-        ("Generation", tasks["reag_small"], options.data),
+        ("Spans", tasks["multispan"], options.data),
+        ("Spans", tasks["multispan"], options.ranked),
+        ("Generation", tasks["reag"], options.data),
     ]
     notes = set()
     for title, task, source in workloads:

@@ -20,6 +20,8 @@ _LIKE_THE_PEER = {
     "model.yes_no_head": False,
     "data.dev": "none",
 }
+# The peer has the paper's loss and decoding, and none of our additions.
+_PAPERS_REAG = {"task": "reag", "model.max_answer_length": 64, "train.batch_size": 16}
 # transformers' sampler sorts this many batches at a time.
 _GROUPED_BATCHES = 50
 _STEPS_IN_ROUND = 3
@@ -28,17 +30,18 @@ _LOSS_TOLERANCE = 1e-3
 
 
 def multispan(options: Options) -> None:
-    _compare(small_config("multispan_small", options), options)
+    _compare(small_config("multispan", options), options)
 
 
 def reag(options: Options) -> None:
-    _compare(small_config("reag_small", options), options)
+    _compare(small_config("reag", options), options)
 
 
-def small_config(name: str, options: Options) -> ConfigDict:
-    backbone = options.generator if name == "reag_small" else options.encoder
-    given = {"data.train": options.data, "model.backbone": backbone}
-    return load_config(name, _LIKE_THE_PEER | given)
+def small_config(task: str, options: Options) -> ConfigDict:
+    given = _LIKE_THE_PEER | {"data.train": options.data}
+    if task == "reag":
+        return load_config(None, given | _PAPERS_REAG | {"model.backbone": options.generator})
+    return load_config("multispan_small", given | {"model.backbone": options.encoder})
 
 
 def _compare(config: ConfigDict, options: Options) -> None:

@@ -68,6 +68,7 @@ def test_reag(toy, outputs, tmp_path):
     models = {"run": toy.reag, "baseline": toy.multispan}
     html, charts = outputs("3_reag.ipynb", **models, data=toy.test, sheet=tmp_path / "s.csv")
     assert "Gold agreement ROUGE-L" in html and "greenhouse" in html and charts == 2
+    assert "<th>Difference</th>" in html
     assert (tmp_path / "s.csv").exists() and "Semantic accuracy" in html
 
 
