@@ -9,17 +9,38 @@ def get_config() -> ConfigDict:
     config = load_config()
     config.task = "reag"
     config.model.backbone = "google/flan-t5-base"
+    config.model.prompt = "flan"
     config.model.dtype = "auto"
     # The fused kernels have no dropout.
     config.model.attention_dropout = 0.0
     config.model.max_answer_length = 64
-    # Every passage is read, where the paper's one row holds four or five.
-    config.model.fusion = True
     config.data.train = "msmarco/v2.1/well_formed:train"
     config.data.references = "well_formed"
-    config.decode.length_penalty = 0.6
     config.train.batch_size = 64
     config.train.microbatches = 2
     config.train.learning_rate = 3e-4
-    config.train.new_head_rate_factor = 3
+    config.train.new_head_rate_factor = 10
+
+    # The rationale is learnt and decoded as the multi-span reader's word scores are.
+    config.loss.rationale = "word"
+    config.loss.rationale_boundary_weight = 1.0
+    config.decode.rationale = "expected_overlap"
+    config.decode.pointer_weight = 0.2
+    config.decode.length_weight = 0.4
+
+    # It acts on the answer, in the decoder and in the choice among the beams.
+    config.model.rationale_feedback = True
+    config.decode.length_penalty = 0.6
+    config.decode.choice = "minimum_risk"
+    config.decode.beam_temperature = 0.15
+    config.decode.rationale_weight = 0.75
+    config.decode.rationale_candidate = True
+    config.decode.prefer_supported = True
+
+    # A cross-encoder ranks, and the best passages are each read whole.
+    config.decode.ranker = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    config.decode.read_passages = 4
+    config.model.fusion = True
+    config.data.sample_passages = True
+    config.data.borrow_share = 0.0
     return config

@@ -613,6 +613,13 @@ _DECLARED = (
         _SCORING,
     ),
     Key(
+        "decode.beam_temperature",
+        1.0,
+        "Divides the beams' scores in a minimum-risk choice: lower trusts the likeliest beam more",
+        POSITIVE,
+        _DECODING,
+    ),
+    Key(
         "decode.rationale_weight",
         0.0,
         "The share of the rationale's word scores in a minimum-risk choice. The rest is the beams'",

@@ -25,12 +25,22 @@ _NEWTON_STEP_SIZE = 0.5
 def answerability_weights(
     inputs: Float[np.ndarray, "questions 3"], truth: Bool[np.ndarray, " questions"]
 ) -> Float[np.ndarray, "3"]:
-    """The weights of the ranker's logit, the reader's, and the bias."""
+    """The weights of the ranker's logit, the reader's, and the bias.
+
+    Neither logit may count against answering. Made unanswerable questions can suggest that one
+    should, since a generator copies an off-topic passage with more confidence than it answers.
+    """
     positives = truth.sum()
     negatives = (~truth).sum()
     # With Platt's soft targets, separable data gives finite weights.
     targets = np.where(truth, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    return _logistic_regression(inputs, targets, prior=np.zeros(3))
+    is_used = np.ones(3, bool)
+    while True:
+        weights = _logistic_regression(inputs * is_used, targets, prior=np.zeros(3))
+        lowest = weights[:-1].argmin()
+        if weights[lowest] >= 0:
+            return weights
+        is_used[lowest] = False
 
 
 def fit_confidence(

@@ -81,6 +81,7 @@ def test_each_switch_changes_the_choice_as_it_says(toy):
     risk = {"choice": "minimum_risk"}
     assert answer_of(task, WELL, beams).text == "the river"
     assert answer_of(task, WELL, beams, **risk).text == "is 7 deep"
+    assert answer_of(task, WELL, beams, **risk, beam_temperature=0.05).text == "the river"
     assert answer_of(task, WELL, beams, **risk, rationale_weight=1).text == "well is 40 deep"
     answer = answer_of(task, WELL, beams, **risk, rationale_weight=1, rationale_candidate=True)
     assert (answer.text, answer.spans[0].text) == ("40 deep", "40 deep")

@@ -57,13 +57,13 @@ class ReagComposer(Composer):
 
     def tuning_grid(self) -> list[dict[str, Any]]:
         config = self.config
-        has_head = config.loss.beta_start or config.loss.beta_end
-        if config.decode.choice != "minimum_risk" or not has_head:
+        if config.decode.choice != "minimum_risk":
             return []
-        return [
-            {"rationale_weight": weight, "rationale_candidate": is_candidate}
-            for weight, is_candidate in itertools.product((0.0, 0.5, 0.75, 1.0), (False, True))
-        ]
+        trials: dict[str, Sequence[Any]] = {"beam_temperature": (0.15, 0.3, 1.0)}
+        if config.loss.beta_start or config.loss.beta_end:
+            trials |= {"rationale_weight": (0.0, 0.5, 0.75), "rationale_candidate": (False, True)}
+        combinations = itertools.product(*trials.values())
+        return [dict(zip(trials, values, strict=True)) for values in combinations]
 
     def _beams(self, search: Row) -> list[Beam]:
         beams = []
@@ -115,7 +115,8 @@ class ReagComposer(Composer):
         if has_head and settings.rationale_candidate:
             candidates += _rationale_as_answer(scores)
         texts = [candidate.text or "" for candidate in candidates]
-        overlaps = choice.overlap_with_beams(texts, beam_texts, [beam.score for beam in beams])
+        beam_scores = [beam.score / settings.beam_temperature for beam in beams]
+        overlaps = choice.overlap_with_beams(texts, beam_texts, beam_scores)
         if has_head and (weight := settings.rationale_weight):
             passage = scores.passages[rationale.cited_passage(scores)]
             by_rationale = [choice.overlap_with_rationale(text, passage) for text in texts]
