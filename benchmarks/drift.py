@@ -22,6 +22,7 @@ PLAIN = {"choice": "likeliest", "prefer_supported": False}
 TRIALS = {
     "The likeliest beam": PLAIN,
     "The likeliest supported beam": PLAIN | {"prefer_supported": True},
+    "The model's own choice of beam": {"rationale_candidate": False},
     "The model's own settings": {},
 }
 _TERM = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d]+")

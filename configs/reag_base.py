@@ -34,7 +34,6 @@ def get_config() -> ConfigDict:
     config.decode.choice = "minimum_risk"
     config.decode.beam_temperature = 0.15
     config.decode.rationale_weight = 0.75
-    config.decode.rationale_candidate = True
     config.decode.prefer_supported = True
 
     # A cross-encoder ranks, and the best passages are each read whole.

@@ -15,6 +15,8 @@ def get_config() -> ConfigDict:
     config.data.references = "answers"
     config.data.negatives = 1
     config.decode.read_passages = 1
+    # This suits answers that quote the passage. `reag_base` writes whole sentences.
+    config.decode.rationale_candidate = True
     config.train.epochs = 1
     config.train.batch_size = 16
     config.train.microbatches = 1
