@@ -13,5 +13,5 @@ def get_config() -> ConfigDict:
     # It was pretrained without dropout.
     config.model.dropout = 0.0
     config.train.learning_rate = 5e-5
-    config.train.microbatches = 2
+    config.train.microbatches = 8
     return config
