@@ -143,6 +143,11 @@ def test_a_gpu_is_planned_for_without_one(tmp_path, topology):
 
 
 @pytest.mark.full
+def test_the_long_window_config_fits_one_gpu(tmp_path):
+    assert planned(tmp_path, "multispan_modernbert", "modernbert-base", "h100")["fits"]
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("name", SHIPPED)
 def test_the_shipped_configs_fit_tpus(tmp_path, name):
     assert planned(tmp_path, name, SHIPPED[name], "v4-32")["fits"]
