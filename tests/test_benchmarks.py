@@ -12,6 +12,7 @@ import pytest
 from benchmarks.general import DATA_SETS
 from benchmarks.speed import made_up
 from msmrc_jax import Reader, read_examples, score
+from msmrc_jax.evaluation.metrics import measure
 from tests.inference.models import MULTISPAN
 from tests.toy import records, write
 
@@ -76,6 +77,24 @@ def test_the_other_parts_for_a_cpu(flags):
     assert output.count("The same result as ours") >= 3 and output.count("The same words") == 2
     assert len(re.findall(r"passage\(s\) \| (?:none|2) \| \d", output)) == 6
     assert "s at first" in output
+
+
+@pytest.mark.full
+def test_a_long_row_agrees_with_transformers(toy):
+    output = speed("long-context", f"--long-encoder={toy.checkpoint('modernbert')}", "--context=60")
+    assert re.findall(r"One row of (\d+) tokens", output) == ["6", "60"]
+
+
+@pytest.mark.full
+def test_a_trained_generator_is_scored_on_the_timed_questions(toy, data, tmp_path):
+    pytest.importorskip("ctranslate2", reason="the benchmarks extra is not installed")
+    export = tmp_path / "export"
+    run("-m", "msmrc_jax", "export", toy.reag, export)
+    output = speed("trained-generator", f"--generator={export}", f"--data={data}", "--questions=8")
+    timed = list(read_examples(data))[1:16:2]
+    answers = Reader.load(export, ranker="order").answer_batch(timed, abstain=False)
+    expected = measure([answer.text for answer in answers], [row.answers for row in timed])
+    assert f"as trained | {100 * expected.rouge_l.mean():.1f} |" in output
 
 
 @pytest.mark.full

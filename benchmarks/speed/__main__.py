@@ -12,6 +12,8 @@ CPU_PARTS = {
     "reag": ("training", "reag"),
     "spans": ("answering", "spans"),
     "generation": ("answering", "generation"),
+    "trained-generator": ("trained_generator", "compare"),
+    "long-context": ("long_context", "compare"),
     "latency": ("answering", "latency"),
     "serving": ("serving", "compare"),
     "composing": ("composing", "compare"),

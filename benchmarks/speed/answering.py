@@ -26,7 +26,7 @@ def spans(options: Options) -> None:
         readers = _span_readers(options, scratch)
         if importlib.util.find_spec("onnxruntime"):
             readers |= _onnx_readers(readers[OURS], options)
-        records = _race_in_batches(readers, options.ranked, options)
+        records = race_in_batches(readers, options.ranked, options)
     harness.print_rates("Ranking and reading a file", "Questions", records)
     _check_agreement(records)
     if (fastest := f"{OURS}, onnx_int8") in records:
@@ -48,7 +48,7 @@ def generation(options: Options) -> None:
                 _MAX_ANSWER_TOKENS,
                 precision,
             )
-    records = _race_in_batches(full_search | early_stopping, options.data, options)
+    records = race_in_batches(full_search | early_stopping, options.data, options)
     harness.print_rates(f"Beam-{_BEAMS} generation", "Questions", records)
     _check_agreement(records)
     if len(early_stopping) > 1:
@@ -90,7 +90,7 @@ def _generators(options: Options) -> dict[str, AnswererLoader]:
     }
 
 
-def _race_in_batches(
+def race_in_batches(
     loaders: Mapping[str, AnswererLoader], source: str, options: Options
 ) -> dict[str, Record]:
     first, *timed = rounds.deal(source, options.questions or _QUESTIONS_IN_ROUND, options.rounds)

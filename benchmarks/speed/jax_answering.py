@@ -23,7 +23,12 @@ def generator(
     name: str, beams: int, max_tokens: int, warm_up: bool = False, **settings: Any
 ) -> Answerer:
     search = {"beams": beams, "max_answer_length": max_tokens, "length_penalty": 1.0}
-    reader = _load(name, warm_up, search | settings)
+    return trained_generator(name, warm_up, **search, **settings)
+
+
+def trained_generator(name: str, warm_up: bool = False, **settings: Any) -> Answerer:
+    """Decodes as the model's own settings say, apart from `settings`."""
+    reader = _load(name, warm_up, settings)
     return lambda questions: [Reply(answer.text or "") for answer in _answers(reader, questions)]
 
 

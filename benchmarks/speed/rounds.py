@@ -3,10 +3,12 @@
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from benchmarks.speed.harness import Round, Work
 from msmrc_jax import read_examples
+
+T = TypeVar("T")
 
 
 class Question(NamedTuple):
@@ -28,7 +30,12 @@ def deal(source: str, per_round: int, timed_rounds: int) -> list[list[Question]]
     round_count = timed_rounds + 1
     examples = itertools.islice(read_examples(source), per_round * round_count)
     questions = [Question(example.question, example.passages) for example in examples]
-    return [questions[number::round_count] for number in range(round_count)]
+    return in_turn(questions, round_count)
+
+
+def in_turn(items: list[T], round_count: int) -> list[list[T]]:
+    """Gives each round one item at a time, so that all draw from every part of a file."""
+    return [items[number::round_count] for number in range(round_count)]
 
 
 def in_batches(

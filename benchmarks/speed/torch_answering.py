@@ -18,6 +18,7 @@ _GENERATOR_BATCH = {"cpu": 8, "cuda": 64}
 _CTRANSLATE2_BATCH = 32
 _MAX_LENGTH = 512
 _MAX_SPAN = 30
+T5_TEMPLATE = "question: {question} context: {passage}"
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -97,7 +98,14 @@ def generate(
     return answer
 
 
-def ctranslate2(name: str, beams: int, max_tokens: int, precision: str) -> Answerer:
+def ctranslate2(
+    name: str,
+    beams: int,
+    max_tokens: int,
+    precision: str,
+    template: str = T5_TEMPLATE,
+    length_penalty: float = 1.0,
+) -> Answerer:
     """Its search is the one that transformers and we call early stopping."""
     from ctranslate2 import Translator, converters
 
@@ -108,8 +116,9 @@ def ctranslate2(name: str, beams: int, max_tokens: int, precision: str) -> Answe
 
     def answer(questions: Sequence[Question]) -> list[Reply]:
         results = model.translate_batch(
-            list(map(tokenizer.convert_ids_to_tokens, _prompts(tokenizer, questions))),
+            list(map(tokenizer.convert_ids_to_tokens, _prompts(tokenizer, questions, template))),
             beam_size=beams,
+            length_penalty=length_penalty,
             max_decoding_length=max_tokens,
             max_batch_size=_CTRANSLATE2_BATCH,
         )
@@ -142,8 +151,12 @@ def _best_span(passage: str, prediction: _Prediction) -> str:
     return passage[offsets[inside[first]][0] : offsets[inside[last]][1]]
 
 
-def _prompts(tokenizer: Any, questions: Sequence[Question]) -> list[list[int]]:
-    texts = [f"question: {q.text.strip()} context: {' '.join(q.passages)}" for q in questions]
+def _prompts(
+    tokenizer: Any, questions: Sequence[Question], template: str = T5_TEMPLATE
+) -> list[list[int]]:
+    texts = [
+        template.format(question=q.text.strip(), passage=" ".join(q.passages)) for q in questions
+    ]
     return tokenizer(texts, truncation=True, max_length=_MAX_LENGTH)["input_ids"]
 
 

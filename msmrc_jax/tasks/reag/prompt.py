@@ -17,7 +17,7 @@ class Prompt:
 
     def __init__(self, config: ConfigDict, tokenizer: Tokenizer) -> None:
         model = config.model
-        template = _NAMED.get(model.prompt, model.prompt)
+        template = template_of(config)
         before, between, after = (part.strip() for part in _FIELD.split(template))
         frame = tokenizer.pair_frame()
         self._before = frame.before + _ids(tokenizer, before, mid_text=False)
@@ -37,6 +37,11 @@ class Prompt:
         if self._question_is_first:
             return self._before + question_ids + self._between, self._after
         return self._before, self._between + question_ids + self._after
+
+
+def template_of(config: ConfigDict) -> str:
+    """The prompt's text, with the fields `{question}` and `{passage}`."""
+    return _NAMED.get(config.model.prompt, config.model.prompt)
 
 
 def _ids(tokenizer: Tokenizer, text: str, mid_text: bool) -> list[int]:
