@@ -65,6 +65,12 @@ def test_training_and_ranking_agree_with_transformers(flags):
 
 
 @pytest.mark.full
+def test_rounded_products_agree_with_transformers(flags):
+    output = speed("matrix-unit", *flags)
+    assert "Ours, without rounding" in output and "loss without dropout" in output
+
+
+@pytest.mark.full
 def test_the_server_loses_nothing(flags):
     output = speed("serving", "--questions=32", "--single-questions=4", "--requests=300", *flags)
     assert "| 300 | 0 |" in output

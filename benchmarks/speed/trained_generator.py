@@ -1,5 +1,6 @@
 """The speed and quality of a generator's own decoding, beside CTranslate2's beam search."""
 
+import importlib.util
 import itertools
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -18,6 +19,9 @@ _PEER_BEAMS = 5
 
 
 def compare(options: Options) -> None:
+    if not importlib.util.find_spec("ctranslate2"):
+        print("CTranslate2 is not installed, so the trained generator has no peer.")
+        return
     config = open_model(options.generator).metadata.settings({})
     # The peer does not rank, and each question has one passage.
     as_trained = partial(jax_answering.trained_generator, options.generator, ranker="order")

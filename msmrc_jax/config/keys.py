@@ -131,6 +131,13 @@ _DECLARED = (
         Trait.READER | Trait.NEEDS_MODEL,
     ),
     Key(
+        "model.bfloat16_products",
+        False,
+        "On a CPU, in float32, round the operands of the dense layers to bfloat16. That is faster "
+        "only on a CPU with a [matrix unit](scale.md#cpus-with-a-matrix-unit)",
+        traits=Trait.READER | Trait.NEEDS_MODEL | Trait.FREE_ON_RESUME,
+    ),
+    Key(
         "model.remat",
         False,
         "Recompute each layer in the backward pass, to save memory",

@@ -19,7 +19,7 @@ from msmrc_jax.tasks.task import Task
 class CrossEncoder:
     """A model with a relevance head, used only to score passages.
 
-    It takes its name, its dtype and its engine from the config of the reader that it serves.
+    It takes its name, its precision and its engine from the config of the reader that it serves.
     """
 
     def __init__(self, reader: ConfigDict, shards: Shards, workers: TextWorkers) -> None:
@@ -31,7 +31,11 @@ class CrossEncoder:
                 f"{name} can't rank passages: it has no one-label relevance head. Use a"
                 " cross-encoder such as cross-encoder/ms-marco-MiniLM-L6-v2, 'model' or 'order'"
             )
-        settings = {"dtype": reader.model.dtype, "engine": reader.decode.engine}
+        settings = {
+            "dtype": reader.model.dtype,
+            "bfloat16_products": reader.model.bfloat16_products,
+            "engine": reader.decode.engine,
+        }
         config = with_settings(model.metadata.config, settings)
         self.task = Task(CROSS_ENCODER, config, model.metadata.architecture, model.tokenizer)
         self._predictor = Predictor(self.task, shards, workers)

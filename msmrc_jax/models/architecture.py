@@ -83,6 +83,8 @@ class Numerics:
     recompute_activation: bool = False
     # Whether GELU is its tanh form. That is within 0.0005 of it: less than bfloat16 resolves at 1.
     approximate_gelu: bool = False
+    # Whether float32 dense layers round their operands, as `cpu_products` does.
+    bfloat16_products: bool = False
 
     def __post_init__(self) -> None:
         if self.dtype not in ("float32", "bfloat16"):

@@ -17,6 +17,7 @@ from msmrc_jax.models.activations import ACTIVATIONS, approximate_gelu, gelu
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.attention import attend
 from msmrc_jax.models.attention.inputs import Bias, Dropout, Keys, LocalMask, Mask
+from msmrc_jax.models.cpu_products import rounded_matmul
 from msmrc_jax.models.dropout import drop, dropout
 from msmrc_jax.models.recompute import recomputed
 
@@ -52,6 +53,19 @@ def make_embedding(rows: int, width: int, deviation: float = 0.02) -> nn.Embed:
     return nn.Embed(rows, width, embedding_init=nn.initializers.normal(deviation))
 
 
+def make_dense(outputs: int, numerics: Numerics, style: LayerStyle) -> nn.Dense:
+    def product(x: Hidden, kernel: Array, *_: object, **__: object) -> Hidden:
+        return matmul(x, kernel, numerics)
+
+    return nn.Dense(outputs, use_bias=style.use_bias, dtype=numerics.dtype, dot_general=product)
+
+
+def matmul(
+    x: Float[Array, "tokens inputs"], kernel: Float[Array, "inputs outputs"], numerics: Numerics
+) -> Float[Array, "tokens outputs"]:
+    return rounded_matmul(x, kernel) if numerics.bfloat16_products else x @ kernel
+
+
 class Projection(nn.Module):
     """The parameters of a dense layer, exposed so that several can share one matrix product."""
 
@@ -83,7 +97,7 @@ class MultiHeadAttention(nn.Module):
         self.query = projection(variance=1 if self.style.scale_queries else 1 / sizes.head_width)
         self.key = projection()
         self.value = projection()
-        self.out = nn.Dense(sizes.width, use_bias=self.style.use_bias, dtype=self.numerics.dtype)
+        self.out = make_dense(sizes.width, self.numerics, self.style)
 
     def __call__(
         self, x: Hidden, memory: Hidden | None, mask: Mask, bias: Bias | None, train: bool
@@ -117,7 +131,7 @@ class MultiHeadAttention(nn.Module):
             return [self._project(x, [projection], rows)[0] for projection in projections]
         dtype = self.numerics.dtype
         kernel = jnp.concatenate([p.kernel.astype(dtype) for p in projections], axis=-1)
-        output = x.astype(dtype) @ kernel
+        output = matmul(x.astype(dtype), kernel, self.numerics)
         if self.style.use_bias:
             output += jnp.concatenate([p.bias.astype(dtype) for p in projections])
         sizes = self.architecture
@@ -162,9 +176,8 @@ class Mlp(nn.Module):
 
     def setup(self) -> None:
         sizes = self.architecture
-        dense = functools.partial(nn.Dense, use_bias=self.style.use_bias, dtype=self.numerics.dtype)
-        self.up = dense(sizes.mlp_width)
-        self.gate = dense(sizes.mlp_width)
+        self.up = make_dense(sizes.mlp_width, self.numerics, self.style)
+        self.gate = make_dense(sizes.mlp_width, self.numerics, self.style)
         self.down = Projection(sizes.mlp_width, sizes.width, self.style.use_bias)
 
     def __call__(self, x: Hidden, train: bool) -> Hidden:
@@ -177,7 +190,7 @@ class Mlp(nn.Module):
             hidden = activation(up) if gate is None else up * activation(gate)
             if key is not None:
                 hidden = drop(hidden, key, numerics.dropout)
-            return hidden @ kernel
+            return matmul(hidden, kernel, numerics)
 
         gate = self.gate(x) if self.architecture.gated else None
         has_dropout = train and self.style.mlp_dropout and numerics.dropout
