@@ -4,12 +4,21 @@ from ml_collections import ConfigDict
 
 from msmrc_jax import load_config
 
+_CROSS_ENCODER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
+
 
 def get_config() -> ConfigDict:
     config = load_config("multispan_base")
-    config.model.backbone = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    config.model.backbone = _CROSS_ENCODER
+    # Its top layers serve ranking alone, and make all of a passage's tokens alike.
+    config.model.layers = 9
     config.model.dtype = "float32"
     config.model.max_length = 384
+    # One pass is too short to overfit.
+    config.model.dropout = 0.0
+    # The untouched cross-encoder ranks, as it has learnt that in many languages.
+    config.model.relevance_head = False
+    config.decode.ranker = _CROSS_ENCODER
     config.data.train = ()
     config.decode.pointer_weight = 0.5
     config.decode.max_span_length = 30

@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from msmrc_jax import finetuning, storage
-from msmrc_jax.artifacts import stored
+from msmrc_jax.artifacts import stored, truncation
 from msmrc_jax.artifacts.checkpoints import read_params
 from msmrc_jax.artifacts.metadata import ModelMetadata
 from msmrc_jax.config import flatten, load_config, resolve
@@ -92,7 +92,8 @@ def _train_and_tune(
     with hosts.failing_together():
         revision = stored.backbone_revision(config, folder)
         backbone = stored.open_model(config.model.backbone, revision=revision)
-        task = build_task(config, backbone.metadata.architecture, backbone.tokenizer)
+        architecture = truncation.kept_architecture(config, backbone.metadata.architecture)
+        task = build_task(config, architecture, backbone.tokenizer)
     hosts.require_same({"the Hub commit of model.backbone": backbone.commit})
     _ = task.model  # All hosts build it together, so it comes before a block that one may leave.
     with hosts.failing_together():
@@ -114,7 +115,7 @@ def _train_and_tune(
     )
     run_folder.describe(folder, metadata, task.tokenizer, store.counts)
 
-    pretrained = backbone.params if config.model.pretrained else {}
+    pretrained = truncation.kept_params(backbone, architecture) if config.model.pretrained else {}
     evaluate = selection if has_dev_data else None
     with contextlib.closing(pipeline), trackers.tracking(folder, config) as send_to_trackers:
         loop.fit(

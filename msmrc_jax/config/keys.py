@@ -123,6 +123,13 @@ _DECLARED = (
         RATE,
     ),
     Key(
+        "model.layers",
+        0,
+        "Keep only this many of an encoder's lowest layers. 0 keeps all. A backbone that is cut "
+        "loses its heads too",
+        NOT_NEGATIVE,
+    ),
+    Key(
         "model.dtype",
         "float32",
         "The type to compute in. `auto` is bfloat16 on an accelerator and float32 on a CPU. "
