@@ -66,7 +66,7 @@ def test_training_and_ranking_agree_with_transformers(flags):
 
 @pytest.mark.full
 def test_rounded_products_agree_with_transformers(flags):
-    output = speed("matrix-unit", *flags)
+    output = speed("bfloat16", *flags)
     assert "Ours, without rounding" in output and "loss without dropout" in output
 
 

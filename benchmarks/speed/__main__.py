@@ -10,7 +10,7 @@ from benchmarks.speed.options import Options
 CPU_PARTS = {
     "multispan": ("training", "multispan"),
     "reag": ("training", "reag"),
-    "matrix-unit": ("training", "matrix_unit"),
+    "bfloat16": ("training", "bfloat16"),
     "spans": ("answering", "spans"),
     "generation": ("answering", "generation"),
     "trained-generator": ("trained_generator", "compare"),

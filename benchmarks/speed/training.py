@@ -38,7 +38,7 @@ def reag(options: Options) -> None:
     _compare(small_config("reag", options), options)
 
 
-def matrix_unit(options: Options) -> None:
+def bfloat16(options: Options) -> None:
     """Both sides round their products to bfloat16, and ours runs without that too."""
     config = small_config("multispan", options)
     config.model.bfloat16_products = True

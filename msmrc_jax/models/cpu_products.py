@@ -1,7 +1,7 @@
-"""A float32 matrix product with operands rounded to bfloat16, for a CPU's matrix unit (AMX).
+"""A float32 matrix product with operands rounded to bfloat16, for CPUs that are faster so.
 
-XLA's CPU kernels use that unit only for row-major operands and a float32 result. So the gradient is
-written out, with transposes that are carried out and not folded into the product.
+XLA uses their bfloat16 instructions only for row-major operands and a float32 result. So the
+gradient is written out, with transposes that are carried out and not folded into the product.
 """
 
 import jax
