@@ -57,6 +57,12 @@ class BatchRunner:
                 encoded[length].append(self._predict(params, batch))
         return encoded
 
+    def compile(self, params: Params, rows: int, length: int) -> None:
+        """Compiles one shape of batch for `start`, and does not run it."""
+        empty = self._joined_rows([], length, rows)
+        batch = self._shards.put(dict.fromkeys(self._shards.own, empty))
+        self._predict.lower(params, batch).compile()
+
     def fetch(self, encoded: Encoded, slices: Slices) -> dict[int, list[dict[int, Outputs]]]:
         """Waits for the outputs. Returns those of each shard's each slice, by row length."""
         fetched = {}

@@ -99,11 +99,12 @@ class Predictor:
             return
         has_one_row = self._task.generative and not self._task.config.model.fusion
         for length in self._text_work.row_lengths:
-            slices = self._made_up_question(rows=1, length=length)
+            # One row is run, since a search's shapes follow from the encoder's outputs.
+            slices = self._made_up_question(length)
             self._generate(params, self._runner.start(params, slices), slices)
             if not has_one_row and length >= self._text_work.packed_length:
                 for rows in self._runner.batch_options(length)[1:]:
-                    self._runner.start(params, self._made_up_question(rows, length))
+                    self._runner.compile(params, rows, length)
 
     def _start_tokenizing(self, questions: list[Question]) -> _Tokenizing:
         """Deals the questions to the shards in turn, and cuts this host's into slices."""
@@ -174,11 +175,11 @@ class Predictor:
         with self._shards.failing_together():
             return {shard: list(map(self._workers.result, own)) for shard, own in futures.items()}
 
-    def _made_up_question(self, rows: int, length: int) -> Slices:
-        """For each of this host's shards, one question that fills that many rows."""
+    def _made_up_question(self, length: int) -> Slices:
+        """For each of this host's shards, one question that fills a row."""
         sample = self._runner.sample_sequence
         sequence = {name: np.resize(array, length) for name, array in sample.items()}
-        packed_rows, locations = self._text_work.pack([[sequence] * rows])
+        packed_rows, locations = self._text_work.pack([[sequence]])
         packed = PackedSlice(packed_rows, Sealed(locations), features=Sealed([]))
         return {shard: [packed] for shard in self._shards.own}
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -87,15 +88,23 @@ def test_a_long_passage_is_read_to_its_end(reader):
 def test_threads_batches_and_single_questions_agree_in_few_shapes(toy):
     reader = Reader.load(MULTISPAN)
     examples = list(read_examples(toy.test))
-    reader.warm_up()
-    compiled = reader._pipeline._predictor._runner._predict._cache_size
-    shapes = compiled()
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         alone = list(pool.map(lambda e: reader.answer(e.question, e.passages), examples))
     together = reader.answer_batch(examples)
     assert [answer.text for answer in alone] == [answer.text for answer in together]
     np.testing.assert_allclose(*([a.score for a in x] for x in (alone, together)), atol=1e-4)
-    assert compiled() == shapes <= 4
+    assert reader._pipeline._predictor._runner._predict._cache_size() <= 4
+
+
+def test_no_question_compiles_after_warm_up(caplog):
+    reader = Reader.load(MULTISPAN)
+    with jax.log_compiles():
+        reader.warm_up()
+        assert "Finished XLA compilation" in caplog.text
+        caplog.clear()
+        for passages in (1, 2, 5, 20, 60):
+            reader.answer("how deep", [f"{PLAIN} {number} " * 3 for number in range(passages)])
+    assert "Finished XLA compilation" not in caplog.text
 
 
 def test_a_stream_is_read_only_as_far_as_needed(reader):
