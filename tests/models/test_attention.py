@@ -7,7 +7,7 @@ from jax.experimental.pallas import tpu as pallas_tpu
 
 from msmrc_jax.dataset import packing
 from msmrc_jax.models import attention
-from msmrc_jax.models.attention import gpu
+from msmrc_jax.models.attention import cpu, gpu
 from msmrc_jax.models.attention.inputs import CausalMask, Dropout, LocalMask, SegmentMask
 from tests.models.attention_cases import (
     CASES,
@@ -40,6 +40,22 @@ def test_each_mask_gives_attention_as_it_is_defined(back_end):
 def test_the_cpu_back_end_has_the_references_gradients_and_drops_the_same_weights(rate):
     dropout = Dropout(jax.random.key(1), rate) if rate else None
     assert_agrees_with_reference(*make_inputs(ALL_ROWS, True), 1e-5, dropout, unfused="cpu")
+
+
+@pytest.mark.parametrize(("with_bias", "rate"), [(False, 0), (True, 0.3)])
+def test_the_cpu_back_end_computes_the_same_head_by_head(monkeypatch, with_bias, rate):
+    monkeypatch.setattr(cpu, "_MAX_WEIGHTS_AT_ONCE", 0)
+    dropout = Dropout(jax.random.key(1), rate) if rate else None
+    assert_agrees_with_reference(*make_inputs(ALL_ROWS, with_bias), 1e-5, dropout, unfused="cpu")
+
+
+def test_the_cpu_back_end_never_holds_every_heads_weights_for_a_long_row():
+    length, heads = 8192, 12
+    vectors = jax.ShapeDtypeStruct((1, length, heads, 64), np.float32)
+    segments = jax.ShapeDtypeStruct((1, length), np.int32)
+    lowered = jax.jit(cpu.attend).lower(vectors, vectors, vectors, SegmentMask(segments, segments))
+    all_weights_bytes = heads * length * length * 4
+    assert lowered.compile().memory_analysis().temp_size_in_bytes < all_weights_bytes / 2
 
 
 def test_the_reference_saves_no_attention_weights():

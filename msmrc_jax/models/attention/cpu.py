@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from msmrc_jax.models.attention.inputs import Bias, Dropout, Keys, Mask, Queries, mask_bias
 
@@ -19,6 +19,10 @@ _Keys = Float[Array, "rows heads k d"]
 _Weights = Float[Array, "rows heads q k"]
 _Bias = Float[Array, "rows #heads #q k"]
 _Keep = Bool[Array, "rows heads q k"] | None
+
+# Past this many weights for each head, the heads take turns. At 8,192 tokens, one array of twelve
+# heads' weights is 3.2 GB.
+_MAX_WEIGHTS_AT_ONCE = 2048 * 2048
 
 
 class _Residuals(NamedTuple):
@@ -47,12 +51,27 @@ def attend(
     if bias is not None:
         full_bias += bias
     keep = None if dropout is None else dropout.keep((rows, heads, query_count, keys.shape[1]))
-    output = _attend(
+    is_long = query_count * keys.shape[1] > _MAX_WEIGHTS_AT_ONCE
+    attend_heads = _attend_head_by_head if is_long else _attend
+    output = attend_heads(
         queries.swapaxes(1, 2), keys.swapaxes(1, 2), values.swapaxes(1, 2), full_bias, keep
     )
     if dropout is not None:
         output *= 1 / (1 - dropout.rate)
     return output.swapaxes(1, 2)
+
+
+def _attend_head_by_head(
+    queries: _Queries, keys: _Keys, values: _Keys, bias: _Bias, keep: _Keep
+) -> _Queries:
+    def attend_one(head: Int[Array, ""]) -> Float[Array, "rows q d"]:
+        def of_head(array: Array) -> Array:
+            is_shared = array.shape[1] == 1
+            return array if is_shared else jax.lax.dynamic_index_in_dim(array, head, axis=1)
+
+        return _attend(*jax.tree.map(of_head, (queries, keys, values, bias, keep)))[:, 0]
+
+    return jax.lax.map(attend_one, jnp.arange(queries.shape[1])).swapaxes(0, 1)
 
 
 @jax.custom_vjp
