@@ -13,7 +13,10 @@ from msmrc_jax import atomic, storage
 from msmrc_jax.errors import InputError
 
 # The arguments of any command that name something that it reads.
-_INPUT_ARGUMENTS = ("model", "data", "input", "predictions", "baseline", "ranker", "parser")
+_INPUT_ARGUMENTS = (
+    *("model", "ranker", "shortlist_ranker", "parser"),
+    *("data", "input", "predictions", "baseline"),
+)
 # The start of the path, within a run or an export, of each file that belongs to the model.
 _MODEL_FILE = re.compile(
     r"checkpoints/|evaluations/|metrics\.jsonl$|tracker_id\.txt$"

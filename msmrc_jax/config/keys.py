@@ -567,6 +567,21 @@ _DECLARED = (
         traits=_SCORING,
     ),
     Key(
+        "decode.shortlist",
+        0,
+        "How many of a question's passages are ranked and read, once a faster cross-encoder has "
+        "[picked them](serving.md#a-shortlist). 0 is all",
+        NOT_NEGATIVE,
+        _SCORING,
+    ),
+    Key(
+        "decode.shortlist_ranker",
+        "cross-encoder/ms-marco-TinyBERT-L2-v2",
+        "The id or folder of the cross-encoder that picks the shortlist",
+        NAME,
+        _SCORING,
+    ),
+    Key(
         "decode.engine",
         "jax",
         "What runs a span reader and its ranker. `onnx` and `onnx_int8` are "

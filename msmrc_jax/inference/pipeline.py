@@ -72,10 +72,10 @@ class Pipeline:
 
         self._cross_encoder = None
         if ranker not in ("model", "order"):
-            # The reader's own mesh need not divide the ranker's weights.
-            shards = Shards(sharding.data_parallel_mesh() if mesh else None)
-            self._cross_encoder = CrossEncoder(task.config, shards, self._workers)
-            logger.info("Ranking with %s. %s", ranker, _describe(self._cross_encoder.task))
+            self._cross_encoder = self._open_cross_encoder(ranker, mesh)
+        self._shortlister = None
+        if self.settings.shortlist:
+            self._shortlister = self._open_cross_encoder(self.settings.shortlist_ranker, mesh)
         # Whatever composing needs, such as a parser, is missed now and not after hours of training.
         task.composer.answers([], self.settings)
 
@@ -123,12 +123,19 @@ class Pipeline:
     def warm_up(self, params: Params) -> None:
         """Compiles the shapes that single questions take."""
         self._predictor.warm_up(params)
-        if self._cross_encoder:
-            self._cross_encoder.warm_up()
+        for cross_encoder in filter(None, (self._shortlister, self._cross_encoder)):
+            cross_encoder.warm_up()
 
     def close(self) -> None:
         """Ends any worker processes. They also end once nothing refers to the pipeline."""
         self._workers.close()
+
+    def _open_cross_encoder(self, name: str, mesh: Mesh | None) -> CrossEncoder:
+        # The reader's own mesh need not divide the ranker's weights.
+        shards = Shards(sharding.data_parallel_mesh() if mesh else None)
+        cross_encoder = CrossEncoder(name, self.task.config, shards, self._workers)
+        logger.info("Ranking with %s. %s", name, _describe(cross_encoder.task))
+        return cross_encoder
 
     def _stream(
         self, params: Params, examples: Iterable[Example], finish: Finish[T], top_k: int
@@ -137,9 +144,12 @@ class Pipeline:
         source_errors: list[Exception] = []
         chunks = self._chunks(examples, source_errors)
         overlap = self._chunking.overlapped or self._workers.count > 1
+        # A generator's alternatives are its other beams, which need no more passages.
+        passages_wanted = 1 if self.task.generative else top_k
+        if self._shortlister:
+            size = max(self.settings.shortlist, self.settings.answer_passages, passages_wanted)
+            chunks = self._shortlister.shortlist(chunks, overlap, size)
         if self._cross_encoder:
-            # A generator's alternatives are its other beams, which need no more passages.
-            passages_wanted = 1 if self.task.generative else top_k
             chunks = self._cross_encoder.rank(chunks, overlap, passages_wanted)
         for _, results in self._predictor.stream(params, chunks, finish, overlap):
             yield from results

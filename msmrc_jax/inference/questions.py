@@ -21,6 +21,7 @@ class Question(NamedTuple):
     example: Example
     relevance: dict[int, float] | None = None
     passages_wanted: int = 1  # Alternative answers need more than the best.
+    candidates: tuple[int, ...] | None = None  # The only passages that may be read. None: all.
 
     @property
     def characters(self) -> int:
@@ -34,7 +35,8 @@ class Question(NamedTuple):
         Without `relevance`, an earlier passage counts as a better one.
         """
         passages = self.example.passages
-        order = [index for index, text in enumerate(passages) if _READABLE.search(text)]
+        candidates = range(len(passages)) if self.candidates is None else self.candidates
+        order = [index for index in candidates if _READABLE.search(passages[index])]
         if relevance := self.relevance:
             order.sort(key=lambda index: -relevance.get(index, -math.inf))
         if limit is None:

@@ -1,5 +1,6 @@
 """Ranks passages with a cross-encoder, before the reader sees them."""
 
+import heapq
 from collections.abc import Iterable, Iterator
 
 from ml_collections import ConfigDict
@@ -19,17 +20,17 @@ from msmrc_jax.tasks.task import Task
 class CrossEncoder:
     """A model with a relevance head, used only to score passages.
 
-    It takes its name, its precision and its engine from the config of the reader that it serves.
+    It takes its precision and its engine from the config of the reader that it serves.
     """
 
-    def __init__(self, reader: ConfigDict, shards: Shards, workers: TextWorkers) -> None:
-        name = reader.decode.ranker
+    def __init__(self, name: str, reader: ConfigDict, shards: Shards, workers: TextWorkers) -> None:
         with shards.failing_together():
             model = open_model(name)
         if "relevance" not in model.params:
             raise InputError(
                 f"{name} can't rank passages: it has no one-label relevance head. Use a"
-                " cross-encoder such as cross-encoder/ms-marco-MiniLM-L6-v2, 'model' or 'order'"
+                " cross-encoder such as cross-encoder/ms-marco-MiniLM-L6-v2. `ranker` may also be"
+                " 'model' or 'order'"
             )
         settings = {
             "dtype": reader.model.dtype,
@@ -50,9 +51,27 @@ class CrossEncoder:
         stream = self._predictor.stream(self._params, chunks, text_work.only_relevance, overlap)
         for chunk, results in stream:
             yield [
-                Question(question.example, relevance, passages_wanted)
+                question._replace(relevance=relevance, passages_wanted=passages_wanted)
                 for question, relevance in zip(chunk, results, strict=True)
             ]
+
+    def shortlist(
+        self, chunks: Iterable[list[Question]], overlap: bool, size: int
+    ) -> Iterator[list[Question]]:
+        """Yields the same chunks, with only each question's best `size` passages as candidates."""
+
+        def to_rank(question: Question) -> Question:
+            is_short = len(question.example.passages) <= size
+            return question._replace(candidates=()) if is_short else question
+
+        def cut(ranked: Question) -> Question:
+            if not (logits := ranked.relevance):
+                return Question(ranked.example)
+            best = heapq.nlargest(size, logits, key=logits.__getitem__)
+            return Question(ranked.example, candidates=tuple(sorted(best)))
+
+        for chunk in self.rank((list(map(to_rank, chunk)) for chunk in chunks), overlap):
+            yield list(map(cut, chunk))
 
     def warm_up(self) -> None:
         self._predictor.warm_up(self._params)

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from msmrc_jax import Example, InputError, Reader, read_examples, score
 from msmrc_jax.artifacts.stored import export_model, open_model
-from tests.inference.models import MULTISPAN, NUMBERS, PLAIN, REAG, RELEASE
+from tests.inference.models import MULTISPAN, NUMBERS, PLAIN, REAG, RELEASE, assert_same_answers
 from tests.tiny import FAMILIES
 from tests.toy import example_of
 
@@ -183,6 +183,29 @@ def test_the_callers_order_or_a_cross_encoder_can_rank(toy):
     assert ranked.answer("how deep", [PLAIN]).text is None
     with pytest.raises(InputError, match="can't rank passages"):
         Reader.load(MULTISPAN, ranker=squad)
+
+
+@pytest.mark.parametrize("ranker", ["model", "order", MULTISPAN])
+def test_a_shortlist_answers_as_if_only_its_passages_were_given(reader, ranker):
+    passages = [PLAIN, "", f"{PLAIN} city", "the 5 well", "at the river", NUMBERS]
+    relevance = reader.answer("how deep", passages).relevance
+    best = sorted(sorted([0, 2, 3, 4, 5], key=relevance.__getitem__)[-2:])
+    plain = Reader.load(MULTISPAN, ranker=ranker)
+    expected = plain.answer("how deep", [passages[index] for index in best])
+    short = Reader.load(MULTISPAN, ranker=ranker, shortlist=2, shortlist_ranker=MULTISPAN)
+
+    few = [Example("how deep", given) for given in ([PLAIN, NUMBERS], [], UNREADABLE)]
+    found, *others = short.answer_batch([Example("how deep", passages), *few])
+    assert (found.text, found.score) == (expected.text, pytest.approx(expected.score, abs=1e-4))
+    assert found.spans[0].passage == best[expected.spans[0].passage]
+    assert all(value is None for index, value in enumerate(found.relevance) if index not in best)
+    assert_same_answers(others, plain.answer_batch(few))
+
+
+def test_a_shortlist_grows_to_give_the_alternatives_that_are_asked_for():
+    reader = Reader.load(MULTISPAN, shortlist=1, shortlist_ranker=MULTISPAN)
+    answer = reader.answer("how deep", [PLAIN, "the 5 well", NUMBERS, "a 9 river"], top_k=3)
+    assert [value is None for value in answer.relevance] == [True, False, False, False]
 
 
 def test_a_ranker_orders_and_gates_a_generator():
