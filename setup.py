@@ -50,6 +50,8 @@ setup(
         "loky>=3.5,<4",
         "matplotlib>=3.9,<4",
         "ml-collections>=1.1,<2",
+        # It takes two seconds to import. The newest JAX, which needs Python 3.12, insists on it.
+        "ml-dtypes!=0.7.0; python_version < '3.12'",
         "numpy>=2,<3",
         "openpyxl>=3.1,<4",
         "optax>=0.2.6,<0.3",

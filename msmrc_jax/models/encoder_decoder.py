@@ -23,6 +23,7 @@ from msmrc_jax.models.layers import (
     make_embedding,
     make_layers,
     make_norm,
+    run_layers,
 )
 
 
@@ -80,8 +81,7 @@ class Stack(nn.Module):
         index = jnp.arange(segments.shape[1])
         bias = self.position_bias(index - index[:, None])
         x = self.before_layers(x, positions.ravel(), train)
-        for layer in self.layer:
-            x = layer(x, mask, bias, memory, memory_mask, train)
+        x = run_layers(self.layer, x, mask, bias, memory, memory_mask, train=train)
         return self.after_layers(x, train)
 
 

@@ -5,8 +5,8 @@ Activations are flat, [rows * length, width], so that every dense layer is one m
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -277,3 +277,32 @@ def make_layers(
     # Counting `self`, argument 6 is `train`.
     layer = nn.remat(Layer, static_argnums=(6,)) if numerics.remat else Layer
     return [layer(architecture, numerics, style) for _ in range(count)]
+
+
+def run_layers(
+    layers: Sequence[Layer],
+    x: Hidden,
+    mask: Mask,
+    bias: Bias | None = None,
+    memory: Hidden | None = None,
+    memory_mask: Mask | None = None,
+    *,
+    train: bool,
+) -> Hidden:
+    """Applies the layers from `make_layers` in turn."""
+    if train or layers[0].is_initializing():
+        for layer in layers:
+            x = layer(x, mask, bias, memory, memory_mask, train)
+        return x
+
+    # The layers differ only in their weights, so one trace serves them all. Tracing is most of
+    # the time that it takes to load a compiled program from the cache.
+    unbound = layers[0].clone(parent=None)
+
+    @jax.jit
+    def apply(variables: Mapping[str, Any], x: Hidden) -> Hidden:
+        return cast(Hidden, unbound.apply(variables, x, mask, bias, memory, memory_mask, False))
+
+    for layer in layers:
+        x = apply(layer.variables, x)
+    return x

@@ -1,6 +1,8 @@
 """What a model made of a question: all that composing an answer needs."""
 
 import dataclasses
+import math
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -106,7 +108,7 @@ class Scores:
         words = passage.words
         first, stop = words.word_range(start, end)
         if score is None:
-            score = round(float(passage.word_scores[first:stop].mean()), 4)
+            score = round(statistics.fmean(passage.word_scores[first:stop].tolist()), 4)
         ids = self.example.passage_ids
         metadata = self.example.passage_metadata
         span = Span(
@@ -128,4 +130,4 @@ def sigmoid(logits: Float[np.ndarray, "*shape"] | float) -> Float[np.ndarray, "*
 def logit(probability: float) -> float:
     """The inverse of `sigmoid`, kept finite at 0 and 1."""
     probability = min(max(probability, 1e-6), 1 - 1e-6)
-    return float(np.log(probability / (1 - probability)))
+    return math.log(probability / (1 - probability))

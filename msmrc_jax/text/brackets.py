@@ -28,6 +28,8 @@ class Brackets:
         is cut in two at the mark.
         """
         marks = self._unmatched(start, end)
+        if not marks:
+            return [(start, end)]
         while marks and marks[0][0] == start:
             start = marks.pop(0)[1]
         while marks and marks[-1][1] == end:

@@ -1,5 +1,6 @@
 """Text to words and sentences, with offsets into the untouched text."""
 
+import bisect
 import dataclasses
 import functools
 import itertools
@@ -54,23 +55,35 @@ class Words:
     @functools.cached_property
     def sentences(self) -> Int[np.ndarray, " words"]:
         """The number of each word's sentence."""
-        return _number_sentences(self.text, self.starts.tolist(), self.ends.tolist(), self.keys)
+        return _number_sentences(self.text, *self._offsets, self.keys)
 
     def char_range(self, first: int, stop: int) -> tuple[int, int]:
         """The characters that the non-empty range of words `first:stop` covers."""
-        return int(self.starts[first]), int(self.ends[stop - 1])
+        starts, ends = self._offsets
+        return starts[first], ends[stop - 1]
 
     def word_range(self, start: int, end: int) -> tuple[int, int]:
         """The `(first, stop)` words that the characters `start:end` touch."""
-        return int(self.ends.searchsorted(start, "right")), int(self.starts.searchsorted(end))
+        starts, ends = self._offsets
+        return bisect.bisect_right(ends, start), bisect.bisect_left(starts, end)
 
     def sentences_over(self, first: int, stop: int) -> tuple[int, int]:
         """Widens a non-empty range of words to whole sentences."""
-        numbers = self.sentences
+        numbers = self._sentence_list
         return (
-            int(numbers.searchsorted(numbers[first])),
-            int(numbers.searchsorted(numbers[stop - 1], "right")),
+            bisect.bisect_left(numbers, numbers[first]),
+            bisect.bisect_right(numbers, numbers[stop - 1]),
         )
+
+    # A list is several times faster than an array for one lookup at a time.
+
+    @functools.cached_property
+    def _offsets(self) -> tuple[list[int], list[int]]:
+        return self.starts.tolist(), self.ends.tolist()
+
+    @functools.cached_property
+    def _sentence_list(self) -> list[int]:
+        return self.sentences.tolist()
 
 
 def split_words(text: str, language: str = "") -> Words:

@@ -19,7 +19,14 @@ from msmrc_jax.models.families.family import (
     write_fields,
 )
 from msmrc_jax.models.families.weights import AttentionNames, MlpNames, Weight, WeightLister
-from msmrc_jax.models.layers import Ids, LayerStyle, make_embedding, make_layers, make_norm
+from msmrc_jax.models.layers import (
+    Ids,
+    LayerStyle,
+    make_embedding,
+    make_layers,
+    make_norm,
+    run_layers,
+)
 
 STYLE = LayerStyle()
 CONFIG_KEYS = {
@@ -73,8 +80,7 @@ class Encoder(nn.Module):
         x = dropout(self, self.norm(x.astype(self.numerics.dtype)), self.numerics.dropout, train)
         if sizes.embedding_width:
             x = self.embedding_projection(x)
-        for layer in self.layer:
-            x = layer(x, SegmentMask(segments, segments), None, None, None, train)
+        x = run_layers(self.layer, x, SegmentMask(segments, segments), train=train)
         return x.reshape(*tokens.shape, sizes.width)
 
 

@@ -94,7 +94,9 @@ def _balanced_excerpts(passage: PassageScores, ranges: list[Range]) -> list[Rang
     brackets = Brackets(passage.words.text)
     merged: list[Range] = []
     for first, stop in ranges:
-        pointed = _pointed_characters(passage, first)[0], _pointed_characters(passage, stop - 1)[1]
+        pointed = _pointed_characters(passage, first)
+        if stop - first > 1:
+            pointed = pointed[0], _pointed_characters(passage, stop - 1)[1]
         for start, end in brackets.balanced(*pointed):
             while merged and start < merged[-1][1] and end > merged[-1][0]:
                 earlier_start, earlier_end = merged.pop()
@@ -108,7 +110,7 @@ def _pointed_characters(passage: PassageScores, word: int) -> Range:
     """The part of a word that the model points at, such as the year in "1987.[4"."""
     start, end = passage.words.char_range(word, word + 1)
     text = passage.words.text[start:end]
-    if passage.pieces is None or text.isalnum():
+    if passage.pieces is None or text.isalnum() or len(text) == 1:
         return start, end
     tokenized = passage.pieces.passage
     in_word = np.arange(tokenized.first[word], tokenized.stop[word])
