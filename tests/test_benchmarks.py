@@ -65,6 +65,13 @@ def test_training_and_ranking_agree_with_transformers(flags):
 
 
 @pytest.mark.full
+def test_a_shortlist_agrees_with_transformers(toy, flags):
+    ranker = toy.checkpoint("bert", "relevance")
+    output = speed("shortlist", "--shortlist=2", f"--shortlist-ranker={ranker}", *flags)
+    assert "transformers, shortlist 100%" in output
+
+
+@pytest.mark.full
 def test_rounded_products_agree_with_transformers(flags):
     output = speed("bfloat16", *flags)
     assert "Ours, without rounding" in output and "loss without dropout" in output

@@ -12,6 +12,7 @@ CPU_PARTS = {
     "reag": ("training", "reag"),
     "bfloat16": ("training", "bfloat16"),
     "spans": ("answering", "spans"),
+    "shortlist": ("answering", "shortlist"),
     "generation": ("answering", "generation"),
     "trained-generator": ("trained_generator", "compare"),
     "long-context": ("long_context", "compare"),

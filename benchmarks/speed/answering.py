@@ -29,11 +29,29 @@ def spans(options: Options) -> None:
         records = race_in_batches(readers, options.ranked, options)
     harness.print_rates("Ranking and reading a file", "Questions", records)
     _check_agreement(records)
-    if (fastest := f"{OURS}, onnx_int8") in records:
-        others = {name: record for name, record in records.items() if not name.startswith(OURS)}
-        harness.print_rates(
-            "With our int8 engine", "Questions", {fastest: records[fastest]} | others
-        )
+    _print_lead_of(f"{OURS}, onnx_int8", records)
+
+
+def shortlist(options: Options) -> None:
+    """Both sides with a shortlist, and transformers without one too."""
+    picking = {"shortlist_ranker": options.shortlist_ranker, "shortlist": options.shortlist}
+    with tempfile.TemporaryDirectory() as scratch:
+        plain = _span_readers(options, scratch)
+        readers: dict[str, AnswererLoader] = {
+            f"{OURS}, shortlist": partial(plain[OURS], **picking),
+            "transformers, shortlist": partial(
+                torch_answering.shortlist_then_read, options.encoder, *picking.values()
+            ),
+            "transformers": plain["transformers"],
+        }
+        if importlib.util.find_spec("onnxruntime"):
+            readers[f"{OURS}, shortlist, onnx_int8"] = partial(
+                plain[OURS], engine="onnx_int8", **picking
+            )
+        records = race_in_batches(readers, options.ranked, options)
+    harness.print_rates(f"A shortlist of {options.shortlist} passages", "Questions", records)
+    _check_agreement(records)
+    _print_lead_of(f"{OURS}, shortlist, onnx_int8", records)
 
 
 def generation(options: Options) -> None:
@@ -118,6 +136,13 @@ def _race_singly(
         ours, theirs = (_milliseconds(record, percentile) for record in records.values())
         print(f"{name}: {ours:.0f} ms against {theirs:.0f} ms, {theirs / ours:.2f} times as fast")
     _check_agreement(records)
+
+
+def _print_lead_of(int8: str, records: Mapping[str, Record]) -> None:
+    """The rates again, as ratios to our side in int8, if that ran."""
+    if int8 in records:
+        peers = {name: record for name, record in records.items() if not name.startswith(OURS)}
+        harness.print_rates("With our int8 engine", "Questions", {int8: records[int8]} | peers)
 
 
 def _milliseconds(record: Record, percentile: int) -> float:

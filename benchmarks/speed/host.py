@@ -43,8 +43,8 @@ _QUESTIONS_IN_ROUND = 2048
 _GENERATED = "It is about 42 metres deep in the middle of summer."
 _TIMED_WARM_UP = """
 import sys, time
-from msmrc_jax.cli import compilation_cache
-compilation_cache.configure()
+from msmrc_jax.cli import process
+process.configure()
 from msmrc_jax import Reader
 reader = Reader.load(sys.argv[1])
 start = time.perf_counter()
@@ -62,7 +62,10 @@ def feeding(options: Options) -> None:
 
 
 def startup(options: Options) -> None:
-    """Times `msmrc answer` for one question, and `warm_up()`. The first round fills the cache."""
+    """Times `msmrc answer` for one question, and `warm_up()` in a process like `msmrc serve`'s.
+
+    The first round fills the cache.
+    """
     environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
     answering = []
     warming_up = []

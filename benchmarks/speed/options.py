@@ -16,6 +16,8 @@ class Options:
     data: str = _flag("sample:train", "labelled rows with one passage")
     ranked: str = _flag("sample:train", "rows with several passages")
     encoder: str = _flag("cross-encoder/ms-marco-MiniLM-L6-v2", "a BERT cross-encoder")
+    shortlist_ranker: str = _flag("cross-encoder/ms-marco-TinyBERT-L2-v2", "a faster cross-encoder")
+    shortlist: int = _flag(4, "shortlist: the passages that it keeps")
     generator: str = _flag("google/flan-t5-small", "a T5, or its export")
     long_encoder: str = _flag("answerdotai/ModernBERT-base", "long-context: a ModernBERT")
     context: int = _flag(8192, "long-context: tokens in the long row")

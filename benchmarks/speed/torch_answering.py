@@ -42,20 +42,32 @@ def rank_then_read(name: str, device: str = "cpu", dtype: str = "float32") -> An
         transformers.AutoModelForSequenceClassification, name, device, dtype, num_labels=1
     )
     reader = _load(transformers.AutoModelForQuestionAnswering, name, device, dtype, num_labels=2)
-
-    @torch.inference_mode()
-    def predict(model: Any, encoded: Any) -> list[list[np.ndarray]]:
-        running = []
-        for batch in _sorted_batches(encoded["input_ids"], _ENCODER_BATCH[device]):
-            rows = {key: [values[index] for index in batch] for key, values in encoded.items()}
-            running.append((batch, model(**_padded(tokenizer, rows, device)).to_tuple()))
-        outputs = {}
-        for batch, tensors in running:
-            arrays = [tensor.float().cpu().numpy() for tensor in tensors]
-            outputs |= {index: [array[row] for array in arrays] for row, index in enumerate(batch)}
-        return [outputs[index] for index in range(len(outputs))]
-
+    predict = partial(_predict, tokenizer, device)
     return two_stages(tokenizer, partial(predict, ranker), partial(predict, reader))
+
+
+def shortlist_then_read(name: str, shortlist_ranker: str, size: int) -> Answerer:
+    """`rank_then_read`, on the `size` passages that a faster cross-encoder likes best."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(shortlist_ranker)
+    kind = transformers.AutoModelForSequenceClassification
+    ranker = _load(kind, shortlist_ranker, "cpu", "float32", num_labels=1)
+    read = rank_then_read(name)
+
+    def answer(questions: Sequence[Question]) -> list[Reply]:
+        pairs = [(q.text, passage) for q in questions for passage in q.passages]
+        encoded = tokenizer(pairs, truncation=True, max_length=_MAX_LENGTH)
+        logits = (outputs[0].item() for outputs in _predict(tokenizer, "cpu", ranker, encoded))
+        kept = [np.argsort([-next(logits) for _ in q.passages])[:size].tolist() for q in questions]
+        shortened = [
+            Question(q.text, [q.passages[index] for index in indices])
+            for q, indices in zip(questions, kept, strict=True)
+        ]
+        return [
+            Reply(reply.text, indices[reply.passage])
+            for reply, indices in zip(read(shortened), kept, strict=True)
+        ]
+
+    return answer
 
 
 def two_stages(tokenizer: Any, ranker: Predictor, reader: Predictor) -> Answerer:
@@ -131,6 +143,20 @@ def ctranslate2(
 
 def _load(kind: Any, name: str, device: str, dtype: str, **settings: Any) -> Any:
     return kind.from_pretrained(name, dtype=getattr(torch, dtype), **settings).to(device).eval()
+
+
+@torch.inference_mode()
+def _predict(tokenizer: Any, device: str, model: Any, encoded: Any) -> list[list[np.ndarray]]:
+    """The model's outputs for each tokenised pair, from batches of similar length."""
+    running = []
+    for batch in _sorted_batches(encoded["input_ids"], _ENCODER_BATCH[device]):
+        rows = {key: [values[index] for index in batch] for key, values in encoded.items()}
+        running.append((batch, model(**_padded(tokenizer, rows, device)).to_tuple()))
+    outputs = {}
+    for batch, tensors in running:
+        arrays = [tensor.float().cpu().numpy() for tensor in tensors]
+        outputs |= {index: [array[row] for array in arrays] for row, index in enumerate(batch)}
+    return [outputs[index] for index in range(len(outputs))]
 
 
 def _padded(tokenizer: Any, rows: dict[str, list[list[int]]], device: str) -> dict[str, Any]:
