@@ -187,9 +187,8 @@ def _without_model(task: Task, workers: int) -> Pipeline:
         shape = batch["tokens"].shape
         if shape not in outputs_by_shape:
             shapes = jax.eval_shape(task.model.predict, parameter_shapes(task), batch)
-            if (
-                task.generative
-            ):  # The memory stays on the device, so its width costs the host nothing.
+            if task.generative:
+                # The memory stays on the device, so its width costs the host nothing.
                 shapes["token"]["memory"] = jax.ShapeDtypeStruct((*shape, 1), np.float32)
             outputs_by_shape[shape] = jax.tree.map(
                 lambda array: rng.normal(-2, 2, array.shape).astype(array.dtype), shapes
@@ -197,7 +196,13 @@ def _without_model(task: Task, workers: int) -> Pipeline:
         return jax.tree.map(jax.device_put, outputs_by_shape[shape])
 
     ids = task.tokenizer.encode(_GENERATED).ids
-    generated = {"tokens": ids, "lengths": len(ids), "finished": True, "scores": -1.0}
+    beams = config.decode.beams
+    generated = {
+        "tokens": np.tile(ids, (beams, 1)),
+        "lengths": len(ids) - np.arange(beams),  # So that the beams differ.
+        "finished": np.ones(beams, bool),
+        "scores": -1.0 - np.arange(beams),
+    }
 
     def search(params: Any, memory: Memory) -> dict[int, list[Row]]:
         return {0: [dict(generated) for _ in memory.questions[0]]}

@@ -47,6 +47,8 @@ class Platform:
     search_chunking: Chunking
     search_pool_sizes: tuple[int, ...]  # Questions that a generator searches at once.
     search_refill_share: float  # How much of the pool must be idle before more are admitted.
+    search_shrinks_to_one: bool  # Whether a pool's last question is worth another program.
+    search_transposes_kernels: bool  # Whether steps are arranged as `cpu_search` does.
 
 
 # A CPU is fastest on small batches that stay near its caches, and pays in full for any padding.
@@ -71,6 +73,8 @@ CPU = Platform(
     search_chunking=Chunking(questions=256, characters=2_000_000, overlapped=False),
     search_pool_sizes=(1, 4, 16),
     search_refill_share=0.0,
+    search_shrinks_to_one=True,
+    search_transposes_kernels=True,
 )
 # An accelerator needs tens of thousands of tokens in a batch, and compiles each shape slowly.
 GPU = Platform(
@@ -98,6 +102,8 @@ GPU = Platform(
     search_chunking=Chunking(questions=2048, characters=2_000_000),
     search_pool_sizes=(1, 16, 64),
     search_refill_share=0.25,
+    search_shrinks_to_one=False,
+    search_transposes_kernels=False,
 )
 # What is left of the GPU's tuning without CUDA's libraries.
 _OTHER_ACCELERATOR = dataclasses.replace(

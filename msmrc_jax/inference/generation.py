@@ -20,6 +20,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from msmrc_jax.dataset.packing import Row, round_up, round_up_to_bits
 from msmrc_jax.devices.platforms import Platform
+from msmrc_jax.inference import cpu_search
 from msmrc_jax.inference.memory import Memory, MemoryStore, TokenIndices
 from msmrc_jax.inference.shards import Shards
 from msmrc_jax.models.generator import Searcher
@@ -56,7 +57,9 @@ class SearchPool:
         self._platform = platform
         self._shards = shards
         self._begin = jax.jit(searcher.begin)
-        self._advance = jax.jit(searcher.advance, donate_argnums=1)
+        self._advance: Callable[..., Search] = jax.jit(searcher.advance, donate_argnums=1)
+        if platform.search_transposes_kernels and cpu_search.suits(searcher):
+            self._advance = cpu_search.TransposedAdvance(searcher)
         self._admit = jax.jit(self._with_new_questions, donate_argnums=1)
         self._resize = jax.jit(self._with_new_shape, static_argnums=3)
         self._search_to_end = shards.jit(self._whole_search)
@@ -183,8 +186,8 @@ class SearchPool:
 
     @property
     def _shrunk_sizes(self) -> tuple[int, ...]:
-        """A pool never shrinks to the size for single questions, which would be compiled anew."""
-        return self._platform.search_pool_sizes[1:]
+        sizes = self._platform.search_pool_sizes
+        return sizes if self._platform.search_shrinks_to_one else sizes[1:]
 
     def _refill_size(self, groups: int) -> int:
         return max(int(groups * self._platform.search_refill_share), 1)

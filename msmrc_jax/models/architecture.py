@@ -85,6 +85,8 @@ class Numerics:
     approximate_gelu: bool = False
     # Whether float32 dense layers round their operands, as `cpu_products` does.
     bfloat16_products: bool = False
+    # Whether dense layers use `cpu_products.few_rows_matmul`, as a search's steps do on a CPU.
+    few_rows: bool = False
 
     def __post_init__(self) -> None:
         if self.dtype not in ("float32", "bfloat16"):

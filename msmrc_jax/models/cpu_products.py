@@ -1,8 +1,4 @@
-"""A float32 matrix product with operands rounded to bfloat16, for CPUs that are faster so.
-
-XLA uses their bfloat16 instructions only for row-major operands and a float32 result. So the
-gradient is written out, with transposes that are carried out and not folded into the product.
-"""
+"""Float32 matrix products that are faster on a CPU than the plain one."""
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +10,24 @@ _Kernel = Float[Array, "inputs outputs"]
 _Outputs = Float[Array, "tokens outputs"]
 
 
+def few_rows_matmul(x: _Inputs, kernel: _Kernel) -> _Outputs:
+    """For a `kernel` that is the transpose of a stored array.
+
+    XLA copies a product's right operand into blocks at every call, which for a few rows takes
+    longer than the arithmetic. So the kernel goes on the left, and barriers keep it there.
+    """
+    barrier = jax.lax.optimization_barrier
+    transposed: Float[Array, "outputs tokens"] = barrier(kernel.T @ barrier(x.T))
+    return transposed.T
+
+
 @jax.custom_vjp
 def rounded_matmul(x: _Inputs, kernel: _Kernel) -> _Outputs:
+    """Rounds the operands to bfloat16, for CPUs that have instructions for it.
+
+    XLA uses those only for row-major operands and a float32 result. So the gradient is written
+    out, with transposes that are carried out and not folded into the product.
+    """
     output, _ = _forward(x, kernel)
     return output
 

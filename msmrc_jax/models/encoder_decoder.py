@@ -97,7 +97,7 @@ class EncoderDecoder(nn.Module):
         self.tokens = make_embedding(sizes.padded_vocab_size, sizes.width, self.token_deviation)
         self.encoder = self.stack(sizes, self.numerics, causal=False)
         self.decoder = self.stack(sizes, self.numerics, causal=True)
-        self.lm_head = VocabularyHead(sizes, self.stack.style.use_bias)
+        self.lm_head = VocabularyHead(sizes, self.stack.style.use_bias, self.numerics.few_rows)
 
     @property
     def token_deviation(self) -> float:

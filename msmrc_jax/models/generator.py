@@ -1,6 +1,7 @@
 """Builds a backbone's generator, and joins it to the search."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -11,7 +12,7 @@ from msmrc_jax.models import search
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.encoder_decoder import EncoderDecoder
 from msmrc_jax.models.families import family_of
-from msmrc_jax.models.search import Rules, Search
+from msmrc_jax.models.search import Logits, Rules, Search
 from msmrc_jax.models.seq2seq import Seq2Seq
 
 Generator = EncoderDecoder | Seq2Seq
@@ -58,8 +59,9 @@ class Searcher:
         self, params: Mapping[str, Any], state: Search, max_active: Int[Array, ""]
     ) -> Search:
         """Searches until at most `max_active` groups are active."""
+        return search.advance(functools.partial(self.step, params), state, self.rules, max_active)
 
-        def step(*inputs: Any) -> Any:
-            return self.model.apply({"params": params}, *inputs, self.valid_ids, method="step")
-
-        return search.advance(step, state, self.rules, max_active)
+    def step(self, params: Mapping[str, Any], *inputs: Any) -> tuple[Logits, Any]:
+        """With `params` given, a `search.Step`."""
+        outputs = self.model.apply({"params": params}, *inputs, self.valid_ids, method="step")
+        return cast(tuple[Logits, Any], outputs)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from msmrc_jax.models.activations import ACTIVATIONS
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.attention.inputs import mask_bias
+from msmrc_jax.models.cpu_products import few_rows_matmul
 from msmrc_jax.models.products import float32_einsum
 
 
@@ -38,6 +39,7 @@ class VocabularyHead(nn.Module):
 
     architecture: Architecture
     use_bias: bool = True
+    few_rows: bool = False  # As in `Numerics`.
 
     @nn.compact
     def __call__(
@@ -57,4 +59,6 @@ class VocabularyHead(nn.Module):
         bias = mask_bias(jnp.arange(size) < (valid_ids or sizes.vocab_size))
         if self.use_bias:
             bias += self.param("bias", nn.initializers.zeros, (size,))
+        if self.few_rows:
+            return few_rows_matmul(x, kernel) + bias
         return float32_einsum("tw,wv->tv", x, kernel.astype(x.dtype)) + bias

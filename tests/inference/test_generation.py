@@ -36,8 +36,10 @@ class Copier:
         return search.advance(step, state, RULES, left)
 
 
-@pytest.mark.parametrize("tuning", [platforms.CPU, platforms.GPU], ids=["cpu", "gpu"])
-def test_each_question_gets_its_own_answer_as_the_pool_refills_and_shrinks(tuning):
+@pytest.mark.parametrize(
+    ("tuning", "sizes"), [(platforms.CPU, 3), (platforms.GPU, 2)], ids=["cpu", "gpu"]
+)
+def test_each_question_gets_its_own_answer_as_the_pool_refills_and_shrinks(tuning, sizes):
     rng = np.random.default_rng(0)
     answers = [rng.integers(2, VOCABULARY, rng.integers(0, 11)).tolist() for _ in range(60)]
     memories = [[0] * rng.integers(0, 220) + [END, *answer[::-1]] for answer in answers]
@@ -53,4 +55,4 @@ def test_each_question_gets_its_own_answer_as_the_pool_refills_and_shrinks(tunin
     assert [row["tokens"][0, : row["lengths"][0]].tolist() for row in found] == answers
     assert nothing == {}
     assert pool._admit._cache_size() and pool._resize._cache_size()
-    assert pool._advance._cache_size() <= 4  # Two sizes, and two lengths of memory.
+    assert pool._advance._cache_size() <= sizes * 2  # There are two lengths of memory.

@@ -9,6 +9,7 @@ import pytest
 
 from msmrc_jax.artifacts.pretrained import load_backbone, read_architecture
 from msmrc_jax.errors import InputError
+from msmrc_jax.inference import cpu_search
 from msmrc_jax.models.architecture import Numerics
 from msmrc_jax.models.generator import Searcher, build_generator
 from msmrc_jax.models.search import Rules
@@ -72,6 +73,28 @@ def test_cached_decoding_equals_uncached_and_ignores_the_batch(generator):
     alone = run(tuple(x[1:2] for x in rows))
     np.testing.assert_array_equal(alone.tokens[0], out.tokens[1])
     np.testing.assert_allclose(alone.scores[0], out.scores[1], atol=1e-4)
+
+
+def test_transposed_kernels_give_the_same_search_and_follow_new_parameters(generator):
+    model, first = generator
+    if not model.architecture.generative:
+        pytest.skip("the LSTM's steps use its kernels as they are")
+    searcher = Searcher(model, Rules(model.architecture.decoder_prefix, 99, 3, 6), 40)
+    assert cpu_search.suits(searcher)
+    transposed = cpu_search.TransposedAdvance(searcher)
+    plain, begin = jax.jit(searcher.advance), jax.jit(searcher.begin)
+    memory = np.random.default_rng(0).normal(size=(2, 5, model.architecture.width)).astype("f4")
+    scores = []
+    for params in (first, jax.tree.map(lambda x: x * 0.7, first)):
+        params = jax.device_put(params)
+        ours, expected = (
+            advance(params, begin(params, memory, np.ones((2, 5), bool)), np.int32(0)).ended
+            for advance in (transposed, plain)
+        )
+        np.testing.assert_array_equal(ours.tokens, expected.tokens)
+        np.testing.assert_allclose(ours.scores, expected.scores, atol=1e-4)
+        scores.append(ours.scores)
+    assert not np.allclose(*scores, atol=1e-2)
 
 
 def test_bfloat16_with_remat_gives_float32_logits_and_gradients(generator):
