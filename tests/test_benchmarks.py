@@ -85,7 +85,7 @@ def test_the_server_loses_nothing(flags):
 
 @pytest.mark.full
 def test_the_other_parts_for_a_cpu(flags):
-    parts = ["generation", "latency", "composing", "host", "startup"]
+    parts = ["generation", "ctranslate2", "latency", "composing", "host", "startup"]
     output = speed(*parts, "--questions=8", "--single-questions=8", "--workers=2", *flags)
     assert output.count("The same result as ours") >= 3 and output.count("The same words") == 2
     assert len(re.findall(r"passage\(s\) \| (?:none|2) \| \d", output)) == 6

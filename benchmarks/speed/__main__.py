@@ -14,6 +14,7 @@ CPU_PARTS = {
     "spans": ("answering", "spans"),
     "shortlist": ("answering", "shortlist"),
     "generation": ("answering", "generation"),
+    "ctranslate2": ("answering", "ctranslate2"),
     "trained-generator": ("trained_generator", "compare"),
     "long-context": ("long_context", "compare"),
     "latency": ("answering", "latency"),

@@ -18,6 +18,7 @@ _MAX_ANSWER_TOKENS = 50
 _QUESTIONS_IN_ROUND = 48
 # The peers compile nothing, so this many questions warm them up.
 _WARM_UP_QUESTIONS = 3
+_SPARE_ROUNDS = 4
 _MIN_AGREEMENT = 0.9
 
 
@@ -55,24 +56,26 @@ def shortlist(options: Options) -> None:
 
 
 def generation(options: Options) -> None:
-    full_search = _generators(options)
-    early_stopping = {f"{OURS}, early stopping": partial(full_search[OURS], early_stopping=True)}
-    if importlib.util.find_spec("ctranslate2"):
-        for precision in ("float32", "int8"):
-            early_stopping[f"CTranslate2 {precision}"] = partial(
-                torch_answering.ctranslate2,
-                options.generator,
-                _BEAMS,
-                _MAX_ANSWER_TOKENS,
-                precision,
-            )
-    records = race_in_batches(full_search | early_stopping, options.data, options)
+    records = race_in_batches(_generators(options), options.data, options)
     harness.print_rates(f"Beam-{_BEAMS} generation", "Questions", records)
     _check_agreement(records)
-    if len(early_stopping) > 1:
-        alike = {name: records[name] for name in early_stopping}
-        harness.print_rates("With the same rule for stopping", "Questions", alike)
-        _check_agreement(alike)
+
+
+def ctranslate2(options: Options) -> None:
+    """Both sides stop as CTranslate2 does: once as many answers have ended as there are beams."""
+    if not importlib.util.find_spec("ctranslate2"):
+        print("CTranslate2 is not installed, so it is left out.")
+        return
+    loaders: dict[str, AnswererLoader] = {
+        OURS: partial(_generators(options)[OURS], early_stopping=True)
+    }
+    for precision in ("float32", "int8"):
+        loaders[f"CTranslate2 {precision}"] = partial(
+            torch_answering.ctranslate2, options.generator, _BEAMS, _MAX_ANSWER_TOKENS, precision
+        )
+    records = race_in_batches(loaders, options.data, options, long_warm_up=True)
+    harness.print_rates(f"Beam-{_BEAMS} generation with early stopping", "Questions", records)
+    _check_agreement(records)
 
 
 def latency(options: Options) -> None:
@@ -109,13 +112,22 @@ def _generators(options: Options) -> dict[str, AnswererLoader]:
 
 
 def race_in_batches(
-    loaders: Mapping[str, AnswererLoader], source: str, options: Options
+    loaders: Mapping[str, AnswererLoader], source: str, options: Options, long_warm_up: bool = False
 ) -> dict[str, Record]:
-    first, *timed = rounds.deal(source, options.questions or _QUESTIONS_IN_ROUND, options.rounds)
+    """One round does not meet every shape of a search's pool, so a `long_warm_up` has more."""
+    per_round = options.questions or _QUESTIONS_IN_ROUND
+    first, *timed = rounds.deal(source, per_round, options.rounds)
+    spare = []
+    if long_warm_up:
+        dealt = per_round * (options.rounds + 1)
+        spare = rounds.deal(source, per_round, _SPARE_ROUNDS - 1, skip=dealt)
     contenders = {}
     for name, load in loaders.items():
-        warm_up = first if name.startswith(OURS) else first[:_WARM_UP_QUESTIONS]
-        contenders[name] = partial(rounds.in_batches, load, [warm_up, *timed])
+        if name.startswith(OURS):
+            contenders[name] = partial(rounds.in_batches, load, [first, *timed], spare=spare)
+        else:
+            warm_up = first[:_WARM_UP_QUESTIONS]
+            contenders[name] = partial(rounds.in_batches, load, [warm_up, *timed])
     return harness.race(contenders, options.rounds)
 
 

@@ -38,7 +38,7 @@ def compare(options: Options) -> None:
             length_penalty=config.decode.length_penalty,
         ),
     }
-    records = answering.race_in_batches(loaders, options.data, options)
+    records = answering.race_in_batches(loaders, options.data, options, long_warm_up=True)
     harness.print_rates("A trained generator", "Questions", records)
     _print_quality(records, _timed_references(options, records))
 
