@@ -20,4 +20,8 @@ def get_config() -> ConfigDict:
     config.train.warmup_share = 0.05
     config.train.evaluate_every = 0
     config.train.checkpoint_every = 100
+    config.decode.pointer_weight = 0.2
+    config.decode.length_weight = 0.4
+    # A mixture has few unanswerable questions, so tuning would choose to answer too many of them.
+    config.decode.abstain_threshold = 0.8
     return config
