@@ -7,6 +7,7 @@ as fast, if the kernels are stored transposed.
 import dataclasses
 import operator
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -52,12 +53,12 @@ class TransposedAdvance:
 
 
 class _TransposedSearcher(Searcher):
-    def step(self, params: Params, *inputs: Any) -> tuple[Logits, Any]:
+    def step(self, params: Mapping[str, Any], *inputs: Any) -> tuple[Logits, Any]:
         # Inside the loop, the compiler cancels this against the transpose in `few_rows_matmul`.
         return super().step(_transpose_kernels(params), *inputs)
 
 
-def _transpose_kernels(params: Params) -> Params:
+def _transpose_kernels(params: Mapping[str, Any]) -> Params:
     """Transposes the kernels that a step uses."""
 
     def transpose(path: tuple[Any, ...], array: jax.Array) -> jax.Array:

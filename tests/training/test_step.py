@@ -85,8 +85,8 @@ def test_a_gpus_tuning_gives_the_same_gradients_and_dropout(
     tuned.model.numerics = dataclasses.replace(tuned.model.numerics, fused_attention="gpu")
     assert tuned.model.numerics.joint_projection and tuned.model.numerics.recompute_activation
     assert_close(gradient_of(tuned, batch), expected)
-    # Two layers, each again in the teacher's pass or in the decoder's cross-attention.
-    assert len(portable_cudnn) == 4
+    # Two layers, then the decoder's two cross-attentions, or one trace for the teacher's layers.
+    assert len(portable_cudnn) == (4 if tuned.generative else 3)
 
 
 @pytest.mark.parametrize(("family", "norm_learns"), [("t5", True), ("bart", False)])
