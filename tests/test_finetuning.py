@@ -6,6 +6,7 @@ import re
 from msmrc_jax import Example, Reader, load_config, train
 from msmrc_jax.artifacts.metadata import ModelMetadata
 from msmrc_jax.finetuning import with_inherited
+from tests.inference.models import MULTISPAN
 from tests.toy import records, write
 
 
@@ -64,3 +65,8 @@ def test_a_mixture_teaches_styles_and_a_null_answer(toy, tmp_path):
     assert reader.answer("how deep", "the well and the city in water").text is None
     quoting = Reader.load(run, style="short", yes_no=False).answer("how deep", passage)
     assert quoting.text == passage and quoting.warnings
+
+    ranked = Reader.load(run, ranker=MULTISPAN)
+    examples = [Example("how deep", [passage, "a 9 river"], style=s) for s in ("short", "long")]
+    for_short, for_long = (ranked.answer_batch([example])[0].relevance for example in examples)
+    assert for_short == for_long

@@ -10,7 +10,7 @@ from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.plugins import Registry, source_fingerprint
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.extractive.compose import ExtractiveComposer
-from msmrc_jax.tasks.extractive.features import ExtractiveFeaturizer
+from msmrc_jax.tasks.extractive.features import ExtractiveFeaturizer, RankerFeaturizer
 from msmrc_jax.tasks.extractive.model import ExtractiveModel
 from msmrc_jax.tasks.features import Featurizer
 from msmrc_jax.tasks.losses import EXTRA_LOSSES, extra_loss_weights
@@ -40,7 +40,7 @@ _BUILT_IN = {
 }
 TASKS = Registry("task", "task", _BUILT_IN)
 # Ranks passages, and reads none.
-CROSS_ENCODER = TaskParts(ExtractiveFeaturizer, ExtractiveModel, ExtractiveComposer)
+CROSS_ENCODER = TaskParts(RankerFeaturizer, ExtractiveModel, ExtractiveComposer)
 
 # Taken when a task is registered, since its file may be edited while the process runs.
 _featurizer_fingerprints: dict[str, str] = {}

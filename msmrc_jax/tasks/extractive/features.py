@@ -1,5 +1,6 @@
 """A span reader's rows: the question with one window of one passage."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from msmrc_jax.dataset.packing import Row
@@ -43,3 +44,11 @@ class ExtractiveFeaturizer(Featurizer):
 
     def _learns_null_answer(self) -> bool:
         return self.config.model.null_answer == "yes" and self.has_pointer()
+
+
+class RankerFeaturizer(ExtractiveFeaturizer):
+    """Leaves out the marker of an example's style, which a ranker would read as the question."""
+
+    def features(self, example: Example, order: Sequence[int]) -> Features:
+        plain = dataclasses.replace(example, style=None) if example.style else example
+        return super().features(plain, order)
