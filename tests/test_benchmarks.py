@@ -84,7 +84,10 @@ def test_the_server_loses_nothing(flags):
 
 
 @pytest.mark.full
-def test_the_other_parts_for_a_cpu(flags):
+def test_the_other_parts_for_a_cpu(flags, toy, tmp_path):
+    # Untrained, a generator writes ids that its tokenizer lacks, which only we leave out.
+    run("-m", "msmrc_jax", "export", toy.reag, tmp_path / "export")
+    flags = [*flags, f"--generator={tmp_path / 'export'}"]
     parts = ["generation", "ctranslate2", "latency", "composing", "host", "startup"]
     output = speed(*parts, "--questions=8", "--single-questions=8", "--workers=2", *flags)
     assert output.count("The same result as ours") >= 3 and output.count("The same words") == 2
