@@ -59,11 +59,11 @@ class _TransposedSearcher(Searcher):
 
 
 def _transpose_kernels(params: Mapping[str, Any]) -> Params:
-    """Transposes the kernels that a step uses."""
+    """Transposes every kernel outside the encoder."""
 
     def transpose(path: tuple[Any, ...], array: jax.Array) -> jax.Array:
-        is_used = path[0].key != "encoder" and path[-1].key == "kernel"
-        return array.T if is_used else array
+        is_decoder_kernel = path[0].key != "encoder" and path[-1].key == "kernel"
+        return array.T if is_decoder_kernel else array
 
     transposed: Params = jax.tree.map_with_path(transpose, params)
     return transposed
