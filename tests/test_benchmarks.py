@@ -72,12 +72,6 @@ def test_a_shortlist_agrees_with_transformers(toy, flags):
 
 
 @pytest.mark.full
-def test_rounded_products_agree_with_transformers(flags):
-    output = speed("bfloat16", *flags)
-    assert "Ours, without rounding" in output and "loss without dropout" in output
-
-
-@pytest.mark.full
 def test_the_server_loses_nothing(flags):
     output = speed("serving", "--questions=32", "--single-questions=4", "--requests=300", *flags)
     assert "| 300 | 0 |" in output

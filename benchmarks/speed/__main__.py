@@ -10,7 +10,6 @@ from benchmarks.speed.options import Options
 CPU_PARTS = {
     "multispan": ("training", "multispan"),
     "reag": ("training", "reag"),
-    "bfloat16": ("training", "bfloat16"),
     "spans": ("answering", "spans"),
     "shortlist": ("answering", "shortlist"),
     "generation": ("answering", "generation"),

@@ -71,13 +71,12 @@ def cpu_trainer(
     heads: Mapping[str, Any],
     rounds: Sequence[Sequence[Sequence[Row]]],
     probe: Sequence[Row],
-    bfloat16: bool = False,
 ) -> Work:
     """Trains on each round's batches. Its output is the first loss on `probe`."""
     model = Model(backbone, heads, attention_dropout=True)
     with torch.no_grad():
         probe_loss = float(model.eval()(_padded(probe)))
-    train = _training_loop(model, "cpu", bfloat16)
+    train = _training_loop(model, "cpu", bfloat16=False)
     batches = [list(map(_padded, own)) for own in rounds]
 
     def work(number: int) -> Round:

@@ -27,7 +27,6 @@ _GROUPED_BATCHES = 50
 _STEPS_IN_ROUND = 3
 _DYNAMIC_PADDING = "transformers, dynamic padding"
 _LOSS_TOLERANCE = 1e-3
-_ROUNDED_LOSS_TOLERANCE = 1e-2
 
 
 def multispan(options: Options) -> None:
@@ -36,13 +35,6 @@ def multispan(options: Options) -> None:
 
 def reag(options: Options) -> None:
     _compare(small_config("reag", options), options)
-
-
-def bfloat16(options: Options) -> None:
-    """Both sides round their products to bfloat16, and ours runs without that too."""
-    config = small_config("multispan", options)
-    config.model.bfloat16_products = True
-    _compare(config, options)
 
 
 def small_config(task: str, options: Options) -> ConfigDict:
@@ -66,12 +58,11 @@ def _compare(config: ConfigDict, options: Options) -> None:
     rows = [store[question][0] for question in drawn.tolist()]
     first_batch = [row for question in plan.questions(0).tolist() for row in store[question]]
     heads = jax_training.random_heads(task)
-    is_rounded = config.model.bfloat16_products
 
     def peer(rows: list[Row]) -> harness.Loader:
         rounds = _peer_rounds(rows, batch_size, steps, options.rounds)
         backbone = config.model.backbone
-        return partial(torch_training.cpu_trainer, backbone, heads, rounds, first_batch, is_rounded)
+        return partial(torch_training.cpu_trainer, backbone, heads, rounds, first_batch)
 
     def ours(config: ConfigDict) -> harness.Loader:
         trainer = jax_training.pipeline_trainer
@@ -82,8 +73,6 @@ def _compare(config: ConfigDict, options: Options) -> None:
         _DYNAMIC_PADDING: peer(rows),
         "transformers, grouped by length": peer(sorted(rows, key=lambda row: -len(row["tokens"]))),
     }
-    if is_rounded:
-        loaders["Ours, without rounding"] = ours(small_config("multispan", options))
     records = harness.race(loaders, options.rounds)
     # Rounds count real tokens, so that no side gains from drawing shorter questions.
     mean_tokens = store.question_tokens.mean()
@@ -93,9 +82,8 @@ def _compare(config: ConfigDict, options: Options) -> None:
 
     our_loss = jax_training.loss_without_dropout(task, params, plan.batch(0))
     their_loss = records[_DYNAMIC_PADDING].rounds[0].output
-    tolerance = _ROUNDED_LOSS_TOLERANCE if is_rounded else _LOSS_TOLERANCE
     harness.require_agreement(
-        abs(our_loss - their_loss) < tolerance * their_loss,
+        abs(our_loss - their_loss) < _LOSS_TOLERANCE * their_loss,
         f"The first batch's loss without dropout: {our_loss:.5f}, against {their_loss:.5f}.",
     )
 

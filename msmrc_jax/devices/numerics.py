@@ -6,7 +6,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from msmrc_jax.devices.kernel_check import kernel_fault
-from msmrc_jax.devices.platforms import CPU, platform_of
+from msmrc_jax.devices.platforms import platform_of
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.families import family_of
 
@@ -56,7 +56,6 @@ def choose_numerics(
         joint_projection=platform.joint_projection and config.mesh.tensor == 1,
         recompute_activation=platform.recompute_activation and not model.remat,
         approximate_gelu=platform.approximate_gelu and dtype == "bfloat16",
-        bfloat16_products=model.bfloat16_products and platform is CPU and dtype == "float32",
     )
 
 
@@ -89,8 +88,6 @@ def describe_numerics(
     """One sentence for the log: the dtype, the attention back end, and why it is not fused."""
     reason = why_unfused(config, architecture, numerics, training=training, device=device)
     work = f"{'Training' if training else 'Predicting'} in {numerics.dtype}"
-    if numerics.bfloat16_products:
-        work += ", with bfloat16 products"
     if reason is None:
         return f"{work}. Attention: {_BACKEND_NAMES[str(numerics.fused_attention)]}."
     return f"{work}. Attention: {_BACKEND_NAMES[numerics.unfused_attention]}, since {reason}."

@@ -24,7 +24,7 @@ def suits(searcher: Searcher) -> bool:
     if type(searcher) is not Searcher or not isinstance(searcher.model, EncoderDecoder):
         return False
     numerics = searcher.model.numerics
-    return numerics.dtype == "float32" and not numerics.bfloat16_products
+    return numerics.dtype == "float32"
 
 
 class TransposedAdvance:

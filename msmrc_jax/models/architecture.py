@@ -83,9 +83,7 @@ class Numerics:
     recompute_activation: bool = False
     # Whether GELU is its tanh form. That is within 0.0005 of it: less than bfloat16 resolves at 1.
     approximate_gelu: bool = False
-    # Whether float32 dense layers round their operands, as `cpu_products` does.
-    bfloat16_products: bool = False
-    # Whether dense layers use `cpu_products.few_rows_matmul`, as a search's steps do on a CPU.
+    # Whether dense layers use `products.few_rows_matmul`, as a search's steps do on a CPU.
     few_rows: bool = False
 
     def __post_init__(self) -> None:

@@ -9,8 +9,7 @@ from jaxtyping import Array, Float
 from msmrc_jax.models.activations import ACTIVATIONS
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.attention.inputs import mask_bias
-from msmrc_jax.models.cpu_products import few_rows_matmul
-from msmrc_jax.models.products import float32_einsum
+from msmrc_jax.models.products import few_rows_matmul, float32_einsum
 
 
 class TokenHead(nn.Module):

@@ -17,8 +17,8 @@ from msmrc_jax.models.activations import ACTIVATIONS, approximate_gelu, gelu
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.attention import attend
 from msmrc_jax.models.attention.inputs import Bias, Dropout, Keys, LocalMask, Mask
-from msmrc_jax.models.cpu_products import few_rows_matmul, rounded_matmul
 from msmrc_jax.models.dropout import drop, dropout
+from msmrc_jax.models.products import few_rows_matmul
 from msmrc_jax.models.recompute import recomputed
 
 Hidden = Float[Array, "tokens width"]
@@ -63,9 +63,7 @@ def make_dense(outputs: int, numerics: Numerics, style: LayerStyle) -> nn.Dense:
 def matmul(
     x: Float[Array, "tokens inputs"], kernel: Float[Array, "inputs outputs"], numerics: Numerics
 ) -> Float[Array, "tokens outputs"]:
-    if numerics.few_rows:
-        return few_rows_matmul(x, kernel)
-    return rounded_matmul(x, kernel) if numerics.bfloat16_products else x @ kernel
+    return few_rows_matmul(x, kernel) if numerics.few_rows else x @ kernel
 
 
 class Projection(nn.Module):

@@ -1,10 +1,23 @@
-"""A product whose result is float32 even when its operands are bfloat16."""
+"""Matrix products that are faster, or more exact, than the plain one."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
+
+
+def few_rows_matmul(
+    x: Float[Array, "tokens inputs"], kernel: Float[Array, "inputs outputs"]
+) -> Float[Array, "tokens outputs"]:
+    """For a CPU, and a `kernel` that is the transpose of a stored array.
+
+    XLA copies a product's right operand into blocks at every call, which for a few rows takes
+    longer than the arithmetic. So the kernel goes on the left, and barriers keep it there.
+    """
+    barrier = jax.lax.optimization_barrier
+    transposed: Float[Array, "outputs tokens"] = barrier(kernel.T @ barrier(x.T))
+    return transposed.T
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -36,14 +36,6 @@ def test_a_cpu_computes_in_float32_with_its_own_back_end():
     assert "plain reference" in described(FAST | {"model.attention_backend": "reference"})
 
 
-def test_products_are_rounded_only_in_float32_on_a_cpu(pretend_platform):
-    rounded = {"model.bfloat16_products": True}
-    assert described(rounded).startswith("Training in float32, with bfloat16 products.")
-    assert described(rounded | {"model.dtype": "bfloat16"}).startswith("Training in bfloat16.")
-    pretend_platform(platforms.GPU)
-    assert described(rounded).startswith("Training in float32.")
-
-
 def test_a_gpu_is_fused_wherever_it_can_be_and_the_log_says_why_not(on_gpu):
     fused = "in bfloat16. Attention: cuDNN's fused kernel."
     assert described(FAST) == described(FAST, T5) == f"Training {fused}"

@@ -50,8 +50,6 @@ def test_remat_and_bfloat16_keep_the_gradients(roberta):
     plain = gradient(Numerics())
     np.testing.assert_allclose(gradient(Numerics(remat=True)), plain, atol=1e-4)
     assert np.linalg.norm(gradient(Numerics("bfloat16")) - plain) < 0.03 * np.linalg.norm(plain)
-    rounding_error = np.linalg.norm(gradient(Numerics(bfloat16_products=True)) - plain)
-    assert 0 < rounding_error < 0.03 * np.linalg.norm(plain)
 
 
 def test_attention_dropout_varies_and_is_unbiased(roberta):
