@@ -14,7 +14,7 @@ from msmrc_jax.evaluation.inspection import KINDS, label
 from msmrc_jax.evaluation.intervals import bootstrap
 from msmrc_jax.evaluation.metrics import Measurements
 from msmrc_jax.example import Example
-from msmrc_jax.text.coverage import terms
+from msmrc_jax.text.words import terms
 
 # The bins of the multi-span paper's Figure 6, in words.
 _ANSWER_LENGTHS = ("1-5", "6-10", "11-15", "16-20", "21-25", "26+")

@@ -11,8 +11,8 @@ from jaxtyping import Bool
 
 from msmrc_jax.example import Example, GoldSpan
 from msmrc_jax.text import labels
-from msmrc_jax.text.coverage import Coverage, terms
-from msmrc_jax.text.words import Words
+from msmrc_jax.text.coverage import Coverage
+from msmrc_jax.text.words import Words, terms
 
 # What happened to the examples while they were labelled, by a description for the user.
 Counts = collections.Counter[str]

@@ -16,8 +16,7 @@ from msmrc_jax.formats.files import Source
 from msmrc_jax.formats.names import Columns
 from msmrc_jax.formats.values import MAX_PASSAGE_CHARS
 from msmrc_jax.text import labels
-from msmrc_jax.text.coverage import terms
-from msmrc_jax.text.words import split_words
+from msmrc_jax.text.words import runs, split_words, terms
 
 KINDS = ("one_span", "multi_span", "partial", "unsupported", "yes_no", "unanswerable")
 _PERCENTILES = (50, 90, 99, 100)
@@ -60,10 +59,10 @@ def label(example: Example) -> Labelled:
 
     best = max(coverage, key=coverage.__getitem__)
     words = words_of[best]
-    runs = labels.runs(marks[best])
-    places = tuple(GoldSpan(best, *words.char_range(*run)) for run in runs)
+    answer_runs = runs(marks[best])
+    places = tuple(GoldSpan(best, *words.char_range(*run)) for run in answer_runs)
     span_texts = [words.text[place.start : place.end] for place in places]
-    start, end = words.char_range(*(labeller.best_span(words) or runs[0]))
+    start, end = words.char_range(*(labeller.best_span(words) or answer_runs[0]))
     one_span = words.text[start:end]
     return Labelled(_kind(example, span_texts, one_span), " ".join(span_texts), one_span, places)
 

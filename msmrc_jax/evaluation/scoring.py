@@ -21,8 +21,7 @@ from msmrc_jax.example import Example
 from msmrc_jax.formats.files import Source
 from msmrc_jax.formats.names import Columns
 from msmrc_jax.formats.values import id_key
-from msmrc_jax.text.coverage import terms
-from msmrc_jax.text.words import UNSPACED
+from msmrc_jax.text.words import UNSPACED, terms
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from msmrc_jax.inference import confidence
 from msmrc_jax.inference.abstention import Abstention
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.scores import Scores, sigmoid
-from msmrc_jax.text.coverage import terms
+from msmrc_jax.text.words import terms
 
 
 @dataclasses.dataclass(frozen=True)

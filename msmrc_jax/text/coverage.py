@@ -1,27 +1,17 @@
 """A quick measure of how much of an answer a passage holds, which needs no tokenizer."""
 
 import collections
-import re
 from collections.abc import Sequence
 
 from rapidfuzz.distance import LCSseq
 
-# Runs of letters and digits, except that each Chinese or Japanese character is one term.
-_TERM = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
-_ASCII_GAPS_TO_SPACES = bytes(byte if _TERM.match(chr(byte)) else ord(" ") for byte in range(256))
+from msmrc_jax.text.words import terms
 
 # One question's budget, which its passages share: the cells of the LCS tables, and the terms that
 # are read to fill them. Each comparison also costs as much as reading a few terms.
 _MAX_CELLS = 2**32
 _MAX_TERMS_READ = 4_000_000
 _TERMS_PER_COMPARISON = 20
-
-
-def terms(text: str) -> list[str]:
-    """The text's words in lower case, without punctuation."""
-    if text.isascii():  # Five times as fast as the pattern.
-        return text.encode().translate(_ASCII_GAPS_TO_SPACES).decode().lower().split()
-    return _TERM.findall(text.casefold())
 
 
 class Coverage:

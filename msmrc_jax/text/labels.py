@@ -40,14 +40,6 @@ class _Search(NamedTuple):
     share_of_answer: float  # Under 1 if the answer was cut short.
 
 
-def runs(mask: Bool[np.ndarray, " words"]) -> list[tuple[int, int]]:
-    """The `(first, stop)` range of each run of true values."""
-    padded = np.zeros(len(mask) + 2, bool)
-    padded[1:-1] = mask
-    edges = (padded[1:] != padded[:-1]).nonzero()[0].tolist()
-    return list(zip(edges[::2], edges[1::2], strict=True))
-
-
 def label_words(
     words: Words, answers: Sequence[str], passage_count: int = 1
 ) -> tuple[Bool[np.ndarray, " words"], float]:

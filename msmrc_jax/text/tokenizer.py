@@ -17,8 +17,8 @@ from jaxtyping import Int
 from msmrc_jax import atomic
 from msmrc_jax.errors import InputError
 from msmrc_jax.text import tokenizer_files
-from msmrc_jax.text.chunks import ChunkCache, pack_items, split_chunks, unpack_items
 from msmrc_jax.text.tokenizer_files import SETTINGS, SPEC, Files, Spec
+from msmrc_jax.text.words import ChunkCache, pack_items, split_chunks, unpack_items
 
 _PROBE = "So it's 5 km (or 3.1 mi.), A B  c."
 # Every run and export has this file.

@@ -1,18 +1,24 @@
-"""Text to words and sentences, with offsets into the untouched text."""
+"""Splits text into words, sentences and paired brackets, with offsets into the untouched text."""
 
+import array
 import bisect
 import dataclasses
 import functools
 import itertools
 import re
+import threading
 import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import regex
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
-from msmrc_jax.text.chunks import ChunkCache, pack_items, split_chunks, unpack_items
-from msmrc_jax.text.tokens import token_ranges
+from msmrc_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from spacy.tokenizer import Tokenizer
 
 # spaCy's time is quadratic in a run with no whitespace, so it sees no more than this at once.
 MAX_RUN = 100
@@ -37,6 +43,78 @@ _TERMINATORS = frozenset(".!?。！？｡؟۔।॥")
 _ABBREVIATIONS = frozenset(["dr", "mr", "mrs", "ms", "prof", "st", "mt", "jr", "u.s", "inc"])
 _CLOSERS = frozenset(")]}\"'”’»」』）")
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
+
+# Runs of letters and digits, except that each Chinese or Japanese character is one term.
+_TERM = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
+_ASCII_GAPS_TO_SPACES = bytes(byte if _TERM.match(chr(byte)) else ord(" ") for byte in range(256))
+
+# spaCy keeps every string that it has seen, so its tokenizer is replaced when it holds this many.
+MAX_STRINGS = 100_000
+# For these spaCy has no rules, but calls other packages. Splitting by script serves them.
+_WITHOUT_RULES = ("", "ja", "ko", "th", "vi", "zh")
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# A word or a number that English rules never split, and perhaps a mark that they always split off.
+_PLAIN_WORD = re.compile(r"([A-Za-z]+[0-9]*|[0-9]+)([,;?!]?|(?<=[a-z0-9])\.)")
+_lock = threading.Lock()
+
+T = TypeVar("T")
+_Column = Int[np.ndarray, " items"]
+
+_MAX_ENTRIES = 2**17
+_MAX_CHUNK_CHARACTERS = 100
+
+# Cuts at a single space between ASCII characters, which no word or word piece reaches across.
+split_chunks = re.compile(r" (?<=[!-~] )(?=[!-~])").split
+
+_CLOSER_OF = dict(zip("([{“‘«‹（「『【", ")]}”’»›）」』】", strict=True))
+_CLOSER_OF |= {'"': '"', "'": "'", "``": "''", "„": "“"}
+_BRACKETS = sorted({*_CLOSER_OF, *_CLOSER_OF.values()}, key=len, reverse=True)
+_BRACKET = re.compile("|".join(map(re.escape, _BRACKETS)))
+# With no partner, these are apostrophes or signs for feet.
+_APOSTROPHES = ("'", "’", "‘")
+# An excerpt grows by at most this many characters to take in a mark's partner.
+_MAX_GROWTH = 16
+
+Range = tuple[int, int]
+
+
+class ChunkCache(dict[str, T]):
+    """`cache[chunk]` is `compute(chunk)`, remembered in bounded memory. Threads may share it."""
+
+    def __init__(self, compute: Callable[[str], T]) -> None:
+        self._compute = compute
+
+    def __missing__(self, chunk: str) -> T:
+        value = self._compute(chunk)
+        if len(chunk) <= _MAX_CHUNK_CHARACTERS:
+            if len(self) >= _MAX_ENTRIES:
+                self.clear()
+            self[chunk] = value
+        return value
+
+
+def pack_items(chunk: str, items: Iterable[tuple[int, int, int]]) -> bytes:
+    """Packs a chunk's `(start, end, value)` items, in a form that suits any place in any text.
+
+    An item becomes four integers: `advance, start, end, value`. The first item's `advance` is the
+    distance to the next chunk, and the others' is 0. Offsets count back from the next chunk, so
+    adding the running sum of `advance` gives the offsets in the whole text.
+    """
+    table = array.array("i")
+    distance = len(chunk) + 1
+    advance = distance
+    for start, end, value in items:
+        table.extend((advance, start - distance, end - distance, value))
+        advance = 0
+    return table.tobytes()
+
+
+def unpack_items(packed: Sequence[bytes]) -> tuple[_Column, _Column, _Column]:
+    """The starts, ends and values of consecutive chunks. Only the last may have no item."""
+    table = np.frombuffer(b"".join(packed), np.int32)
+    next_chunk = np.add.accumulate(table[::4], dtype=np.int32)
+    return next_chunk + table[1::4], next_chunk + table[2::4], table[3::4]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -102,6 +180,21 @@ def word_keys(text: str, language: str = "") -> list[str]:
     return [key for chunk in split_chunks(text) for key in cache[chunk][1]]
 
 
+def terms(text: str) -> list[str]:
+    """The text's words in lower case, without punctuation."""
+    if text.isascii():  # Five times as fast as the pattern.
+        return text.encode().translate(_ASCII_GAPS_TO_SPACES).decode().lower().split()
+    return _TERM.findall(text.casefold())
+
+
+def runs(mask: Bool[np.ndarray, " words"]) -> list[tuple[int, int]]:
+    """The `(first, stop)` range of each run of true values."""
+    padded = np.zeros(len(mask) + 2, bool)
+    padded[1:-1] = mask
+    edges = (padded[1:] != padded[:-1]).nonzero()[0].tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
 def spacy_tokens(text: str) -> list[str]:
     """spaCy's tokens, whitespace tokens included, as MS MARCO's scorer sees them.
 
@@ -115,6 +208,38 @@ def spacy_tokens(text: str) -> list[str]:
             cuts += range(run.start() + _METRIC_PIECE, run.end(), _METRIC_PIECE)
     pieces = (text[start:end] for start, end in itertools.pairwise([0, *cuts, len(text)]))
     return [piece[start:end] for piece in pieces for start, end in token_ranges(piece)]
+
+
+def token_ranges(text: str, language: str = "") -> list[tuple[int, int]]:
+    """The code-point range of each of spaCy's tokens, whitespace tokens included."""
+    rules = "en" if language in _WITHOUT_RULES else language
+    with _lock:
+        tokenizer = _tokenizer(rules)
+        # spaCy is slow to build a Doc, and most single words don't need one.
+        plain = _PLAIN_WORD.fullmatch(text) if rules == "en" else None
+        if plain and text not in tokenizer.rules and plain[1] not in tokenizer.rules:
+            return [plain.span(1), plain.span(2)] if plain[2] else [plain.span(1)]
+        encodable = _SURROGATE.sub("\ufffd", text)
+        ranges = [(token.idx, token.idx + len(token)) for token in tokenizer(encodable)]
+        if len(tokenizer.vocab.strings) > MAX_STRINGS:
+            _tokenizer.cache_clear()
+    return ranges
+
+
+@functools.cache
+def _tokenizer(language: str) -> "Tokenizer":
+    import spacy
+
+    try:
+        tokenizer = spacy.blank(language).tokenizer
+    except ImportError as error:
+        raise InputError(
+            f"spaCy has no rules for the language {language!r}; leave data.language empty, and"
+            " words are split by their script"
+        ) from error
+    # Shapes, stop words and the like take most of the time on a new word, and move no boundary.
+    tokenizer.vocab.lex_attr_getters = {}
+    return tokenizer
 
 
 def _bounds_and_keys(chunk: str, language: str) -> tuple[bytes, tuple[str, ...]]:
@@ -184,3 +309,73 @@ def _number_sentences(
         opens_sentence[np.searchsorted(starts, blank_lines)] = 1
     opens_sentence[0] = 0
     return opens_sentence[:-1].cumsum()
+
+
+class Brackets:
+    """The paired marks of one text."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._partners: dict[Range, Range] | None = None
+
+    def balanced(self, start: int, end: int) -> list[Range]:
+        """Returns the excerpt `start:end` with no half of a pair, in one range or several.
+
+        A mark at its edge is dropped, and a partner that is near is taken in. Otherwise the excerpt
+        is cut in two at the mark.
+        """
+        marks = self._unmatched(start, end)
+        if not marks:
+            return [(start, end)]
+        while marks and marks[0][0] == start:
+            start = marks.pop(0)[1]
+        while marks and marks[-1][1] == end:
+            end = marks.pop()[0]
+        for partner in filter(None, map(self._partner, marks)):
+            if start - _MAX_GROWTH <= partner[0] and partner[1] <= end + _MAX_GROWTH:
+                start = min(start, partner[0])
+                end = max(end, partner[1])
+        cuts = [start, *(edge for mark in self._unmatched(start, end) for edge in mark), end]
+        return list(zip(cuts[::2], cuts[1::2], strict=True))
+
+    def _unmatched(self, start: int, end: int) -> list[Range]:
+        """The marks in `start:end` that have no partner there."""
+        unmatched = []
+        for match in _BRACKET.finditer(self._text, start, end):
+            partner = self._partner(match.span())
+            is_inches = match[0] in '"”' and self._text[match.start() - 1 : match.start()].isdigit()
+            if partner is None and (match[0] in _APOSTROPHES or is_inches):
+                continue
+            if partner is None or partner[0] < start or partner[1] > end:
+                unmatched.append(match.span())
+        return unmatched
+
+    def _partner(self, mark: Range) -> Range | None:
+        if self._partners is None:  # Most excerpts have no mark, and never need this.
+            self._partners = _pair_marks(self._text)
+        return self._partners.get(mark)
+
+
+def _pair_marks(text: str) -> dict[Range, Range]:
+    """Maps the place of each mark that has a partner to that partner's place."""
+    partners = {}
+    waiting: dict[str, list[Range]] = {closer: [] for closer in _CLOSER_OF.values()}
+    for match in _BRACKET.finditer(text):
+        mark = match[0]
+        before = text[match.start() - 1 : match.start()].strip()
+        after = text[match.end() : match.end() + 1].strip()
+        can_open = mark in _CLOSER_OF
+        can_close = bool(waiting.get(mark))
+        if mark in _APOSTROPHES:
+            can_open &= bool(after) and not before.isalnum()
+            can_close &= bool(before) and not after.isalnum()
+        elif mark == '"':
+            can_open &= not before.isalnum()
+            can_close &= bool(before) or not after.isalnum()
+        if can_close:
+            opener = waiting[mark].pop()
+            partners[opener] = match.span()
+            partners[match.span()] = opener
+        elif can_open:
+            waiting[_CLOSER_OF[mark]].append(match.span())
+    return partners

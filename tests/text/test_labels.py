@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from rapidfuzz.distance import LCSseq
 
 from msmrc_jax.text.alignment import align, approximate_alignment
-from msmrc_jax.text.labels import best_f1_span, best_rouge_span, label_words, runs
+from msmrc_jax.text.labels import best_f1_span, best_rouge_span, label_words
 from msmrc_jax.text.span_search import BAG_OF_WORDS_F1, ROUGE_L, best_span
-from msmrc_jax.text.words import split_words
+from msmrc_jax.text.words import runs, split_words
 
 pytestmark = pytest.mark.smoke
 

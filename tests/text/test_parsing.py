@@ -14,9 +14,8 @@ from msmrc_jax.cli.main import main
 from msmrc_jax.errors import InputError
 from msmrc_jax.tasks.multispan.composers.syntactic import compose_constituents, sentences_to_parse
 from msmrc_jax.tasks.scores import PassageScores, Scores
-from msmrc_jax.text.labels import runs
 from msmrc_jax.text.parsing import Parser
-from msmrc_jax.text.words import split_words
+from msmrc_jax.text.words import runs, split_words
 from tests.toy import write
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("stanza"), reason="needs Stanza")

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from msmrc_jax.text import tokens
-from msmrc_jax.text.words import MAX_RUN, spacy_tokens, split_words
+from msmrc_jax.text import words as splitting
+from msmrc_jax.text.words import MAX_RUN, spacy_tokens, split_words, token_ranges
 
 pytestmark = pytest.mark.smoke
 
@@ -92,19 +92,19 @@ def test_sentences(sentences):
 def test_spacy_never_sees_a_long_run(monkeypatch):
     def bounded(text, language):
         assert len(text) <= MAX_RUN
-        return tokens.token_ranges(text, language)
+        return token_ranges(text, language)
 
     monkeypatch.setattr("msmrc_jax.text.words.token_ranges", bounded)
     assert surface("(" * 5000) == ["("] * 5000
 
 
 def test_the_vocabulary_stays_bounded_under_threads(monkeypatch):
-    limit = len(tokens._tokenizer("en").vocab.strings) + 600
-    monkeypatch.setattr(tokens, "MAX_STRINGS", limit)
-    first = tokens._tokenizer("en")
+    limit = len(splitting._tokenizer("en").vocab.strings) + 600
+    monkeypatch.setattr(splitting, "MAX_STRINGS", limit)
+    first = splitting._tokenizer("en")
     texts = [f"(bin{i}x, shelf{i}x)" for i in range(400)]
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         found = list(pool.map(surface, texts))
     assert found == [["(", f"bin{i}x", ",", f"shelf{i}x", ")"] for i in range(400)]
-    assert tokens._tokenizer("en") is not first
-    assert len(tokens._tokenizer("en").vocab.strings) <= limit
+    assert splitting._tokenizer("en") is not first
+    assert len(splitting._tokenizer("en").vocab.strings) <= limit

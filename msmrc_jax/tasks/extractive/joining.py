@@ -7,8 +7,7 @@ import regex
 
 from msmrc_jax.answer import QuestionSpan, Span
 from msmrc_jax.tasks.scores import PassageScores, Scores
-from msmrc_jax.text.brackets import Brackets, Range
-from msmrc_jax.text.words import UNSPACED
+from msmrc_jax.text.words import UNSPACED, Brackets, Range
 
 # A letter, a digit or a symbol: what an answer needs at least one of.
 CONTENT = regex.compile(r"[\p{L}\p{N}\p{S}--[`|]]", regex.V1)

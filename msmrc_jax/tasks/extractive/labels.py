@@ -9,8 +9,8 @@ from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.supervision import AnswerLabeller, Counts
 from msmrc_jax.example import Example
 from msmrc_jax.tasks.features import Features
-from msmrc_jax.text.labels import runs
 from msmrc_jax.text.windows import Passage, Window
+from msmrc_jax.text.words import runs
 
 YES_NO_COUNT = "yes/no answers"
 # The classes of the yes/no head. The first means that the answer is made of spans.

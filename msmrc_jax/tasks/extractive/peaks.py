@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from msmrc_jax.tasks.scores import PassageScores
-from msmrc_jax.text.labels import runs
+from msmrc_jax.text.words import runs
 
 # A choice of this share of a passage's words needs a mean score of this much.
 _WHOLE_PASSAGE = 0.8

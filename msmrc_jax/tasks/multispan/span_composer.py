@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from msmrc_jax.errors import InputError
 from msmrc_jax.tasks.extractive.compose import SpanChoice
 from msmrc_jax.tasks.scores import PassageScores
-from msmrc_jax.text.labels import runs
+from msmrc_jax.text.words import runs
 
 
 class SpanComposer(abc.ABC):

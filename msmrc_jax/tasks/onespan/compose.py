@@ -8,7 +8,7 @@ from msmrc_jax.tasks.extractive.compose import ExtractiveComposer
 from msmrc_jax.tasks.extractive.pointer import best_pointer_span, in_span_probabilities, point
 from msmrc_jax.tasks.features import Features
 from msmrc_jax.tasks.scores import PassageScores, PieceScores
-from msmrc_jax.text.labels import runs
+from msmrc_jax.text.words import runs
 
 
 class OneSpanComposer(ExtractiveComposer):

@@ -18,7 +18,7 @@ from jaxtyping import Bool, Float
 from msmrc_jax.tasks.extractive.compose import SpanChoice
 from msmrc_jax.tasks.multispan.span_composer import SpanComposer
 from msmrc_jax.tasks.scores import PassageScores
-from msmrc_jax.text.labels import runs
+from msmrc_jax.text.words import runs
 
 # Passages of similar length are padded into one array of at most this many cells.
 BUCKET_CELLS = 2**16

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 from msmrc_jax.tasks.extractive.compose import SpanChoice
 from msmrc_jax.tasks.multispan.span_composer import SpanComposer
 from msmrc_jax.tasks.scores import PassageScores
-from msmrc_jax.text.labels import runs
+from msmrc_jax.text.words import runs
 
 TUNING_THRESHOLDS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
 

@@ -14,8 +14,8 @@ from msmrc_jax.tasks.extractive.compose import SpanChoice
 from msmrc_jax.tasks.multispan.composers.ngram import TUNING_THRESHOLDS, compose_ngrams, log_margins
 from msmrc_jax.tasks.multispan.span_composer import SpanComposer
 from msmrc_jax.tasks.scores import PassageScores
-from msmrc_jax.text.labels import runs
 from msmrc_jax.text.parsing import Parser
+from msmrc_jax.text.words import runs
 
 # For each sentence, its constituents as ranges of its own words. None if it could not be parsed.
 Constituents = Mapping[int, Sequence[tuple[int, int]] | None]
