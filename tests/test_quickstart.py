@@ -23,4 +23,4 @@ def test_the_quickstart_trains_a_model_that_answers(tmp_path):
     # The four yes/no questions are answered with their evidence, which scores 0.
     assert figures["rouge_l"] > 65 and figures["answerability_f1"] > 90
     assert examples[0].question in printed
-    assert f"{figures['rouge_l']:.2f}" in printed
+    assert f"{figures['rouge_l']:.1f}" in printed

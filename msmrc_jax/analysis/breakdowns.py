@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from msmrc_jax.analysis.table import Table, with_interval
+from msmrc_jax.analysis.table import Table
 from msmrc_jax.answer import Answer
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.confidence import ranked_overlaps
@@ -14,6 +14,7 @@ from msmrc_jax.evaluation.inspection import KINDS, label
 from msmrc_jax.evaluation.intervals import bootstrap
 from msmrc_jax.evaluation.metrics import Measurements
 from msmrc_jax.example import Example
+from msmrc_jax.table import with_interval
 from msmrc_jax.text.words import terms
 
 # The bins of the multi-span paper's Figure 6, in words.

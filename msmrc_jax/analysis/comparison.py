@@ -4,9 +4,10 @@ import numpy as np
 
 from msmrc_jax.analysis.cards import Cards, card
 from msmrc_jax.analysis.study import Study, answer_quality
-from msmrc_jax.analysis.table import Table, with_interval
+from msmrc_jax.analysis.table import Table
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.intervals import paired_bootstrap
+from msmrc_jax.table import with_interval
 
 
 def compare(first: Study, second: Study) -> Table:

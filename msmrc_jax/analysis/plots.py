@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from msmrc_jax.analysis.titles import title
+from msmrc_jax.table import title
 
 Rows = Sequence[Mapping[str, Any]]
 

@@ -11,13 +11,14 @@ from pathlib import Path
 from msmrc_jax import atomic
 from msmrc_jax.analysis.comparison import check_same_questions
 from msmrc_jax.analysis.study import Study
-from msmrc_jax.analysis.table import Table, with_interval
+from msmrc_jax.analysis.table import Table
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.intervals import mean_interval
 from msmrc_jax.example import Example
 from msmrc_jax.formats.files import DataFile
 from msmrc_jax.formats.layouts.delimited import cells_under_header
 from msmrc_jax.formats.names import normalised_name
+from msmrc_jax.table import with_interval
 
 _HEADER = ("row", "question", "passages", "gold", "answer_a", "answer_b", "a_correct", "b_correct")
 # The columns that are read back, as `normalised_name` spells them.

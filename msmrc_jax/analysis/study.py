@@ -15,7 +15,7 @@ from tqdm import tqdm
 from msmrc_jax.analysis import breakdowns
 from msmrc_jax.analysis.candidates import candidates
 from msmrc_jax.analysis.cards import Cards, card
-from msmrc_jax.analysis.table import Table, with_interval
+from msmrc_jax.analysis.table import Table
 from msmrc_jax.answer import Answer, Span, in_context
 from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.config import Trait, settings_with, with_settings
@@ -27,6 +27,7 @@ from msmrc_jax.evaluation.metrics import Measurements, measure
 from msmrc_jax.example import Example, with_references
 from msmrc_jax.formats.files import Source
 from msmrc_jax.inference.reader import open_pipeline
+from msmrc_jax.table import with_interval
 from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.scores import PassageScores, Scores
 

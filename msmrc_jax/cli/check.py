@@ -6,6 +6,9 @@ from typing import Any
 
 from msmrc_jax.cli import flags, output
 from msmrc_jax.evaluation.inspection import inspect
+from msmrc_jax.table import Table, title
+
+_PERCENTILES = ("median", "90%", "99%", "longest")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -20,18 +23,20 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _print_tables(description: dict[str, Any]) -> None:
     faults = description["faults"]
-    counts = [[name, value] for name, value in description.items() if isinstance(value, int)]
-    output.print_table(["format", description["format"]], [*counts, ["faults", len(faults)]])
-    lengths = [[name, *quantiles.values()] for name, quantiles in description["lengths"].items()]
+    counts = {name: value for name, value in description.items() if isinstance(value, int)}
     tables = [
-        (["answers", "% of labelled"], description["shares"].items()),
-        (["labels", "ROUGE-L ceiling"], description["rouge_l_ceiling"].items()),
-        (["length", "median", "90%", "99%", "longest"], lengths),
+        [{"format": description["format"], **counts, "faults": len(faults)}],
+        [{"answer_kind": kind, "percent": share} for kind, share in description["shares"].items()],
+        [
+            {"labels": title(labels), "rouge_l_ceiling": ceiling}
+            for labels, ceiling in description["rouge_l_ceiling"].items()
+        ],
+        [
+            {"length": title(name), **dict(zip(_PERCENTILES, sizes.values(), strict=True))}
+            for name, sizes in description["lengths"].items()
+        ],
     ]
-    for header, rows in tables:
-        if rows:
-            print()
-            output.print_table(header, rows, decimals=1)
+    print(*(Table(rows) for rows in tables if rows), sep="\n\n")
     if faults:
         print()
         print(*map(output.escape_controls, faults), sep="\n")

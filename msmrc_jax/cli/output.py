@@ -4,10 +4,11 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
 from msmrc_jax.answer import Answer
+from msmrc_jax.table import Table, with_interval
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # JSON allows these, but some programs take them for line ends, and terminals for commands.
@@ -16,7 +17,7 @@ _COLOUR_MARKS = ("\x1b[1;30;43m", "\x1b[0m")
 _PLAIN_MARKS = ("[[", "]]")
 _COUNTS_SHOWN_UNLESS_ZERO = ("unlabelled", "errors")
 _COMPARISON_NOTE = (
-    "Figures compare with the papers and the leaderboard only on the official splits."
+    "Brackets hold 95% intervals. Figures compare with published ones only on the official splits."
 )
 
 
@@ -63,33 +64,17 @@ def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(figures))
         return
+    differences = figures.get("minus_baseline", {})
     rows = []
     for name, value in figures.items():
         if isinstance(value, Mapping) or (name in _COUNTS_SHOWN_UNLESS_ZERO and not value):
             continue
-        rows.append([name, value, interval_text(figures["intervals"].get(name))])
-    for name, (difference, *bounds) in figures.get("minus_baseline", {}).items():
-        rows.append([f"{name} minus baseline", difference, interval_text(bounds)])
-    print_table(["metric", "value", "95% interval"], rows, decimals=4)
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], decimals: int = 2) -> None:
-    """Prints aligned columns: the first to the left, and the others to the right."""
-
-    def cell_text(value: Any) -> str:
-        if isinstance(value, float):
-            return f"{value:.{decimals}f}"
-        return "n/a" if value is None else str(value)
-
-    table = [list(header), *([cell_text(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for label, *values in table:
-        cells = [text.rjust(width) for text, width in zip(values, widths[1:], strict=True)]
-        print("  ".join([label.ljust(widths[0]), *cells]).rstrip())
-
-
-def interval_text(bounds: Sequence[float] | None) -> str:
-    return f"{bounds[0]:.2f} to {bounds[1]:.2f}" if bounds else ""
+        row = {"metric": name} | with_interval("value", value, figures["intervals"].get(name))
+        if name in differences:
+            difference, *bounds = differences[name]
+            row |= with_interval("minus_baseline", difference, bounds)
+        rows.append(row)
+    print(Table(rows))
 
 
 def escape_controls(text: str) -> str:

@@ -3,9 +3,9 @@
 import argparse
 import json
 
-from msmrc_jax.cli import output
 from msmrc_jax.config import load_config
 from msmrc_jax.devices import topologies
+from msmrc_jax.table import Table
 
 _ADVICE = (
     "It does not fit. Try model.dtype=bfloat16, model.remat=true, more train.microbatches, or a"
@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
     result["mesh"] = " ".join(f"{axis}={size}" for axis, size in result["mesh"].items())
     result["parameters"] = f"{result['parameters']:,}"
     result["model_flops_per_step"] = f"{result['model_flops_per_step']:.3g}"
-    output.print_table(["plan", "value"], result.items())
+    print(Table([{"plan": name, "figure": value} for name, value in result.items()]))
     if left_out:
         print(f"Left out: {left_out}")
     if not result["fits"]:

@@ -6,11 +6,11 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from msmrc_jax.artifacts.stored import open_model
-from msmrc_jax.cli import output
 from msmrc_jax.config import load_config
 from msmrc_jax.dataset import sources
 from msmrc_jax.example import Example
 from msmrc_jax.finetuning import with_inherited
+from msmrc_jax.table import Table
 from msmrc_jax.tasks.multispan.composers.syntactic import load_parser
 from msmrc_jax.tasks.registry import build_task, check_names
 from msmrc_jax.text.words import split_words
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     counts = {name: count for name, count in store.counts.items() if count}
     if arguments.parse:
         counts |= _fill_parse_cache(config, sources.dev_examples(config, store))
-    output.print_table(["what", "count"], counts.items())
+    print(Table([{"what": name, "number": count} for name, count in counts.items()]))
 
 
 def _fill_parse_cache(config: ConfigDict, examples: list[Example]) -> dict[str, int]:

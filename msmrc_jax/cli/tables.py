@@ -9,8 +9,8 @@ from typing import Any
 from msmrc_jax import storage
 from msmrc_jax.analysis.paper_tables import SELECTION, paper_tables
 from msmrc_jax.analysis.run_groups import compare_groups
-from msmrc_jax.analysis.table import Table
 from msmrc_jax.cli import output
+from msmrc_jax.table import Table, with_interval
 
 logger = logging.getLogger(__name__)
 
@@ -79,11 +79,9 @@ def _print_comparisons(comparisons: list[dict[str, Any]], as_json: bool) -> None
             seeds = ", ".join(map(str, comparison[side]["seeds"]))
             lines.append(f"{side} (seeds {seeds}): {'  '.join(comparison[side]['runs'])}")
         print(output.escape_controls("\n".join(lines)), end="\n\n")
-        rows = []
-        for name, figures in comparison["metrics"].items():
-            interval = output.interval_text([figures["low"], figures["high"]])
-            rows.append(
-                [name, figures["first"], figures["second"], figures["difference"], interval]
-            )
-        output.print_table(["metric", "first", "second", "difference", "95% interval"], rows)
-        print()
+        rows = [
+            {"metric": name, "first": figures["first"], "second": figures["second"]}
+            | with_interval("difference", figures["difference"], [figures["low"], figures["high"]])
+            for name, figures in comparison["metrics"].items()
+        ]
+        print(Table(rows), end="\n\n")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msmrc_jax import storage
 from msmrc_jax.artifacts import stored
-from msmrc_jax.cli import flags, output
+from msmrc_jax.cli import flags
 from msmrc_jax.config import Trait, settings_with
 from msmrc_jax.dataset.reading import read_examples
 from msmrc_jax.devices.report import log_devices
@@ -18,6 +18,7 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.tuning import Tuning, tune
 from msmrc_jax.example import with_references
 from msmrc_jax.inference.reader import open_pipeline
+from msmrc_jax.table import Table
 
 logger = logging.getLogger(__name__)
 
@@ -73,13 +74,17 @@ def _folder_to_save_in(arguments: argparse.Namespace, model: stored.StoredModel)
 
 def _print_tables(tuning: Tuning) -> None:
     rows = [
-        [_settings_text(row["settings"]), row["rouge_l"], row["bleu_1"]] for row in tuning.decoding
+        {
+            "settings": _settings_text(row["settings"]),
+            "rouge_l": row["rouge_l"],
+            "bleu_1": row["bleu_1"],
+        }
+        for row in tuning.decoding
     ]
-    output.print_table(["settings", "rouge_l", "bleu_1"], rows)
+    print(Table(rows))
     if tuning.abstention:
         print()
-        header = list(tuning.abstention[0])
-        output.print_table(header, [list(row.values()) for row in tuning.abstention])
+        print(Table(tuning.abstention))
     else:
         logger.warning("Too few questions to calibrate the score on; give more.")
     if tuning.made_unanswerable:

@@ -144,10 +144,11 @@ def test_mistakes_exit_2_with_one_message(msmrc, toy, tmp_path):
 def test_tune_finds_better_settings_and_saves_them(msmrc, toy, tmp_path):
     poor = ["--composer=ngram", "--threshold=0"]
     status, out, _ = msmrc("tune", toy.multispan, toy.test, *poor, "--output", tmp_path / "tuned")
-    current, *swept = (float(line.split()[-2]) for line in out.split("\n\n")[0].splitlines()[1:])
+    rows = out.split("\n\n")[0].splitlines()[2:]
+    current, *swept = (float(row.split("|")[2]) for row in rows)
     assert status == 0 and max(swept) > current + 20
     evaluated = msmrc("evaluate", tmp_path / "tuned", toy.test, "--no-abstain", "--json")[1]
-    assert json.loads(evaluated)["rouge_l"] == pytest.approx(max(swept), abs=0.01)
+    assert json.loads(evaluated)["rouge_l"] == pytest.approx(max(swept), abs=0.051)
     assert msmrc("tune", tmp_path / "tuned", toy.test, "--ranker=order", "--workers=1")[0] == 0
     tuned = json.loads((tmp_path / "tuned" / "msmrc.json").read_text())["tuned"]
     assert tuned["ranker"] == "order" and "workers" not in tuned
@@ -192,7 +193,7 @@ def test_saved_evaluations_reach_the_tables_and_a_report_is_written(msmrc, toy, 
     groups = "--compare", "decode.n_max=4", "decode.threshold=0"
     (compared,) = json.loads(msmrc("tables", run, *groups, "--json")[1])["comparisons"]
     assert compared["metrics"]["rouge_l"]["difference"] == pytest.approx(rouge_l - worse)
-    assert f" {rouge_l - worse:.2f} " in msmrc("tables", run, *groups)[1]
+    assert f" {rouge_l - worse:.1f} " in msmrc("tables", run, *groups)[1]
     page = tmp_path / "report.html"
     assert msmrc("report", run, toy.test, "--output", page, "--limit=9", "--show-answers=4")[0] == 0
     assert page.read_text().count("<article") == 4 and "9 labelled questions" in page.read_text()

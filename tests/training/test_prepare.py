@@ -196,5 +196,5 @@ def test_a_killed_prepare_resumes_on_two_hosts(toy, tmp_path):
         wait_until(lambda: any(tmp_path.glob("cache/prepared/*/*.sha256")), process)
     done = {path: path.stat().st_mtime_ns for path in tmp_path.glob("cache/prepared/*/*.sha256")}
     table = run(*arguments, processes=2).stdout
-    assert len(done) < 7 and table.count("questions read") == 1 and " 28672\n" in table
+    assert len(done) < 7 and table.count("questions read") == 1 and " 28672 " in table
     assert all(path.stat().st_mtime_ns == time for path, time in done.items())
