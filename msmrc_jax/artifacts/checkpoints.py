@@ -1,74 +1,89 @@
-"""Saving a run's checkpoints in the background, resuming from them, and removing old ones."""
+"""A run's `checkpoints/` folder: saving in the background, resuming, and removing old steps.
+
+`STEP/` holds an Orbax item for each part of the train state, so that the parameters can be read
+alone, and their checksums. `scores.json` holds each step's dev score, so that a save never waits
+for an evaluation. Orbax's CheckpointManager is not used, since it prunes only when it saves.
+"""
 
 import concurrent.futures
 import contextlib
+import json
 import logging
+import math
 import time
-import types
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
-from jaxtyping import PyTree
-from orbax.checkpoint import checkpoint_managers as policies
+from etils import epath
+from jaxtyping import Array, PyTree, UInt32
 
-from msmrc_jax import errors, storage
-from msmrc_jax.artifacts import checkpoint_items, orbax_noise
-from msmrc_jax.artifacts.checkpoint_folder import CheckpointFolder
-from msmrc_jax.artifacts.checkpoint_items import State
+from msmrc_jax import atomic, errors, storage
+from msmrc_jax.artifacts import orbax_noise
 from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InfrastructureError, InputError
 
 logger = logging.getLogger(__name__)
+
+# The parts of the train state, by name: "params" and "optimizer".
+State = dict[str, PyTree]
+
+_SCORES = "scores.json"
 
 
 class Checkpoints:
     """The checkpoints of a run in training. Every process makes the same calls.
 
     It keeps the latest `keep`, the one with the best score, and each multiple of `keep_every`.
-    Orbax's CheckpointManager is not used, since it must be given a step's score before the save.
     """
 
     def __init__(self, workdir: Path, keep: int, keep_every: int = 0) -> None:
         orbax_noise.silence()
-        self._folder = CheckpointFolder(workdir)
-        self._retention = _retention_policy(keep, keep_every)
+        self._workdir = workdir
+        self._folder = _folder(workdir)
+        self._keep = keep
+        self._keep_every = keep_every
         self._checkpointer = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
         self._background = concurrent.futures.ThreadPoolExecutor(1)
         self._running_save: concurrent.futures.Future[None] | None = None
-        hosts.on_first(self._folder.remove_unfinished)
+        hosts.on_first(self._remove_unfinished)
         with hosts.failing_together():
-            self.scores = self._folder.read_scores()
+            self.scores = _read_scores(workdir)
 
     def restore_latest(self, abstract_state: State) -> tuple[int, State | None]:
         """Returns the newest whole checkpoint's step and state, or `(0, None)` for a new run.
 
         `abstract_state` gives shapes and shardings, which need not be those that were saved.
         """
-        damage_by_step: dict[int, str] = {}
-        for step in reversed(hosts.on_first(self._folder.saved_steps)):
+        damage_by_step: dict[int, InputError] = {}
+        for step in reversed(hosts.on_first(lambda: saved_steps(self._workdir))):
             try:
-                state = checkpoint_items.restore(self._folder.step_path(step), abstract_state)
+                state = _restore(self._folder / str(step), abstract_state)
+                break
             except InputError as error:
-                damage_by_step[step] = str(error)
-            else:
-                self._go_back_to(step, damage_by_step)
-                return step, state
-        if damage_by_step:
-            raise InputError(
-                f"{damage_by_step[max(damage_by_step)]}, and no earlier checkpoint is whole;"
-                " restore one from a copy, or train in a new folder"
-            )
-        self._go_back_to(0, {})
-        return 0, None
+                damage_by_step[step] = error
+        else:
+            if damage_by_step:
+                raise InputError(
+                    f"{damage_by_step[max(damage_by_step)]}, and no earlier checkpoint is whole;"
+                    " restore one from a copy, or train in a new folder"
+                )
+            step, state = 0, None
+        hosts.on_first(lambda: self._set_aside(damage_by_step, step))
+        self._set_scores({saved: score for saved, score in self.scores.items() if saved <= step})
+        return step, state
 
     def save(self, step: int, state: State) -> None:
         """Copies `state` off the devices, and leaves the writing to the background."""
         self.wait()
-        arguments = checkpoint_items.save_arguments(state)
+        items = {name: ocp.args.StandardSave(tree) for name, tree in state.items()}
+        arguments = ocp.args.Composite(**items, checksums=ocp.args.JsonSave(_checksums(state)))
         with self._explaining_failure(step):
-            self._checkpointer.save(self._folder.step_path(step), args=arguments)
+            self._checkpointer.save(self._folder / str(step), args=arguments)
         self._running_save = self._background.submit(self._finish_save, step)
 
     def record_score(self, step: int, score: float) -> None:
@@ -82,9 +97,8 @@ class Checkpoints:
 
     def wait(self) -> None:
         """Waits for the save in the background, and raises if it failed."""
-        running_save = self._running_save
-        self._running_save = None
-        if running_save:
+        if running_save := self._running_save:
+            self._running_save = None
             running_save.result()
 
     def close(self) -> None:
@@ -98,24 +112,18 @@ class Checkpoints:
             with contextlib.suppress(Exception):
                 self._checkpointer.close()
 
-    def _go_back_to(self, step: int, damage_by_step: Mapping[int, str]) -> None:
-        """Sets aside the damaged checkpoints after `step`, and forgets the scores after it."""
-
-        def set_aside() -> None:
-            for damaged_step, damage in damage_by_step.items():
-                name = self._folder.set_aside(damaged_step)
-                logger.warning(
-                    "%s. Going back to step %d, and keeping it as %s.", damage, step, name
-                )
-
-        hosts.on_first(set_aside)
-        self._set_scores({saved: score for saved, score in self.scores.items() if saved <= step})
+    def _set_aside(self, damage_by_step: dict[int, InputError], whole_step: int) -> None:
+        """Renames damaged checkpoints, which someone may yet recover."""
+        for step, damage in damage_by_step.items():
+            name = f"damaged-{step}-{uuid.uuid4().hex[:4]}"
+            (self._folder / str(step)).rename(self._folder / name)
+            logger.warning("%s. Going back to step %d; it is kept as %s.", damage, whole_step, name)
 
     def _set_scores(self, scores: dict[int, float]) -> None:
         # Replaced, and never changed in place, since the background thread reads it.
         self.scores = scores
         if hosts.is_first():
-            self._folder.write_scores(scores)
+            atomic.write_json(self._folder / _SCORES, scores)
 
     def _finish_save(self, step: int) -> None:
         with self._explaining_failure(step):
@@ -123,14 +131,17 @@ class Checkpoints:
         self._remove_old()
 
     def _remove_old(self) -> None:
-        if not hosts.is_first():
-            return
-        steps = self._folder.saved_steps()
-        saved = [types.SimpleNamespace(step=step, metrics=self.scores.get(step)) for step in steps]
-        kept = self._retention.should_preserve(saved, context=policies.PreservationContext())
-        for step, is_kept in zip(steps, kept, strict=True):
-            if not is_kept:
-                storage.remove_folder(self._folder.step_path(step))
+        if hosts.is_first():
+            steps = saved_steps(self._workdir)
+            best = _best_first(steps, self.scores)[:1]
+            for step in steps[: -self._keep]:
+                if step not in best and not (self._keep_every and step % self._keep_every == 0):
+                    storage.remove_folder(self._folder / str(step))
+
+    def _remove_unfinished(self) -> None:
+        for path in storage.children(self._folder):
+            if path.name[0].isdigit() and path.is_dir() and not _is_finished(path):
+                storage.remove_folder(path)
 
     @contextlib.contextmanager
     def _explaining_failure(self, step: int) -> Iterator[None]:
@@ -139,7 +150,7 @@ class Checkpoints:
             yield
         except Exception as error:  # TensorStore reports a full disk as a ValueError.
             failure = (
-                f"step {step} could not be saved in {self._folder.path} ({errors.summary(error)})."
+                f"step {step} could not be saved in {self._folder} ({errors.summary(error)})."
                 " Earlier checkpoints are whole"
             )
             if errors.is_infrastructure_fault(error):
@@ -147,51 +158,129 @@ class Checkpoints:
             if isinstance(error, jax.errors.JaxRuntimeError | MemoryError):
                 raise
             if hosts.is_first():
-                self._free_failed_save()
-            raise InputError(
-                f"{failure}: free some space, and run the same command again"
-            ) from error
-
-    def _free_failed_save(self) -> None:
-        # Several passes, since Orbax's other threads write on for a moment after one has failed.
-        for _ in range(3):
-            time.sleep(0.1)
-            with contextlib.suppress(OSError):
-                self._folder.remove_unfinished()
+                for _ in range(3):  # Orbax's other threads write on after one has failed.
+                    time.sleep(0.1)
+                    with contextlib.suppress(OSError):
+                        self._remove_unfinished()
+            raise InputError(f"{failure}: free some space, and run it again") from error
 
 
-def saved_steps(workdir: Path) -> list[int]:
-    """The steps of a run whose save was completed, in order."""
-    return CheckpointFolder(workdir).saved_steps()
+class LoadedParams(NamedTuple):
+    params: PyTree  # NumPy arrays.
+    step: int  # The step that was read, which is not the best one if that is damaged.
 
 
-def read_params(workdir: Path, step: int | None) -> tuple[PyTree, int]:
-    """Returns a run's parameters as NumPy arrays, and their step.
-
-    That is `step` if it is given, or else the best whole checkpoint, or else the latest.
-    """
+def read_params(workdir: Path, step: int | None) -> LoadedParams:
+    """Reads the parameters of `step`, or else of the best whole checkpoint, or else the latest."""
     orbax_noise.silence()
-    folder = CheckpointFolder(workdir)
-    steps = folder.saved_steps()
+    steps = saved_steps(workdir)
     if not steps:
         raise InputError(f"{workdir} has no checkpoint yet; wait for one, or resume its training")
     if step is not None and step not in steps:
         raise InputError(f"{workdir} has no checkpoint at step {step}; it has {steps}")
-
-    *candidates, last_resort = folder.steps_from_best() if step is None else [step]
-    for candidate in candidates:
+    *preferred, last_resort = _best_first(steps, _read_scores(workdir)) if step is None else [step]
+    for candidate in preferred:
         try:
-            return checkpoint_items.read_params(folder.step_path(candidate)), candidate
+            return _read_params_at(workdir, candidate)
         except InputError as error:
             logger.warning("%s. Opening the next best checkpoint.", error)
-    return checkpoint_items.read_params(folder.step_path(last_resort)), last_resort
+    return _read_params_at(workdir, last_resort)
 
 
-def _retention_policy(keep: int, keep_every: int) -> policies.PreservationPolicy:
-    rules = [
-        policies.LatestN(keep),
-        policies.BestN(get_metric_fn=float, n=1, keep_checkpoints_without_metrics=False),
-    ]
-    if keep_every:
-        rules.append(policies.EveryNSteps(keep_every))
-    return policies.AnyPreservationPolicy(rules)
+def saved_steps(workdir: Path) -> list[int]:
+    """The steps of a run whose save was completed, in order."""
+    paths = storage.children(_folder(workdir))
+    return sorted(int(path.name) for path in paths if _is_finished(path))
+
+
+def _folder(workdir: Path) -> Path:
+    return storage.resolved(workdir) / "checkpoints"
+
+
+def _is_finished(path: Path) -> bool:
+    """Locally, Orbax renames a checkpoint when it is whole; an object store gets a marker."""
+    if not path.name.isdecimal():
+        return False
+    return not storage.is_remote(path) or (path / "commit_success.txt").exists()
+
+
+def _best_first(steps: list[int], scores: dict[int, float]) -> list[int]:
+    """Of equal or unscored steps, the latest comes first."""
+    return sorted(steps, key=lambda step: (scores.get(step, -math.inf), step), reverse=True)
+
+
+def _read_scores(workdir: Path) -> dict[int, float]:
+    path = _folder(workdir) / _SCORES
+    try:
+        return {int(step): float(score) for step, score in json.loads(path.read_bytes()).items()}
+    except FileNotFoundError:
+        return {}
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} is damaged ({error}); restore it, or delete it to forget which step was best"
+        ) from error
+
+
+def _restore(path: Path, abstract_state: State) -> State:
+    """Reads a checkpoint onto the devices. If any process finds damage, all raise an InputError."""
+    # Unlike a checkpointer, a handler has no barrier, at which the others would wait for ever.
+    handler = ocp.StandardCheckpointHandler()
+    with hosts.failing_together(), _reporting_damage(path):
+        state = {
+            name: handler.restore(epath.Path(path / name), args=ocp.args.StandardRestore(tree))
+            for name, tree in abstract_state.items()
+        }
+    checksums = _checksums(state)  # A collective, which all must reach.
+    with hosts.failing_together(), _reporting_damage(path):
+        _verify(path, checksums)
+    return state
+
+
+def _read_params_at(workdir: Path, step: int) -> LoadedParams:
+    path = _folder(workdir) / str(step)
+    item = epath.Path(path / "params")
+    handler = ocp.PyTreeCheckpointHandler()
+    with _reporting_damage(path):
+        shapes = handler.metadata(item).tree
+        as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
+        params = handler.restore(item, args=ocp.args.PyTreeRestore(restore_args=as_numpy))
+        total = sum(int(_sum_of_words(array)) for array in jax.tree.leaves(params))
+        _verify(path, {"params": total % 2**32})
+    return LoadedParams(params, step)
+
+
+def _sum_of_words(array: Array | np.ndarray) -> UInt32[Array | np.ndarray, ""]:
+    """Adds up an array's bytes as 32-bit words, which gives the same sum on any mesh."""
+    return array.view(np.uint32).sum(dtype=np.uint32)
+
+
+@jax.jit
+def _sums_of_words(state: State) -> State:
+    return {name: sum(map(_sum_of_words, jax.tree.leaves(tree))) for name, tree in state.items()}
+
+
+def _checksums(state: State) -> dict[str, int]:
+    """TensorStore, which holds the arrays, has no checksum of its own for their bytes."""
+    return {name: int(total) for name, total in _sums_of_words(state).items()}
+
+
+def _verify(path: Path, checksums: dict[str, int]) -> None:
+    stored = ocp.JsonCheckpointHandler().restore(epath.Path(path / "checksums"))
+    for name, checksum in checksums.items():
+        if checksum != stored.get(name):
+            raise ValueError(f"the checksum of its {name} is wrong")
+
+
+@contextlib.contextmanager
+def _reporting_damage(path: Path) -> Iterator[None]:
+    """A passing fault is no damage: going back to an earlier checkpoint would lose work."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, MemoryError):
+        raise
+    except Exception as error:  # TensorStore reports damage with several unrelated classes.
+        if errors.is_infrastructure_fault(error):
+            raise InfrastructureError(
+                f"{path} could not be read ({errors.summary(error)}); run the same command again"
+            ) from error
+        raise InputError(f"{path} is damaged ({errors.summary(error)})") from error

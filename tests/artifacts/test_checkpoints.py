@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import shutil
 import sys
@@ -10,7 +11,7 @@ import orbax.checkpoint as ocp
 import pytest
 
 from msmrc_jax import InputError
-from msmrc_jax.artifacts import checkpoint_items, orbax_noise
+from msmrc_jax.artifacts import orbax_noise
 from msmrc_jax.artifacts.checkpoints import Checkpoints, read_params, saved_steps
 from msmrc_jax.errors import InfrastructureError
 
@@ -63,6 +64,19 @@ def test_the_latest_the_best_and_every_nth_are_kept(tmp_path):
         read_params(tmp_path, 4)
 
 
+def test_of_equal_scores_the_step_that_opens_is_the_one_kept(tmp_path):
+    save(tmp_path, {1: 5.0, 2: 5.0, 3: 1.0, 4: 1.0}, keep=1)
+    assert saved_steps(tmp_path) == [2, 4] and read_params(tmp_path, None).step == 2
+
+
+def test_the_step_that_was_read_is_reported_after_a_fall_back(tmp_path):
+    save(tmp_path, {1: 5.0, 2: 9.0, 3: 1.0}, keep=3)
+    shutil.rmtree(tmp_path / "checkpoints/2/params")
+    assert read_params(tmp_path, None).step == 1
+    with pytest.raises(InputError, match="2 is damaged"):
+        read_params(tmp_path, 2)
+
+
 def flip(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
@@ -108,12 +122,13 @@ def test_a_run_with_no_whole_checkpoint_does_not_start_again(tmp_path):
 
 @pytest.mark.parametrize("room", [0, 3000, 100_000])
 def test_a_failed_save_gets_one_message_and_costs_no_earlier_checkpoint(
-    tmp_path, caplog, unraisable, full_disk, room
+    tmp_path, tmp_path_factory, caplog, unraisable, full_disk, room
 ):
     save(tmp_path, {1: None}, keep=1)
     # Each array that is on its way when the first fails would print a traceback of its own.
     many_arrays = {name: [tree] * 20 for name, tree in state(2).items()}
-    checkpoint_items.save_arguments(many_arrays)  # Compiles while JAX's cache can be written.
+    with contextlib.closing(Checkpoints(tmp_path_factory.mktemp("other"), keep=1)) as other:
+        other.save(2, many_arrays)  # Compiles while JAX's cache can be written.
     checkpoints = Checkpoints(tmp_path, keep=1)
     with pytest.raises(InputError, match=r"step 2 could not be saved.*too large"), full_disk(room):
         checkpoints.save(2, many_arrays)
