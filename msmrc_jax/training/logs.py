@@ -48,9 +48,8 @@ class Logs:
         if not self._is_writer:
             return
         print(json.dumps(line), file=self._metrics, flush=True)
-        for name, value in line.items():
-            if name not in ("step", "split"):
-                self._tensorboard.add_scalar(f"{line['split']}/{name}", value, line["step"])
+        for name, value in named_figures(line).items():
+            self._tensorboard.add_scalar(name, value, line["step"])
         if time.monotonic() - self._last_upload_time > _SECONDS_BETWEEN_UPLOADS:
             self.flush()
 
@@ -98,6 +97,11 @@ class Logs:
                 name = path.relative_to(self._local_folder).as_posix()
                 storage.copy_file(path, self._workdir / name)
                 self._uploaded_sizes[path] = size
+
+
+def named_figures(line: LogLine) -> dict[str, float]:
+    """A line's figures, under names such as "train/loss"."""
+    return {f"{line['split']}/{name}": line[name] for name in line if name not in ("step", "split")}
 
 
 def read_log(workdir: Path) -> list[LogLine]:

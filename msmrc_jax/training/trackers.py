@@ -1,21 +1,10 @@
-"""Experiment trackers, such as Weights & Biases and MLflow.
-
-Each client runs in a process of its own. So it can crash or hang, even in an exit handler, and
-training neither waits nor stops.
-"""
+"""Sends a run's log to Weights & Biases or MLflow. A tracker that fails never stops training."""
 
 import contextlib
-import json
 import logging
 import os
-import queue
-import signal
-import subprocess
-import sys
-import threading
-import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,99 +13,91 @@ from ml_collections import ConfigDict
 from msmrc_jax import atomic
 from msmrc_jax.config import flatten
 from msmrc_jax.devices import hosts
-from msmrc_jax.training import tracker_process
-from msmrc_jax.training.logs import Callback
+from msmrc_jax.training.logs import Callback, LogLine, named_figures
 
 logger = logging.getLogger(__name__)
 
-_ID_FILE = "tracker_id.txt"
-# How long the trackers may take to send what is left. A stopped run may be killed soon.
-_SECONDS_AFTER_FINISHING = 60
-_SECONDS_AFTER_STOPPING = 10
+# A callback for each line, and one for the end, which takes whether training finished.
+_Client = tuple[Callback, Callable[[bool], object]]
+
+
+def _wandb(run_id: str, name: str, config: dict[str, Any]) -> _Client:
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_PROJECT", "msmrc_jax")
+    import wandb
+
+    private = {"x_disable_meta": True, "x_disable_stats": True, "x_disable_machine_info": True}
+    run = wandb.init(
+        id=run_id,
+        name=os.environ.get("WANDB_NAME", name),
+        config=config,
+        resume="allow",
+        allow_val_change=True,
+        settings={"console": "off", **private},
+    )
+    # Its own step can't go back, and ours does when a run resumes from a checkpoint.
+    run.define_metric("*", step_metric="step")
+    return (
+        lambda line: run.log({"step": line["step"], **named_figures(line)}),
+        lambda is_finished: run.finish(exit_code=0 if is_finished else 1),
+    )
+
+
+def _mlflow(run_id: str, name: str, config: dict[str, Any]) -> _Client:
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    import mlflow
+
+    # MLflow chooses its own ids, so ours is a tag.
+    query = f"tags.msmrc_run_id = '{run_id}'"
+    if earlier := mlflow.search_runs(filter_string=query, output_format="list"):
+        known = mlflow.start_run(run_id=earlier[0].info.run_id).data.params
+        # A parameter can't be rewritten, so a setting that changed on resuming becomes a tag.
+        mlflow.set_tags({key: config[key] for key in config if known.get(key) != str(config[key])})
+    else:
+        mlflow.start_run(run_name=name, tags={"msmrc_run_id": run_id})
+        mlflow.log_params(config)
+    return (
+        lambda line: mlflow.log_metrics(named_figures(line), line["step"], synchronous=False),
+        lambda is_finished: mlflow.end_run("FINISHED" if is_finished else "KILLED"),
+    )
+
+
+CLIENTS = {"wandb": _wandb, "mlflow": _mlflow}
 
 
 @contextlib.contextmanager
 def tracking(workdir: Path, config: ConfigDict) -> Iterator[Callback]:
     """Yields a callback that sends a line to each of `train.trackers`, from the first process."""
-    trackers = _start(workdir, config) if config.train.trackers and hosts.is_first() else []
+    # Kept in the run's folder, so that a resumed run continues the same tracked run.
+    id_file = workdir / "tracker_id.txt"
+    clients = {}
+    for name in set(config.train.trackers if hosts.is_first() else ()):
+        with _warning_on_failure(name):
+            if not id_file.exists():
+                atomic.write_text(id_file, uuid.uuid4().hex + "\n")
+            run_id = id_file.read_text().strip()
+            clients[name] = CLIENTS[name](run_id, workdir.name, flatten(config))
 
-    def send(message: Any) -> None:
-        for tracker in trackers:
-            tracker.send(message)
+    def send(line: LogLine) -> None:
+        for name, (log, _) in clients.items():
+            with _warning_on_failure(name):
+                log(line)
 
-    patience = _SECONDS_AFTER_STOPPING
+    is_finished = False
     try:
         yield send
-        send("finished")
-        patience = _SECONDS_AFTER_FINISHING
+        is_finished = True
     finally:
-        deadline = time.monotonic() + patience
-        for tracker in trackers:
-            tracker.end_input()
-        for tracker in trackers:
-            tracker.wait_until(deadline)
+        for name, (_, end) in clients.items():
+            with _warning_on_failure(name):
+                end(is_finished)
 
 
-class _Tracker:
-    """One tracker's process, and the thread that feeds it, since a full pipe blocks its writer."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._unsent: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._process = subprocess.Popen(
-            # -P keeps this folder's modules from hiding a library's.
-            [sys.executable, "-P", tracker_process.__file__, name],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            text=True,
-            # A signal to the training job must leave it time to send the last lines.
-            start_new_session=True,
-        )
-        threading.Thread(target=self._feed, daemon=True).start()
-
-    def send(self, message: Any) -> None:
-        if self._process.poll() is None:
-            self._unsent.put(json.dumps(message))
-
-    def end_input(self) -> None:
-        self._unsent.put(None)
-
-    def wait_until(self, deadline: float) -> None:
-        """Lets the process end by itself until `deadline`, and then kills it and its children."""
-        try:
-            self._process.wait(max(deadline - time.monotonic(), 0))
-        except subprocess.TimeoutExpired:
-            os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-            logger.warning("%s did not answer in time, and may lack the last lines.", self._name)
-        else:
-            if self._process.returncode < 0:  # It reports any other failure itself.
-                logger.warning("%s crashed, and may lack some lines.", self._name)
-
-    def _feed(self) -> None:
-        assert self._process.stdin is not None
-        with contextlib.suppress(BrokenPipeError), self._process.stdin as pipe:
-            for line in iter(self._unsent.get, None):
-                print(line, file=pipe, flush=True)
-
-
-def _start(workdir: Path, config: ConfigDict) -> list[_Tracker]:
-    description = {"run_id": _run_id(workdir), "name": workdir.name, "config": flatten(config)}
-    trackers = []
-    for name in dict.fromkeys(config.train.trackers):
-        try:
-            tracker = _Tracker(name)
-        except OSError as error:
-            logger.warning("%s could not be started, which does not stop training: %s", name, error)
-        else:
-            tracker.send(description)
-            trackers.append(tracker)
-    return trackers
-
-
-def _run_id(workdir: Path) -> str:
-    """Kept in the run's folder, so that a resumed run continues the same tracked run."""
-    path = workdir / _ID_FILE
-    if not path.exists():
-        atomic.write_text(path, uuid.uuid4().hex + "\n")
-    return path.read_text().strip()
+@contextlib.contextmanager
+def _warning_on_failure(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = f"install the {name} extra" if isinstance(error, ImportError) else error
+        logger.warning("%s failed, which does not stop training: %s", name, cause)

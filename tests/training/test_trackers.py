@@ -3,15 +3,16 @@
 import json
 import os
 import struct
-import time
-from pathlib import Path
+import sys
+import types
+from unittest import mock
 
 import pytest
 
 from msmrc_jax import load_config, train
 from msmrc_jax.config import KEYS
 from msmrc_jax.devices import hosts
-from msmrc_jax.training import tracker_process, trackers
+from msmrc_jax.training import trackers
 from tests.processes import logged
 
 LINES = [
@@ -39,12 +40,11 @@ def offline(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def stand_in(tmp_path, monkeypatch):
-    """Puts a module's source in the place of a client library, in the trackers' processes."""
-    folder = tmp_path / "libraries"
-    folder.mkdir()
-    monkeypatch.setenv("PYTHONPATH", str(folder))
-    return lambda name, source: (folder / f"{name}.py").write_text(source)
+def wandb(monkeypatch):
+    """A stand-in for the client library."""
+    module = types.SimpleNamespace(init=mock.Mock())
+    monkeypatch.setitem(sys.modules, "wandb", module)
+    return module
 
 
 def stop_and_resume(name, folder):
@@ -60,13 +60,6 @@ def stop_and_resume(name, folder):
         send(LINES[2])
 
 
-@pytest.fixture
-def patient(monkeypatch):
-    """Here a run stops before its tracker has even been imported."""
-    monkeypatch.setattr(trackers, "_SECONDS_AFTER_STOPPING", 300)
-    monkeypatch.setattr(trackers, "_SECONDS_AFTER_FINISHING", 300)
-
-
 def wandb_records(path):
     """A short `.wandb` file: a header, then each record after its checksum, length and kind."""
     from wandb.proto.wandb_internal_pb2 import Record
@@ -78,8 +71,9 @@ def wandb_records(path):
         content = content[7 + length :]
 
 
-def test_wandb_gets_one_run_across_a_resume(patient, tmp_path):
+def test_wandb_gets_one_run_across_a_resume(tmp_path):
     stop_and_resume("wandb", tmp_path / "mine")
+    sys.modules["wandb"].teardown()
     paths = sorted(tmp_path.glob("wandb/offline-run-*/*.wandb"))
     records = [record for path in paths for record in wandb_records(path)]
     first, second = (record.run for record in records if record.HasField("run"))
@@ -102,13 +96,14 @@ def test_wandb_gets_one_run_across_a_resume(patient, tmp_path):
     assert [record.exit.exit_code for record in records if record.HasField("exit")] == [1, 0]
 
 
-def test_mlflow_gets_one_run_across_a_resume(patient, tmp_path):
+def test_mlflow_gets_one_run_across_a_resume(tmp_path, capsys):
     stop_and_resume("mlflow", tmp_path / "mine")
+    assert not capsys.readouterr().out
     (run,) = (path.parent for path in tmp_path.glob("mlflow/*/*/params"))
 
     def history(name):
         lines = (run / "metrics" / name).read_text().splitlines()
-        return [(int(step), float(value)) for _, value, step in map(str.split, lines)]
+        return sorted((int(step), float(value)) for _, value, step in map(str.split, lines))
 
     assert history("train/loss") == [(10, 2.5), (20, 1.5), (20, 1.5)]
     assert history("dev/rouge_l") == [(20, 60)]
@@ -118,54 +113,29 @@ def test_mlflow_gets_one_run_across_a_resume(patient, tmp_path):
     assert "status: 3" in (run / "meta.yaml").read_text()  # FINISHED
 
 
-def test_a_tracker_that_hangs_holds_nothing_up(stand_in, tmp_path, monkeypatch, caplog):
-    pid_file = tmp_path / "pid"
-    note_pid = f"import os, time; open({str(pid_file)!r}, 'w').write(str(os.getpid()))"
-    stand_in("wandb", f"{note_pid}; time.sleep(600)")
-    monkeypatch.setattr(trackers, "_SECONDS_AFTER_FINISHING", 0.1)
-    start = time.monotonic()
-    with trackers.tracking(tmp_path, load_config(None, {"train.trackers": "wandb"})) as send:
-        for _ in range(10_000):  # Far more than a pipe holds.
-            send(LINES[0])
-        while not pid_file.exists() or not pid_file.read_text():
-            time.sleep(0.01)
-    assert time.monotonic() - start < 60 and "wandb did not answer in time" in caplog.text
-    assert not Path("/proc", pid_file.read_text()).exists()
-
-
-FLAKY_WANDB = """
-import sys
-Settings = dict
-class init:
-    def __init__(self, **_): pass
-    def define_metric(self, *_, **__): pass
-    def finish(self, exit_code): print("finished with", exit_code, file=sys.stderr)
-    def log(self, values):
-        if values["step"] == 1: raise ConnectionError("the server is down")
-        print("logged", values["step"], values["train/loss"], file=sys.stderr)
-"""
-
-
-def test_training_outlives_a_missing_tracker_and_a_failing_one(stand_in, toy, tmp_path, capfd):
-    stand_in("wandb", FLAKY_WANDB)
-    stand_in("mlflow", "raise ModuleNotFoundError(name='mlflow')")
+def test_training_outlives_a_missing_tracker_and_a_failing_one(
+    wandb, toy, tmp_path, monkeypatch, caplog
+):
+    tracked = wandb.init.return_value
+    tracked.log.side_effect = [ConnectionError("the server is down"), None]
+    monkeypatch.setitem(sys.modules, "mlflow", None)
     settings = {"train__steps": 2, "train__log_every": 1, "train__evaluate_every": 0}
     config = toy.config(train__trackers="mlflow,wandb", train__tune=False, **settings)
     *_, last = logged(train(config, tmp_path / "run"), "train")
-    messages = capfd.readouterr().err
-    assert "install the mlflow extra" in messages and "missed step 1: the server is" in messages
-    assert f"logged 2 {last['loss']}\n" in messages and "finished with 0" in messages
+    assert "install the mlflow extra" in caplog.text
+    assert "wandb failed, which does not stop training: the server is" in caplog.text
+    [sent] = tracked.log.call_args.args
+    assert (sent["step"], sent["train/loss"]) == (2, last["loss"])
+    tracked.finish.assert_called_once_with(exit_code=0)
 
 
-def test_only_the_first_process_tracks(stand_in, tmp_path, monkeypatch, capfd):
-    stand_in("wandb", FLAKY_WANDB)
+def test_only_the_first_process_tracks(wandb, tmp_path, monkeypatch):
     monkeypatch.setattr(hosts, "is_first", lambda: False)
-    with trackers.tracking(
-        tmp_path / "run", load_config(None, {"train.trackers": "wandb"})
-    ) as send:
+    config = load_config(None, {"train.trackers": "wandb"})
+    with trackers.tracking(tmp_path / "run", config) as send:
         send(LINES[0])
-    assert not capfd.readouterr().err and not (tmp_path / "run").exists()
+    assert not wandb.init.called and not (tmp_path / "run").exists()
 
 
 def test_the_config_offers_each_client():
-    assert KEYS["train.trackers"].range.wording == f"any of {', '.join(tracker_process.CLIENTS)}"
+    assert KEYS["train.trackers"].range.wording == f"any of {', '.join(trackers.CLIENTS)}"
