@@ -5,8 +5,10 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypedDict, TypeVar
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -21,13 +23,6 @@ T = TypeVar("T")
 _HEARTBEAT_SECONDS = 60
 # Gathered values are padded to a multiple of this, since each new length is compiled anew.
 _GATHER_BYTES = 4096
-
-
-class _Failure(TypedDict):
-    """What one process tells the others about its error."""
-
-    message: str
-    is_infrastructure_fault: bool
 
 
 def connect() -> None:
@@ -77,25 +72,27 @@ def failing_together() -> Iterator[None]:
     The kinds are a user's mistake and a fault of the machinery. After any other error, such as a
     bug, the process exits alone, and the others find that they have lost it.
     """
-    failures: list[_Failure | None]
+    own_error = None
     try:
         yield
     except jax.errors.JaxRuntimeError:
         raise  # A peer or a device may be gone, so there is no way to tell the others.
     except Exception as error:
-        is_fault = errors.is_infrastructure_fault(error)
-        if not is_fault and not isinstance(error, InputError | OSError):
+        if not (errors.is_infrastructure_fault(error) or isinstance(error, InputError | OSError)):
             raise
-        failures = gather(_Failure(message=str(error), is_infrastructure_fault=is_fault))
-        if not is_fault:
-            _raise_infrastructure_fault(failures)
-        raise
-    else:
-        failures = gather(None)
-        _raise_infrastructure_fault(failures)
-        for index, failure in enumerate(failures):
-            if failure:
-                raise InputError(f"process {index}: {failure['message']}")
+        own_error = error
+    is_fault = own_error is not None and errors.is_infrastructure_fault(own_error)
+    reports = gather(own_error and {"message": str(own_error), "is_fault": is_fault})
+    failures = [(index, report) for index, report in enumerate(reports) if report]
+    # A fault outranks a mistake, which it may have caused, and which a restart finds again.
+    for index, report in failures:
+        if report["is_fault"] and not is_fault:
+            raise InfrastructureError(f"process {index}: {report['message']}") from own_error
+    if own_error:
+        raise own_error
+    if failures:
+        index, report = failures[0]
+        raise InputError(f"process {index}: {report['message']}")
 
 
 def on_first(work: Callable[[], T]) -> T:
@@ -119,11 +116,21 @@ def require_same(values: Mapping[str, Any]) -> None:
             )
 
 
-def _raise_infrastructure_fault(failures: Sequence[_Failure | None]) -> None:
-    """A fault outranks a mistake, which it may have caused, and which a restart finds again."""
-    for index, failure in enumerate(failures):
-        if failure and failure["is_infrastructure_fault"]:
-            raise InfrastructureError(f"process {index}: {failure['message']}")
+def is_shared(folder: Path) -> bool:
+    """Whether every process sees a file that the first one writes there. All call this together."""
+    marker = folder / gather(f".shared-{uuid.uuid4().hex}")[0]
+    if is_first():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            marker.write_text("")
+    gather(None)  # Waits for the write.
+    is_visible = False
+    with contextlib.suppress(OSError):
+        is_visible = marker.exists()
+    seen_by = gather(is_visible)
+    if is_first() and is_visible:
+        marker.unlink()
+    return all(seen_by)
 
 
 def _explicit_cluster(address: str) -> dict[str, Any]:

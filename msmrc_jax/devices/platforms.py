@@ -8,6 +8,8 @@ from typing import Any
 
 import jax
 
+_CPU_LENGTHS = (64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144)
+
 
 @dataclasses.dataclass(frozen=True)
 class Chunking:
@@ -21,61 +23,39 @@ class Chunking:
 
 @dataclasses.dataclass(frozen=True)
 class Platform:
-    """Batch sizes are for one device, and a program is compiled for each that is used."""
+    """The defaults are a CPU's, which is fastest on small batches and pays in full for padding.
 
-    auto_dtype: str  # What `model.dtype=auto` computes in.
-    unfused_attention: str  # Back ends, by their name in `models.attention`.
-    fused_attention: str | None
-    joint_projection: bool  # Whether queries, keys and values come from one matrix product.
-    recompute_activation: bool  # Whether to trade one more write for a fifth of a step's memory.
-    approximate_gelu: bool  # Whether bfloat16 takes GELU's tanh form, which cuBLAS can fuse.
-    compiler_options: tuple[tuple[str, bool], ...]  # For the training step.
-    # The compiler's options that make a step give the same bits each time.
-    deterministic_options: tuple[tuple[str, bool], ...]
-    row_length_multiple: int  # Of the rows that training packs.
-    few_shapes: bool  # Whether training pads more, so as to compile fewer shapes.
-    prediction_lengths: tuple[int, ...]  # The lengths that prediction's rows are padded to.
-    prediction_packed_length: int  # Short sequences share rows of this length.
-    prediction_batch_rows: tuple[int, ...]
-    prediction_batch_tokens: int  # Long rows come in smaller batches, to stay within this.
+    Batch sizes are for one device, and a program is compiled for each that is used.
+    """
+
+    auto_dtype: str = "float32"  # What `model.dtype=auto` computes in.
+    unfused_attention: str = "cpu"  # Back ends, by their name in `models.attention`.
+    fused_attention: str | None = None
+    joint_projection: bool = False  # Whether queries, keys and values come from one product.
+    recompute_activation: bool = False  # Trades one more write for a fifth of a step's memory.
+    approximate_gelu: bool = False  # Whether bfloat16 takes GELU's tanh form, which cuBLAS fuses.
+    compiler_options: tuple[tuple[str, bool], ...] = ()  # For the training step.
+    deterministic_options: tuple[tuple[str, bool], ...] = ()  # For the same bits each time.
+    row_length_multiple: int = 16  # Of the rows that training packs.
+    few_shapes: bool = False  # Whether training pads more, so as to compile fewer shapes.
+    prediction_lengths: tuple[int, ...] = _CPU_LENGTHS  # That prediction's rows are padded to.
+    prediction_packed_length: int = 192  # Short sequences share rows of this length.
+    prediction_batch_rows: tuple[int, ...] = (1, 2, 4, 8)
+    prediction_batch_tokens: int = 8 * 512  # Long rows come in smaller batches, to stay within it.
     # A batch is padded to the next size if it fills this share of it, and is split otherwise.
-    prediction_min_fill: float
-    prediction_chunking: Chunking
+    prediction_min_fill: float = 1.0
+    prediction_chunking: Chunking = Chunking(questions=64, characters=100_000)
     # Worker processes start by themselves after this much text. None: only when asked for.
-    prediction_characters_before_workers: int | None
+    prediction_characters_before_workers: int | None = None
     # A generator's chunks. The encoder's output for one stays on the device during its search.
-    search_chunking: Chunking
-    search_pool_sizes: tuple[int, ...]  # Questions that a generator searches at once.
-    search_refill_share: float  # How much of the pool must be idle before more are admitted.
-    search_shrinks_to_one: bool  # Whether a pool's last question is worth another program.
-    search_transposes_kernels: bool  # Whether steps are arranged as `cpu_search` does.
+    search_chunking: Chunking = Chunking(questions=256, characters=2_000_000, overlapped=False)
+    search_pool_sizes: tuple[int, ...] = (1, 4, 16)  # Questions that a generator searches at once.
+    search_refill_share: float = 0.0  # How much of the pool must be idle before more are admitted.
+    search_shrinks_to_one: bool = True  # Whether a pool's last question is worth another program.
+    search_transposes_kernels: bool = True  # Whether steps are arranged as `cpu_search` does.
 
 
-# A CPU is fastest on small batches that stay near its caches, and pays in full for any padding.
-CPU = Platform(
-    auto_dtype="float32",
-    unfused_attention="cpu",
-    fused_attention=None,
-    joint_projection=False,
-    recompute_activation=False,
-    approximate_gelu=False,
-    compiler_options=(),
-    deterministic_options=(),
-    row_length_multiple=16,
-    few_shapes=False,
-    prediction_lengths=(64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144),
-    prediction_packed_length=192,
-    prediction_batch_rows=(1, 2, 4, 8),
-    prediction_batch_tokens=8 * 512,
-    prediction_min_fill=1.0,
-    prediction_chunking=Chunking(questions=64, characters=100_000),
-    prediction_characters_before_workers=None,  # The model needs the cores.
-    search_chunking=Chunking(questions=256, characters=2_000_000, overlapped=False),
-    search_pool_sizes=(1, 4, 16),
-    search_refill_share=0.0,
-    search_shrinks_to_one=True,
-    search_transposes_kernels=True,
-)
+CPU = Platform()
 # An accelerator needs tens of thousands of tokens in a batch, and compiles each shape slowly.
 GPU = Platform(
     auto_dtype="bfloat16",
