@@ -24,7 +24,7 @@ from msmrc_jax import __version__, atomic, storage
 from msmrc_jax.artifacts.stored import StoredModel
 from msmrc_jax.cli import destinations, flags
 from msmrc_jax.config import Trait, values_without
-from msmrc_jax.dataset.named_splits import parse_split
+from msmrc_jax.dataset.named_splits import local_digest, parse_split
 from msmrc_jax.dataset.reading import fingerprint
 from msmrc_jax.devices import hosts
 from msmrc_jax.formats.files import DataFile
@@ -91,7 +91,11 @@ def journal_of(arguments: argparse.Namespace, model: StoredModel, style: str) ->
         return None
     job = {
         "version": __version__,
-        "data": [fingerprint(arguments.input), flags.layout(arguments)],
+        "data": [
+            fingerprint(arguments.input),
+            local_digest(arguments.input),
+            flags.layout(arguments),
+        ],
         "output": [style, arguments.no_abstain],
         "model": _identity(model, flags.reader_settings(arguments)),
         "plugins": [fingerprint(name) for name in arguments.plugin if Path(name).is_file()],

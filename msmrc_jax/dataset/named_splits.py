@@ -1,59 +1,114 @@
 """The table of public data sets, and the names of their splits, such as `squad/v2.0:dev`."""
 
 import difflib
+import hashlib
+import itertools
 import os
 import re
-from typing import NamedTuple
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from msmrc_jax.errors import InputError
+from msmrc_jax.example import Example
 from msmrc_jax.formats.files import Source
+
+# Raise this when a split's rows change: built splits, prepared data and runs are keyed by it.
+VERSION = "1.0.0"
 
 
 class DataSet(NamedTuple):
-    """What is known of a data set without importing TFDS, which is slow.
+    terms: str  # The credit and the licence, which are logged when a split is built.
+    base_url: str
+    files: dict[str, str]  # By the split's name.
+    # From a split's name, a record and its Example to the Example that the split holds, if any.
+    convert: Callable[[str, dict[str, Any], Example], Example | None]
+    original_name: str | None = None  # Where we download a copy: what its makers called the file.
 
-    Attributes:
-        subsets: What may stand between the data set's name and the part. "" if nothing does.
-        parts: What may follow the colon.
-        terms: The credit and the licence, which are logged when a split is built.
-        builder: Its `SplitBuilder`, as "module:class".
-        version: Raise this whenever a split's rows change: built and prepared data are keyed by it.
-        folder_variable: A variable that names a folder of this data set's official files alone.
-    """
 
-    subsets: tuple[str, ...]
-    parts: tuple[str, ...]
-    terms: str
-    builder: str
-    version: str
-    folder_variable: str | None = None
+def _convert_marco(split: str, record: dict[str, Any], example: Example) -> Example | None:
+    subset, part = split.rpartition("/")[2].split(":")
+    if subset == "all":
+        return example
+    if subset == "well_formed":
+        return example if part == "test" or example.well_formed_answers else None
+    if not example.answers or not example.selected or not any(example.selected):
+        return None
+    # The official test answers are withheld, so `answerable` halves dev by a hash of the id.
+    half = "test" if hashlib.sha256(str(example.id).encode()).digest()[0] % 2 else "dev"
+    if part not in ("train", half):
+        return None
+    passage = {"text": example.passages[example.selected.index(True)], "selected": True}
+    return Example(
+        example.question,
+        [passage],
+        example.answers,
+        example.id,
+        well_formed_answers=example.well_formed_answers,
+    )
+
+
+def _convert_squad(split: str, record: dict[str, Any], example: Example) -> Example:
+    if "v2.0" in split and "is_impossible" not in record:
+        raise InputError('the record has no "is_impossible"; use the file of SQuAD v2.0')
+    return example
+
+
+def _convert_boolq(split: str, record: dict[str, Any], example: Example) -> Example:
+    if not isinstance(record.get("answer"), bool) or "passage" not in record:
+        raise InputError('no "passage" with an "answer" of true or false; use BoolQ\'s own file')
+    title = f"{record['title']} -- " if record.get("title") else ""
+    answer = "Yes" if record["answer"] else "No"
+    return Example(example.question, f"{title}{record['passage']}", answer, example.id)
 
 
 DATA_SETS = {
     "msmarco": DataSet(
-        subsets=("v1.1/all", "v1.1/answerable", "v2.1/all", "v2.1/answerable", "v2.1/well_formed"),
-        parts=("train", "dev", "test"),
         terms="MS MARCO (Nguyen et al., Microsoft) is for non-commercial research only; "
         "its terms are at https://microsoft.github.io/msmarco/",
-        builder="msmrc_jax.dataset.marco_builder:MsMarcoQa",
-        version="1.0.0",
-        folder_variable="MSMRC_MARCO_DIR",
+        base_url="https://msmarco.z22.web.core.windows.net/",
+        files={
+            "msmarco/v1.1/all:train": "msmsarcov1/train_v1.1.json.gz",  # It is spelt that way.
+            "msmarco/v1.1/all:dev": "msmsarcov1/dev_v1.1.json.gz",
+            "msmarco/v1.1/all:test": "msmsarcov1/test_hidden_v1.1.json",
+            "msmarco/v1.1/answerable:train": "msmsarcov1/train_v1.1.json.gz",
+            "msmarco/v1.1/answerable:dev": "msmsarcov1/dev_v1.1.json.gz",
+            "msmarco/v1.1/answerable:test": "msmsarcov1/dev_v1.1.json.gz",
+            "msmarco/v2.1/all:train": "msmarco/train_v2.1.json.gz",
+            "msmarco/v2.1/all:dev": "msmarco/dev_v2.1.json.gz",
+            "msmarco/v2.1/all:test": "msmarco/eval_v2.1_public.json.gz",
+            "msmarco/v2.1/answerable:train": "msmarco/train_v2.1.json.gz",
+            "msmarco/v2.1/answerable:dev": "msmarco/dev_v2.1.json.gz",
+            "msmarco/v2.1/answerable:test": "msmarco/dev_v2.1.json.gz",
+            "msmarco/v2.1/well_formed:train": "msmarco/train_v2.1.json.gz",
+            "msmarco/v2.1/well_formed:dev": "msmarco/dev_v2.1.json.gz",
+            "msmarco/v2.1/well_formed:test": "msmarco/eval_v2.1_public.json.gz",
+        },
+        convert=_convert_marco,
     ),
     "squad": DataSet(
-        subsets=("v1.1", "v2.0"),
-        parts=("train", "dev"),
         terms="SQuAD (Rajpurkar et al.) is licensed under CC BY-SA 4.0; "
         "see https://rajpurkar.github.io/SQuAD-explorer/",
-        builder="msmrc_jax.dataset.squad_builder:SquadQa",
-        version="1.0.0",
+        base_url="https://rajpurkar.github.io/SQuAD-explorer/dataset/",
+        files={
+            "squad/v1.1:train": "train-v1.1.json",
+            "squad/v1.1:dev": "dev-v1.1.json",
+            "squad/v2.0:train": "train-v2.0.json",
+            "squad/v2.0:dev": "dev-v2.0.json",
+        },
+        convert=_convert_squad,
     ),
     "boolq": DataSet(
-        subsets=("",),
-        parts=("train", "dev"),
         terms="BoolQ (Clark et al.) is licensed under CC BY-SA 3.0; "
         "see https://github.com/google-research-datasets/boolean-questions",
-        builder="msmrc_jax.dataset.boolq_builder:BoolqQa",
-        version="1.0.0",
+        base_url="https://huggingface.co/datasets/google/boolq/resolve/"
+        "35b264d03638db9f4ce671b711558bf7ff0f80d5/data/",
+        files={
+            "boolq:train": "train-00000-of-00001.parquet",
+            "boolq:dev": "validation-00000-of-00001.parquet",
+        },
+        convert=_convert_boolq,
+        original_name="{part}.jsonl",
     ),
 }
 
@@ -63,45 +118,59 @@ _NAME_WITHOUT_PART = re.compile(r"(\w+)/v[\d.]+(?:/\w+)?")
 
 
 class NamedSplit(NamedTuple):
-    """A name's pieces. `squad/v2.0:dev` has the subset "v2.0" and the part "dev"."""
-
+    name: str
     data_set_name: str
-    subset: str
-    part: str
-
-    def __str__(self) -> str:
-        subset = f"/{self.subset}" if self.subset else ""
-        return f"{self.data_set_name}{subset}:{self.part}"
 
     @property
     def data_set(self) -> DataSet:
         return DATA_SETS[self.data_set_name]
 
+    @property
+    def url(self) -> str:
+        return self.data_set.base_url + self.data_set.files[self.name]
 
-def splits_of(data_set_name: str) -> list[NamedSplit]:
-    """Returns every split of a data set in the table."""
-    data_set = DATA_SETS[data_set_name]
-    return [
-        NamedSplit(data_set_name, subset, part)
-        for subset in data_set.subsets
-        for part in data_set.parts
-    ]
+    def local_file(self) -> Path | None:
+        """The split's file in $MSMRC_DATA_DIR, gzipped or not, or None if that is not set."""
+        if not os.environ.get("MSMRC_DATA_DIR"):
+            return None
+        folder = Path(os.environ["MSMRC_DATA_DIR"]).expanduser()
+        names = [Path(self.url).name]
+        if original_name := self.data_set.original_name:
+            names.insert(0, original_name.format(part=self.name.partition(":")[2]))
+        # The subfolder comes first, since a name such as `train.jsonl` may be any data set's.
+        folders = [folder / self.data_set_name, folder]
+        for searched, name, suffix in itertools.product(folders, names, (".gz", "")):
+            if (path := searched / (name.removesuffix(".gz") + suffix)).is_file():
+                return path
+        raise InputError(
+            f"{self.name}: no {' or '.join(names)} in {folders[0]} or {folder}; put it there, or"
+            " unset MSMRC_DATA_DIR to download"
+        )
 
 
 def parse_split(source: Source) -> NamedSplit | None:
-    """Returns the split that `source` names, or None if it is a path.
-
-    Raises:
-        InputError: If it is no file, and is nearly the name of a split.
-    """
+    """Returns the split that `source` names, or None for a path. A near miss is an InputError."""
     name = os.fspath(source)
     data_set_name = _intended_data_set(name)
     if data_set_name is None or os.path.isfile(name):
         return None
-    splits = {str(split): split for split in splits_of(data_set_name)}
-    if name not in splits:
-        raise InputError(f"{name}: no such split; choose from {', '.join(splits)}")
-    return splits[name]
+    names = DATA_SETS[data_set_name].files
+    if name not in names:
+        raise InputError(f"{name}: no such split; choose from {', '.join(names)}")
+    return NamedSplit(name, data_set_name)
+
+
+def local_digest(source: Source) -> str | None:
+    """A hash of the local file that a named split is built from, or None for any other source.
+
+    A split's fingerprint is only its name, so whatever caches its rows must be keyed by this too.
+    """
+    split = parse_split(source)
+    path = split.local_file() if split else None
+    if path is None:
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _intended_data_set(name: str) -> str | None:

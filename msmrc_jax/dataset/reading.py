@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from msmrc_jax.answer import Answer
-from msmrc_jax.dataset.named_splits import parse_split
+from msmrc_jax.dataset.named_splits import VERSION, parse_split
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats import layouts
@@ -105,9 +105,9 @@ def open_source(
 ) -> OpenSource:
     """Opens a file or a named split, for a caller that converts the records itself."""
     if split := parse_split(source):
-        from msmrc_jax.dataset.split_cache import split_rows  # TFDS is slow to import.
+        from msmrc_jax.dataset.split_builder import split_rows  # TFDS is slow to import.
 
-        return OpenSource(str(split), split_rows(split))
+        return OpenSource(split.name, split_rows(split))
     file = DataFile(source, encoding)
     format = format or layouts.detect(file, columns)
     rows = _checked(layouts.read_rows(file, format, columns), file.name, columns)
@@ -124,9 +124,9 @@ def detect_format(
 
 
 def fingerprint(source: Source) -> str:
-    """Returns a hash of the content, which stays the same when the file is moved or touched."""
+    """Returns a hash of the content, or of a named split's name. Stored runs hold these."""
     if split := parse_split(source):
-        return hashlib.sha256(f"{split} {split.data_set.version}".encode()).hexdigest()
+        return hashlib.sha256(f"{split.name} {VERSION}".encode()).hexdigest()
     file = DataFile(source)
     if file.is_pipe:
         raise InputError(f"{file.name}: a pipe can be read only once; save it to a file")

@@ -1,97 +1,123 @@
-"""What the TFDS builders of named splits share. They write ArrayRecord, and need no TensorFlow."""
+"""Builds a named split with TFDS on first use, and reads it from the cache."""
 
-import abc
+import contextlib
+import json
 import logging
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import tensorflow_datasets as tfds
+from tensorflow_datasets.core.download.download_manager import NonMatchingChecksumError
+from tensorflow_datasets.core.utils import gcs_utils
+from tensorflow_datasets.datasets.squad import squad_dataset_builder
 
-from msmrc_jax.dataset.named_splits import NamedSplit
-from msmrc_jax.dataset.official_files import official_file
+from msmrc_jax.cache import default_cache_dir
+from msmrc_jax.dataset.named_splits import VERSION, NamedSplit, local_digest
 from msmrc_jax.errors import InputError
+from msmrc_jax.example import Example
 from msmrc_jax.formats import layouts
 from msmrc_jax.formats.files import DataFile, FileRecord
+from msmrc_jax.formats.records import example_fields
 
 logger = logging.getLogger(__name__)
 
+_ROWS_PER_READ = 512
+_FIELDS = ("id", "question", "passages", "selected", "answers", "well_formed_answers", "gold_spans")
+
+
+def split_rows(split: NamedSplit) -> Iterator[FileRecord]:
+    """Yields the split's records in the official order, building it first if need be."""
+    root = default_cache_dir() / split.data_set_name
+    # Otherwise some TFDS versions ask Google's bucket whether it holds a data set of this name.
+    gcs_utils._is_gcs_disabled = True
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        # TFDS prints to standard output, which is kept for results.
+        with filelock.FileLock(root / "lock"), contextlib.redirect_stdout(sys.stderr):
+            builder = SplitBuilder(split=split, root=root)
+            if not builder.is_prepared():
+                logger.warning("Building %s. %s", split.name, split.data_set.terms)
+                builder.download_and_prepare(
+                    download_dir=root / "downloads",
+                    download_config=tfds.download.DownloadConfig(try_download_gcs=False),
+                )
+    except OSError as error:
+        raise InputError(
+            f"{split.name}: {error}; set MSMRC_CACHE_DIR to a folder with room"
+        ) from None
+    source = builder.as_data_source(split="rows")
+    for start in range(0, len(source), _ROWS_PER_READ):
+        indices = list(range(start, min(start + _ROWS_PER_READ, len(source))))
+        for number, row in enumerate(source.__getitems__(indices), start + 1):
+            yield FileRecord(number, json.loads(row["json"]))
+
 
 class SplitBuilder(tfds.core.GeneratorBasedBuilder):
-    """Builds one named split from one official file, in the file's order.
+    """Stores one split's records as JSON, in ArrayRecord, which needs no TensorFlow."""
 
-    A subclass's configs are named for the subsets, with "_" in the place of "/".
-    """
+    VERSION = tfds.core.Version(VERSION)
+    url_infos = squad_dataset_builder.Builder.url_infos  # The checksums of SQuAD's files.
 
-    def __init__(self, *, split: NamedSplit, data_dir: Path) -> None:
+    def __init__(self, *, split: NamedSplit, root: Path) -> None:
         self.split = split
-        super().__init__(
-            config=split.subset.replace("/", "_") or None,
-            data_dir=data_dir,
-            file_format="array_record",
-        )
-
-    @abc.abstractmethod
-    def official_url(self) -> str:
-        """Returns the address of the official file that holds the split."""
-
-    @abc.abstractmethod
-    def stored_features(self) -> Any:
-        """Returns the `FeaturesDict` of a stored row."""
-
-    @abc.abstractmethod
-    def encode(self, record: Any, number: int) -> dict[str, Any] | None:
-        """Returns the features to store for an official record, or None if it is not in the split.
-
-        `number` counts the file's records from 1. A bad record raises `InputError`.
-        """
-
-    @abc.abstractmethod
-    def decode(self, features: dict[str, Any]) -> dict[str, Any]:
-        """Turns stored features back into a record."""
-
-    def official_rows(self, path: Path) -> Iterator[FileRecord]:
-        """Yields a record for each question of the official file."""
-        file = DataFile(path)
-        return layouts.read_rows(file, layouts.detect(file, {}), {})
+        origin = local_digest(split.name) or "downloaded"
+        folder = root / split.name.replace("/", "_").replace(":", "_") / origin
+        super().__init__(data_dir=folder, file_format="array_record")
 
     def _info(self) -> Any:
-        terms = self.split.data_set.terms
-        return tfds.core.DatasetInfo(
-            builder=self,
-            description=terms,
-            features=self.stored_features(),
-            license=terms,
-            disable_shuffling=True,
-        )
+        features = tfds.features.FeaturesDict({"json": tfds.features.Text()})
+        return tfds.core.DatasetInfo(builder=self, features=features, disable_shuffling=True)
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
-        return {self.split.part: self._generate_examples(dl_manager)}
+        return {"rows": enumerate(self._generate_examples(dl_manager))}
 
-    def _generate_examples(self, dl_manager: Any) -> Iterator[tuple[int, dict[str, Any]]]:
-        with official_file(self.split, self.official_url(), dl_manager) as path:
-            yield from enumerate(self._encoded_rows(path))
+    def _generate_examples(self, dl_manager: Any) -> Iterator[dict[str, str]]:
+        if path := self.split.local_file():
+            yield from self._rows_of(path)
+            return
+        path = self._download(dl_manager)
+        try:
+            yield from self._rows_of(path)
+        except InputError as error:
+            # Otherwise TFDS would reuse the bad download, or hold the next to its checksum.
+            path.unlink()
+            Path(f"{path}.INFO").unlink(missing_ok=True)
+            raise InputError(f"{error}. The download was removed; run this again") from None
 
-    def _encoded_rows(self, path: Path) -> Iterator[dict[str, Any]]:
+    def _download(self, dl_manager: Any) -> Path:
+        try:
+            return Path(dl_manager.download(self.split.url))
+        except NonMatchingChecksumError:
+            cause = "what arrived does not have the official file's checksum"
+        except (OSError, tfds.download.DownloadError) as error:
+            cause = str(error)
+        raise InputError(
+            f"{self.split.name}: could not download {self.split.url} ({cause}); run this again,"
+            " or put that file in a folder and set MSMRC_DATA_DIR to it"
+        )
+
+    def _rows_of(self, path: Path) -> Iterator[dict[str, str]]:
         """Yields the split's rows of the file. Users can't mend bad ones, so we count them."""
-        kept = 0
-        skipped = 0
-        first_fault = ""
-        for number, row in enumerate(self.official_rows(path), 1):
+        file = DataFile(path)
+        faults = []
+        is_empty = True
+        for number, row in enumerate(layouts.read_rows(file, layouts.detect(file, {}), {}), 1):
             try:
                 if row.fault:
                     raise InputError(row.fault)
-                features = self.encode(row.record, number)
+                example = Example(**example_fields(row.record, default_id=number))
+                converted = self.split.data_set.convert(self.split.name, row.record, example)
             except InputError as error:
-                skipped += 1
-                first_fault = first_fault or f"{path}:{row.line}: {error} (record {number})"
+                faults.append(f"{path}:{row.line}: {error} (record {number})")
                 continue
-            if features is not None:
-                kept += 1
-                yield features
-        if not kept:
-            raise InputError(first_fault or f"{path}: no rows belong to {self.split}")
-        if skipped:
-            logger.warning(
-                "%s: left out %d bad rows. The first: %s", self.split, skipped, first_fault
-            )
+            if converted:
+                is_empty = False
+                record = {field: getattr(converted, field) for field in _FIELDS}
+                yield {"json": json.dumps(record)}
+        if is_empty:
+            raise InputError(faults[0] if faults else f"{path}: no rows are in {self.split.name}")
+        if faults:
+            logger.warning("The split left out %d bad rows. The first: %s", len(faults), faults[0])

@@ -12,7 +12,9 @@ import jax
 from msmrc_jax import __version__, storage
 from msmrc_jax.cache import default_cache_dir
 from msmrc_jax.config import row_settings
+from msmrc_jax.config.source import DataSource
 from msmrc_jax.dataset import labelling
+from msmrc_jax.dataset.named_splits import local_digest
 from msmrc_jax.dataset.store import Store
 from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InputError
@@ -52,6 +54,7 @@ def store_folder(task: Task, fingerprints: dict[str, list[str]]) -> Path:
         "code": [__version__, _FEATURES_VERSION, importlib.metadata.version("spacy")],
         "plugin": task.featurizer_fingerprint,
         "data": fingerprints["data.train"],
+        "splits": [local_digest(DataSource.parse(text).path) for text in task.config.data.train],
         "tokenizer": task.tokenizer.fingerprint,
         "frame": [task.featurizer.frame, task.architecture.decoder_prefix],
         "settings": row_settings(task.config),

@@ -7,6 +7,8 @@ import threading
 
 import pytest
 
+from msmrc_jax.dataset.named_splits import DATA_SETS
+
 
 def stay_offline(monkeypatch, cache):
     resolve = socket.getaddrinfo
@@ -20,6 +22,14 @@ def stay_offline(monkeypatch, cache):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("MSMRC_CACHE_DIR", str(cache))
     monkeypatch.delenv("MSMRC_DATA_DIR", raising=False)
+
+
+def redirect(monkeypatch, data_set_name, address):
+    """Has a data set downloaded from a test's own server."""
+    monkeypatch.setitem(
+        DATA_SETS, data_set_name, DATA_SETS[data_set_name]._replace(base_url=address)
+    )
+    monkeypatch.delenv("MSMRC_DATA_DIR")
 
 
 @contextlib.contextmanager

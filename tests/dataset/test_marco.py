@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from msmrc_jax.dataset.marco_splits import MarcoSplit
 from msmrc_jax.dataset.reading import fingerprint, read_examples
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
@@ -39,21 +38,21 @@ EXAMPLES = [Example.from_record(row) for row in ROWS]
 @pytest.fixture(autouse=True)
 def offline(tmp_path, monkeypatch):
     downloads.stay_offline(monkeypatch, tmp_path / "cache")
-    monkeypatch.setenv("MSMRC_MARCO_DIR", str(tmp_path))
+    monkeypatch.setenv("MSMRC_DATA_DIR", str(tmp_path))
 
 
 @pytest.fixture
 def replies(monkeypatch):
     with downloads.server("/msmarco/dev_v2.1.json.gz") as (address, queue):
-        monkeypatch.setattr("msmrc_jax.dataset.marco_builder.BASE_URL", address)
-        monkeypatch.delenv("MSMRC_MARCO_DIR")
+        downloads.redirect(monkeypatch, "msmarco", address)
         yield queue
 
 
-def test_answerable_dev_and_test_are_halves_with_one_passage():
+def test_answerable_dev_and_test_are_halves_with_one_passage(tmp_path):
+    for part in ("dev", "train"):
+        (tmp_path / f"{part}_v2.1.json.gz").write_bytes(official(ROWS))
     dev, test, train = (
-        list(filter(None, map(MarcoSplit("v2.1", "answerable", part).select, EXAMPLES)))
-        for part in ("dev", "test", "train")
+        list(read_examples(f"msmarco/v2.1/answerable:{part}")) for part in ("dev", "test", "train")
     )
     assert [example.id for example in train] == [100 - n for n in range(2, 30) if n % 3]
     assert sorted(dev + test, key=lambda example: -example.id) == train
@@ -70,8 +69,9 @@ def test_a_split_is_built_once_from_a_folder(tmp_path, capsys, caplog):
     assert capsys.readouterr().out == ""
     assert "tensorflow" not in sys.modules
 
-    (tmp_path / "dev_v2.1.json.gz").unlink()
+    caplog.clear()
     assert list(read_examples("msmarco/v2.1/all:dev")) == EXAMPLES
+    assert "Building" not in caplog.text
     with pytest.raises(InputError, match=r"no train_v2\.1\.json\.gz in"):
         list(read_examples("msmarco/v2.1/all:train"))
 
@@ -86,7 +86,7 @@ def test_version_one_rows_may_be_unlabelled_or_bad(tmp_path, caplog):
 def test_a_broken_download_is_never_kept(replies):
     body = official(ROWS)
     replies.append((body[:100], len(body)))
-    with pytest.raises(InputError, match=r"could not download .* MSMRC_MARCO_DIR"):
+    with pytest.raises(InputError, match=r"could not download .* MSMRC_DATA_DIR"):
         list(read_examples("msmarco/v2.1/all:dev"))
     replies[0] = (body[:100], 100)
     with pytest.raises(InputError, match=r"damaged gzip.* removed"):
@@ -105,14 +105,3 @@ def test_a_fingerprint_needs_no_data():
     assert fingerprint("msmarco/v2.1/all:dev") != fingerprint("msmarco/v1.1/all:dev")
     released = hashlib.sha256(b"msmarco/v2.1/all:dev 1.0.0").hexdigest()
     assert fingerprint("msmarco/v2.1/all:dev") == released
-
-
-def test_its_own_folder_comes_before_that_of_all_data_sets(tmp_path, monkeypatch):
-    (tmp_path / "dev_v2.1.json.gz").write_bytes(official(ROWS))
-    (tmp_path / "all").mkdir()
-    (tmp_path / "all/dev_v2.1.json.gz").write_bytes(official(ROWS[:5]))
-    monkeypatch.setenv("MSMRC_DATA_DIR", str(tmp_path / "all"))
-    assert list(read_examples("msmarco/v2.1/all:dev")) == EXAMPLES
-    assert (tmp_path / "cache/msmarco/dev/ms_marco_qa/v2.1_all/1.0.0").is_dir()
-    monkeypatch.delenv("MSMRC_MARCO_DIR")
-    assert list(read_examples("msmarco/v2.1/well_formed:dev")) == EXAMPLES[:5:4]

@@ -2,17 +2,21 @@
 
 import gzip
 import hashlib
+import io
 import json
-import pkgutil
 import sys
 
+import pyarrow.parquet
 import pytest
 
 from msmrc_jax import score
-from msmrc_jax.dataset.named_splits import DATA_SETS, parse_split, splits_of
+from msmrc_jax.dataset.named_splits import DATA_SETS, parse_split
 from msmrc_jax.dataset.reading import detect_format, fingerprint, read_examples
+from msmrc_jax.dataset.sources import fingerprints
+from msmrc_jax.dataset.split_builder import SplitBuilder
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
+from msmrc_jax.training.prepare import store_folder
 from tests.dataset import downloads
 
 CONTEXT = " The café 🙂 is old.\r\nThe well is old too. "
@@ -72,16 +76,33 @@ def test_a_split_is_built_once_from_a_folder(
     assert capsys.readouterr().out == ""
     assert "tensorflow" not in sys.modules
 
-    path.unlink()
+    caplog.clear()
     predictions = {example.id: (example.answers or [None])[-1] for example in examples}
     assert score(predictions, name)["exact_match"] == 100
+    assert "Building" not in caplog.text
+
+
+def test_no_cache_outlives_a_change_of_the_local_file(toy, tmp_path):
+    task = toy.task(data__train="boolq:train")
+    (tmp_path / "train.jsonl").write_bytes(BOOLQ_FILE)
+    assert list(read_examples("boolq:train")) == BOOLQ
+    first_store = store_folder(task, fingerprints(task.config))
+    (tmp_path / "train.jsonl").write_bytes(BOOLQ_FILE.replace(b"full", b"vast"))
+    assert list(read_examples("boolq:train"))[1].passages == ("It is vast.",)
+    assert store_folder(task, fingerprints(task.config)) != first_store
+
+
+def test_a_local_file_that_is_cut_short_gives_no_rows(tmp_path):
+    (tmp_path / "dev-v2.0.json").write_bytes(squad_file("v2.0")[:-200])
+    with pytest.raises(InputError, match=r"dev-v2\.0\.json"):
+        next(read_examples("squad/v2.0:dev"))
 
 
 def test_a_missing_or_wrong_local_file_is_named_and_kept(tmp_path):
     with pytest.raises(InputError, match=r"no dev-v2\.0\.json in .* unset MSMRC_DATA_DIR"):
         list(read_examples("squad/v2.0:dev"))
     (tmp_path / "dev-v2.0.json").write_bytes(squad_file("v1.1"))
-    with pytest.raises(InputError, match=r"dev-v2\.0\.json: this is not a whole SQuAD v2\.0"):
+    with pytest.raises(InputError, match=r"dev-v2\.0\.json:1: .* file of SQuAD v2\.0"):
         list(read_examples("squad/v2.0:dev"))
     assert (tmp_path / "dev-v2.0.json").exists()
     (tmp_path / "dev.jsonl").write_text('{"question": "q", "passage": "p", "answer": "p"}\n')
@@ -97,40 +118,42 @@ def test_bad_rows_are_left_out_and_the_rest_keep_their_ids(tmp_path, caplog):
     assert caplog.text.count("left out 1 bad rows") == 2
 
 
-@pytest.mark.parametrize(
-    ("name", "file", "body", "examples"),
-    [
-        ("squad/v2.0:dev", "dev-v2.0.json", squad_file("v2.0"), SQUAD_2),
-        ("boolq:dev", "dev.jsonl", BOOLQ_FILE, BOOLQ),
-    ],
-    ids=["squad", "boolq"],
-)
-def test_a_broken_download_is_never_used(name, file, body, examples, monkeypatch):
+def test_a_broken_download_is_never_used(monkeypatch):
     from tensorflow_datasets.core.download.checksums import UrlInfo
 
-    monkeypatch.delenv("MSMRC_DATA_DIR")
-    builder = pkgutil.resolve_name(parse_split(name).data_set.builder)
-    checksum = UrlInfo(len(body), hashlib.sha256(body).hexdigest(), file)
-    with downloads.server(f"/{file}") as (address, replies):
-        monkeypatch.setattr(f"{builder.__module__}.BASE_URL", address)
-        monkeypatch.setattr(builder, "url_infos", {address + file: checksum})
+    body = squad_file("v2.0")
+    checksum = UrlInfo(len(body), hashlib.sha256(body).hexdigest(), "dev-v2.0.json")
+    with downloads.server("/dev-v2.0.json") as (address, replies):
+        downloads.redirect(monkeypatch, "squad", address)
+        monkeypatch.setattr(SplitBuilder, "url_infos", {f"{address}dev-v2.0.json": checksum})
         replies.append((body[:100], len(body)))
         with pytest.raises(InputError, match=r"could not download .* MSMRC_DATA_DIR"):
-            list(read_examples(name))
+            list(read_examples("squad/v2.0:dev"))
         replies[0] = (body[:100], 100)
         with pytest.raises(InputError, match=r"could not download .* checksum"):
-            list(read_examples(name))
+            list(read_examples("squad/v2.0:dev"))
         replies[0] = (body, len(body))
-        assert list(read_examples(name)) == examples
+        assert list(read_examples("squad/v2.0:dev")) == SQUAD_2
 
 
-@pytest.mark.parametrize("data_set_name", ["squad", "boolq"])
-def test_the_addresses_are_those_that_tfds_has_checksums_for(data_set_name, tmp_path, monkeypatch):
-    monkeypatch.setattr("tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled", True)
-    builder = pkgutil.resolve_name(DATA_SETS[data_set_name].builder)
-    splits = splits_of(data_set_name)
-    urls = {builder(split=split, data_dir=tmp_path).official_url() for split in splits}
-    assert urls == builder.url_infos.keys()
+def test_boolq_is_downloaded_as_the_hubs_parquet(monkeypatch):
+    columns = {"question": ["deep", "dry"], "answer": [True, False], "passage": ["Deep.", "Full."]}
+    file = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table(columns), file)
+    body = file.getvalue()
+    with downloads.server("/validation-00000-of-00001.parquet") as (address, replies):
+        downloads.redirect(monkeypatch, "boolq", address)
+        replies.append((body[:100], 100))
+        with pytest.raises(InputError, match="The download was removed"):
+            list(read_examples("boolq:dev"))
+        replies[0] = (body, len(body))
+        examples = list(read_examples("boolq:dev"))
+    assert examples == [Example("deep", "Deep.", "Yes", 1), Example("dry", "Full.", "No", 2)]
+
+
+def test_squads_addresses_are_those_that_tfds_has_checksums_for():
+    urls = {parse_split(name).url for name in DATA_SETS["squad"].files}
+    assert urls == SplitBuilder.url_infos.keys()
 
 
 @pytest.mark.parametrize(
@@ -160,5 +183,5 @@ def test_a_file_wins_over_a_split(tmp_path, monkeypatch):
 
 
 def test_each_split_has_its_own_fingerprint():
-    names = [str(split) for name in DATA_SETS for split in splits_of(name)]
+    names = [name for data_set in DATA_SETS.values() for name in data_set.files]
     assert len(set(map(fingerprint, names))) == len(names)
