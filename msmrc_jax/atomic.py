@@ -21,7 +21,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def staged(path: Path) -> contextlib.AbstractContextManager[Path]:
     """Yields a temporary local path, at which the block writes a file or makes a folder.
 
-    If the block succeeds, that replaces `path`, and takes over its permissions. If it raises
+    If the block succeeds, that replaces `path`, and takes over its mode. If it raises
     anything, SystemExit included, `path` is left as it was and the temporary one is removed.
     """
     return _staged_for_upload(path) if storage.is_remote(path) else _staged_for_rename(path)
@@ -59,8 +59,13 @@ def _staged_for_rename(path: Path) -> Iterator[Path]:
             # What replaces a private file must not be readable while it is being written.
             temporary.touch(mode=0o600)
         yield temporary
-        _flush_to_disk(temporary)
-        _copy_permissions(path, temporary)
+        for file in _files(temporary):
+            # Without this, a machine that is lost just after the rename can leave an empty file.
+            with file.open("rb") as opened:
+                os.fsync(opened.fileno())
+        with contextlib.suppress(OSError):  # The path may be new, or on a mount without modes.
+            shutil.copymode(path, temporary)
+            os.chown(temporary, -1, path.stat().st_gid)
         temporary.replace(path)
     except OSError as error:
         if error.errno in _NO_ROOM and error.filename is None:
@@ -72,26 +77,6 @@ def _staged_for_rename(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def _flush_to_disk(path: Path) -> None:
-    """Without this, a machine that is lost just after the rename can leave an empty file."""
-    for file in path.rglob("*") if path.is_dir() else [path]:
-        if file.is_file():
-            with file.open("rb") as opened:
-                os.fsync(opened.fileno())
-
-
-def _copy_permissions(source: Path, target: Path) -> None:
-    if not source.exists():
-        return
-    status = source.stat()
-    # Only root may give a file away, and some mounts have neither owners nor modes.
-    with contextlib.suppress(OSError):
-        os.chown(target, -1, status.st_gid)
-        os.chown(target, status.st_uid, -1)
-    with contextlib.suppress(OSError):
-        shutil.copymode(source, target)
-
-
 @contextlib.contextmanager
 def _staged_for_upload(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
@@ -99,19 +84,20 @@ def _staged_for_upload(path: Path) -> Iterator[Path]:
         yield temporary
         if temporary.is_file():
             storage.copy_file(temporary, path)  # An object appears whole.
-        else:
-            _upload_folder(temporary, path)
+            return
+        # A folder can't, so its largest file goes last: a model won't open without it.
+        files = sorted(_files(temporary), key=lambda file: file.stat().st_size)
+        targets = {file: path / file.relative_to(temporary).as_posix() for file in files}
+        new_targets = [target for target in targets.values() if not target.exists()]
+        try:
+            for file, target in targets.items():
+                storage.copy_file(file, target)
+        except BaseException:
+            with contextlib.suppress(Exception):
+                for target in new_targets:  # They would be in the way of the next try.
+                    target.unlink(missing_ok=True)
+            raise
 
 
-def _upload_folder(local: Path, remote: Path) -> None:
-    """A folder can't appear whole, so its largest file goes last: a model won't open without it."""
-    files = sorted(storage.children(local), key=lambda file: file.stat().st_size)
-    try:
-        for file in files:
-            storage.copy_file(file, remote / file.name)
-    except BaseException:
-        # What was uploaded would be in the way of the next try.
-        with contextlib.suppress(Exception):
-            for file in files:
-                (remote / file.name).unlink(missing_ok=True)
-        raise
+def _files(path: Path) -> list[Path]:
+    return [file for file in (path, *path.rglob("*")) if file.is_file()]

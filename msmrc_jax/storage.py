@@ -44,7 +44,13 @@ def children(folder: Path) -> list[Path]:
 
 
 def copy_file(source: Path, target: Path) -> None:
-    """Either path may be remote."""
+    """Either path may be remote, but not both. A remote target is replaced whole or not at all."""
+    if is_remote(target):
+        import fsspec
+
+        # A remote file that is open for writing would be committed even on an exception.
+        fsspec.filesystem("gcs").put_file(os.fspath(source), os.fspath(target))
+        return
     with source.open("rb") as reader, target.open("wb") as writer:
         shutil.copyfileobj(reader, writer, _COPY_BLOCK_BYTES)
 

@@ -60,9 +60,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def upload(self, body):
         if upload := self.query.get("upload_id"):
+            if self.command == "DELETE":
+                return 204, b"", {}
             name, content = self.server.uploads[upload]
             content += body
-            if not self.headers["Content-Range"].endswith("/*"):
+            if self.headers["Content-Range"].endswith(f"/{len(content)}"):
                 return self.put(name, bytes(content))
             return 308, b"", {"Range": f"bytes=0-{len(content) - 1}"}
         if self.query["uploadType"] == "media":

@@ -1,9 +1,13 @@
 import errno
+import os
 import stat
+import subprocess
+import sys
 
 import pytest
 
 from msmrc_jax import atomic
+from tests.object_store import object_store
 
 
 def mode(path):
@@ -55,3 +59,41 @@ def test_only_the_files_abandoned_for_one_path_are_removed(tmp_path):
         killed_writer.__enter__().write_text("half")
         atomic.remove_abandoned_files(ours)
         assert list(tmp_path.iterdir()) == [in_use]
+
+
+INTERRUPTED_UPLOADS = """
+import contextlib, io, pathlib
+from unittest.mock import patch
+from msmrc_jax import atomic, read_examples, storage
+
+class Failing(io.FileIO):
+    def read(self, size=-1):
+        if self.tell():
+            raise OSError("interrupted")
+        return super().read(1 << 20)
+
+def open_failing(file, mode="r", *args, real_open=open, **options):
+    is_large = mode == "rb" and pathlib.Path(file).stat().st_size > 5 << 20
+    return Failing(file) if is_large else real_open(file, mode, *args, **options)
+
+folder = storage.as_path("gs://bucket/folder")
+atomic.write_text(folder / "data", '{"question": "q", "passages": "p"}')
+with atomic.staged(folder) as temporary:
+    (temporary / "inner").mkdir(parents=True)
+    (temporary / "inner/file").write_text("whole")
+with patch("builtins.open", open_failing), patch("io.open", open_failing):
+    with contextlib.suppress(OSError):
+        atomic.write_text(folder / "data", "x" * (6 << 20))
+    with contextlib.suppress(OSError), atomic.staged(folder) as temporary:
+        temporary.mkdir()
+        (temporary / "small").write_text("new")
+        (temporary / "data").write_text("x" * (6 << 20))
+assert next(read_examples("gs://bucket/folder/data")).question == "q"
+"""
+
+
+def test_an_interrupted_upload_leaves_only_the_old_objects():
+    with object_store() as (objects, environment):
+        command = [sys.executable, "-c", INTERRUPTED_UPLOADS]
+        subprocess.run(command, env=os.environ | environment, check=True, timeout=120)
+    assert objects.keys() == {"folder/data", "folder/inner/file"}
