@@ -36,7 +36,7 @@ setup(
     install_requires=[
         f"jax{JAX}",
         "array-record>=0.8,<1",
-        "charset-normalizer>=3.4,<4",
+        "chardet>=7.8,<8",
         "cloudpickle>=3,<4",
         "diskcache>=5.6,<6",
         "etils[epath]>=1.13,<2",

@@ -21,7 +21,6 @@ from msmrc_jax.formats.values import (
 
 NO_ANSWER = "No Answer Present."
 MAX_PASSAGES = 10_000
-_PASSAGE_FIELDS = ("text", "id", "selected")
 
 
 class GoldSpan(NamedTuple):
@@ -84,21 +83,27 @@ class Example:
             raise InputError("the question is blank; give its text")
         if self.style not in (None, *STYLES):
             raise InputError(f"the style is {self.style!r}; it must be {' or '.join(STYLES)}")
-        passages = _checked_passages(self.passages)
+        if self.passages is None:
+            raise InputError("the passages are null; give a list of texts")
+        items = as_list(self.passages)
+        if len(items) > MAX_PASSAGES:
+            raise InputError(f"there are {len(items):,} passages; the limit is {MAX_PASSAGES:,}")
+        passages = [_unpacked(item, index) for index, item in enumerate(items)]
         texts = tuple(passage["text"] for passage in passages)
-        given_ids = _per_passage(self.passage_ids, passages, "id", "passage ids")
-        given_flags = _per_passage(self.selected, passages, "selected", "`selected` flags")
-        ids = [clean_id(passage_id) for passage_id in given_ids]
+        ids = tuple(map(clean_id, _per_passage(self.passage_ids, passages, "id")))
+        given_flags = _per_passage(self.selected, passages, "selected")
         flags = [clean_flag(flag, "selected") for flag in given_flags]
+        given_metadata = _per_passage(self.passage_metadata, passages, "metadata")
+        metadata = tuple(dict(keys or {}) for keys in given_metadata)
         cleaned = {
             "passages": texts,
             "answers": clean_answers(self.answers),
             "id": clean_id(self.id),
-            "passage_ids": tuple(ids) if any(value is not None for value in ids) else None,
+            "passage_ids": ids if any(value is not None for value in ids) else None,
             "selected": None if set(flags) <= {None} else tuple(map(bool, flags)),
             "well_formed_answers": clean_answers(self.well_formed_answers) or (),
             "gold_spans": tuple(_checked_span(span, texts) for span in as_list(self.gold_spans)),
-            "passage_metadata": _metadata(self.passage_metadata, passages),
+            "passage_metadata": metadata if any(metadata) else None,
         }
         for name, value in cleaned.items():
             object.__setattr__(self, name, value)
@@ -131,42 +136,23 @@ def with_references(example: Example, kind: str) -> Example | None:
     return dataclasses.replace(example, answers=texts, gold_spans=())
 
 
-def _checked_passages(passages: Any) -> list[Mapping[str, Any]]:
-    """Returns each passage as an object whose "text" is valid."""
-    if passages is None:
-        raise InputError("the passages are null; give a list of texts")
-    items = as_list(passages)
-    if len(items) > MAX_PASSAGES:
-        raise InputError(f"there are {len(items):,} passages; the limit is {MAX_PASSAGES:,}")
-    objects = [item if isinstance(item, Mapping) else {"text": item} for item in items]
-    for index, passage in enumerate(objects):
-        if "text" not in passage:
-            raise InputError(f'passage {index} has no "text", only {reprlib.repr(list(passage))}')
-        checked_text(passage["text"], f"passage {index}", MAX_PASSAGE_CHARS)
-    return objects
+def _unpacked(passage: Any, index: int) -> dict[str, Any]:
+    """Returns a passage's text, id and `selected` flag, with its other keys as its metadata."""
+    keys = dict(passage) if isinstance(passage, Mapping) else {"text": passage}
+    if "text" not in keys:
+        raise InputError(f'passage {index} has no "text", only {reprlib.repr(list(keys))}')
+    checked_text(keys["text"], f"passage {index}", MAX_PASSAGE_CHARS)
+    return {name: keys.pop(name, None) for name in ("text", "id", "selected")} | {"metadata": keys}
 
 
-def _per_passage(given: Any, passages: list[Mapping[str, Any]], key: str, name: str) -> list[Any]:
+def _per_passage(given: Any, passages: list[dict[str, Any]], key: str) -> list[Any]:
     """Returns one value for each passage: those `given`, or else each passage's own under `key`."""
-    if given is None:
-        return [passage.get(key) for passage in passages]
-    values = as_list(given)
+    values = [passage[key] for passage in passages] if given is None else as_list(given)
     if len(values) != len(passages):
-        raise InputError(f"{len(values)} {name} for {len(passages)} passages; give one for each")
+        raise InputError(
+            f"{len(values)} `{key}` values for {len(passages)} passages; give one for each"
+        )
     return values
-
-
-def _metadata(given: Any, passages: list[Mapping[str, Any]]) -> tuple[dict[str, Any], ...] | None:
-    """Returns the metadata that is `given`, or else each passage's keys that are not ours."""
-    if given is None:
-        given = [
-            {key: value for key, value in passage.items() if key not in _PASSAGE_FIELDS}
-            for passage in passages
-        ]
-    # `dataclasses.replace` hands on the metadata of passages that it has replaced.
-    if len(given) != len(passages) or not any(given):
-        return None
-    return tuple(dict(keys or {}) for keys in given)
 
 
 def _checked_span(span: Any, passages: tuple[str, ...]) -> GoldSpan:

@@ -68,31 +68,17 @@ def passages(context: Context, spans: Iterable[tuple[int, int, int]]) -> str:
 
 
 def _marked(passage: str, shading: Shading | None, marks: list[tuple[int, int]]) -> str:
-    """Returns one shaded passage, with the character ranges `marks` underlined."""
-    parts = []
-    position = 0
-    for start, end in sorted(marks):
-        parts.append(_shaded(passage, shading, position, start))
-        parts.append(f'<mark style="{_MARK_STYLE}">{_shaded(passage, shading, start, end)}</mark>')
-        position = end
-    parts.append(_shaded(passage, shading, position, len(passage)))
-    return "".join(parts)
-
-
-def _shaded(passage: str, shading: Shading | None, start: int, end: int) -> str:
-    """Returns the characters `start:end`, with each word among them shaded by its score."""
-    if shading is None:
-        return text(passage[start:end])
-    in_range = (shading.starts >= start) & (shading.ends <= end)
-    is_shaded = in_range & (shading.scores >= _MIN_SHADED_SCORE)
-    words = zip(*(array[is_shaded].tolist() for array in shading), strict=True)
-    parts = []
-    position = start
-    for word_start, word_end, score in words:
-        style = f"background:#ffbe00{round(_MAX_OPACITY * min(score, 1)):02x}"
-        word = text(passage[word_start:word_end])
-        parts.append(text(passage[position:word_start]))
-        parts.append(f'<span title="{score:.2f}" style="{style}">{word}</span>')
-        position = word_end
-    parts.append(text(passage[position:end]))
-    return "".join(parts)
+    """Returns one passage, with its words shaded and the character ranges `marks` underlined."""
+    escaped = {character: text(character) for character in set(passage)}
+    pieces = [escaped[character] for character in passage]
+    edges = {edge for mark in marks for edge in mark}
+    for start, end, score in zip(*shading, strict=True) if shading else ():
+        # A word that a mark cuts through stays plain, since their tags would not nest.
+        if score >= _MIN_SHADED_SCORE and edges.isdisjoint(range(start + 1, end)):
+            style = f"background:#ffbe00{round(_MAX_OPACITY * min(float(score), 1)):02x}"
+            pieces[start] = f'<span title="{score:.2f}" style="{style}">{pieces[start]}'
+            pieces[end - 1] += "</span>"
+    for start, end in marks:
+        pieces[start] = f'<mark style="{_MARK_STYLE}">{pieces[start]}'
+        pieces[end - 1] += "</mark>"
+    return "".join(pieces)

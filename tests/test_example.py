@@ -48,6 +48,8 @@ def test_unlabelled_is_not_unanswerable(given, held):
         ({"answers": ["\ud83d"]}, "lone surrogate"),
         ({"answers": [["a"]]}, "must be text"),
         ({"selected": [1, 0]}, "one for each"),
+        ({"passage_metadata": [{"url": "u"}, {}]}, "2 `metadata` values for 1 passages"),
+        ({"style": "lengthy"}, "must be short or long"),
         ({"selected": ["maybe"]}, "true or false"),
         ({"gold_spans": [(0, 0, 2)]}, "gold span"),
         ({"passages": ["a"] * (MAX_PASSAGES + 1)}, "limit is 10,000"),
@@ -58,6 +60,11 @@ def test_unlabelled_is_not_unanswerable(given, held):
 def test_bad_fields_are_named(fields, cause):
     with pytest.raises(InputError, match=cause):
         Example(**{"question": "q", "passages": ["a"]} | fields)
+
+
+@pytest.mark.parametrize(("given", "held"), [("long", "long"), ("", None), (None, None)])
+def test_a_record_may_choose_its_style(given, held):
+    assert Example.from_record({"question": "q", "passages": "p", "style": given}).style == held
 
 
 def test_blank_question(cases):

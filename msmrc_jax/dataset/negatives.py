@@ -126,7 +126,9 @@ def _with_selected(example: Example, passages: tuple[str, ...], positives: set[i
     selected = tuple(index in positives for index in range(len(passages)))
     if selected == example.selected:
         return example
-    return dataclasses.replace(example, passages=passages, selected=selected, passage_ids=None)
+    return dataclasses.replace(
+        example, passages=passages, selected=selected, passage_ids=None, passage_metadata=None
+    )
 
 
 def _without_support(

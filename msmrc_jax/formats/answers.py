@@ -1,10 +1,11 @@
 """Reads a record's answers, in the forms that data sets give them."""
 
+import itertools
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.formats import quoref
 from msmrc_jax.formats.cells import parse_structure
 from msmrc_jax.formats.names import START_NAMES, lookup
 from msmrc_jax.formats.offsets import MarkedAnswer, locate, parse_offset
@@ -19,6 +20,8 @@ from msmrc_jax.formats.values import (
 
 # QuAC and SubjQA add one of these words to each passage, and mark it when there is no answer.
 NO_ANSWER_WORDS = ("CANNOTANSWER", "ANSWERNOTFOUND")
+PARAGRAPH_ID = "paragraph's context_id"  # The key under which a nested question inherits it.
+_QUOREF_EXPORT_KEYS = {"id", "question", "context", "title", "url", "answers"}
 
 
 def answer_fields(
@@ -44,14 +47,50 @@ def answer_fields(
     if 2 * len(real_answers) <= len(answers):
         return {"answers": []}
     texts = [answer.text for answer in real_answers]
-    aliases = _listed(lookup(record, "answeraliases"))
+    aliases = _aliases(record)
     if not aliases and not any(isinstance(item, Mapping) for item in as_list(value)):
         return {"answers": texts}
 
-    if quoref.lists_parts(record, real_answers, format):
+    if _lists_parts(record, real_answers, format):
         return _with_gold_spans([" ".join(texts)], real_answers, fields["passages"])
-    alternatives = list(dict.fromkeys([*texts, *map(answer_text, aliases)]))
+    alternatives = list(dict.fromkeys([*texts, *aliases]))
     return _with_gold_spans(alternatives, real_answers[:1], fields["passages"])
+
+
+def is_quoref_id(value: Any) -> bool:
+    """Quoref's ids are SHA-1 digests."""
+    return isinstance(value, str) and re.fullmatch(r"[0-9a-f]{40}", value) is not None
+
+
+def _lists_parts(
+    record: Mapping[str, Any], answers: list[MarkedAnswer], format: str | None
+) -> bool:
+    """Whether the answers are the parts of one, as in Quoref, and not alternatives, as in SQuAD."""
+    if format in ("quoref", "squad"):
+        return format == "quoref"
+    if PARAGRAPH_ID not in record and record.keys() != _QUOREF_EXPORT_KEYS:
+        return False
+    if is_quoref_id(record.get(PARAGRAPH_ID, record.get("id"))):
+        return True
+    texts = [answer.text for answer in answers]
+    ranges = sorted((start, start + len(text)) for text, start in answers if start is not None)
+    overlap = any(start < end for (_, end), (start, _) in itertools.pairwise(ranges))
+    if overlap or len(set(texts)) < 2:
+        return False
+    raise InputError(
+        f"the answers {texts!r:.120} could be alternatives, as in SQuAD, or the parts of one "
+        "answer, as in Quoref; add --format squad or --format quoref"
+    )
+
+
+def _aliases(record: Mapping[str, Any]) -> list[str]:
+    """Returns the alternatives that MuSiQue and DROP keep beside the answer."""
+    items = _listed(lookup(record, "answeraliases", "validatedanswers"))
+    match items:
+        case [{"number": list(), "spans": list(), "date": list()} as lists]:  # Hugging Face's.
+            rows = zip(*map(as_list, lists.values()), strict=False)
+            items = [dict(zip(lists, row, strict=True)) for row in rows]
+    return [answer.text for item in items for answer in _read_item(item)]
 
 
 def _with_start_column(record: Mapping[str, Any], fields: dict[str, Any]) -> Any:

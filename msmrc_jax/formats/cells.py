@@ -74,7 +74,7 @@ def _suits(value: list[Any] | dict[str, Any], text: str, field: str) -> bool:
     items = [item for item in value if item is not None] or value
     if field == "passages":  # HotpotQA's are pairs, each of which starts with a title.
         items = [item[0] if isinstance(item, list) and len(item) == 2 else item for item in items]
-    return all(isinstance(item, str | dict) for item in items)
+    return all(isinstance(item, str | dict | bool) for item in items)
 
 
 def _parse_printed(text: str) -> Any:

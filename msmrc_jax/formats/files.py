@@ -1,5 +1,6 @@
 """Opens a data file as bytes or text, wherever it lies and whatever its compression."""
 
+import codecs
 import contextlib
 import functools
 import gzip
@@ -12,15 +13,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from msmrc_jax.errors import InputError
-from msmrc_jax.formats.encoding import Encoding, check_encoding, guess_encoding, marked_encoding
+from msmrc_jax.errors import InputError, is_infrastructure_fault
 
 MAX_RECORD_CHARS = 32_000_000
 TOO_LARGE = f"the record is longer than the limit of {MAX_RECORD_CHARS:,} characters; split it"
 
 Source = str | os.PathLike[str]
 
-_GZIP_SIGNATURE = b"\x1f\x8b"
+_START_BYTES = 1 << 20
+_WIDE_CODECS = ("utf-16", "utf-32")
 _SAMPLES = {
     f"sample:{part}": str(Path(__file__).parents[1] / "sample" / f"{part}.jsonl")
     for part in ("train", "train_extra", "dev", "test", "drift")
@@ -38,7 +39,7 @@ class FileRecord(NamedTuple):
 
 
 class DataFile:
-    """A local path, a URL that etils can open, a part of the sample, or "-" for standard input.
+    """A local path, a URL that fsspec can open, a part of the sample, or "-" for standard input.
 
     Attributes:
         name: What messages call the file.
@@ -47,25 +48,31 @@ class DataFile:
 
     def __init__(self, source: Source, encoding: str | None = None, *, quiet: bool = False) -> None:
         """`encoding` overrules the guess. With `quiet`, a guess is not reported."""
+        try:
+            "text".encode(encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InputError(f"no encoding called {encoding!r}; use one such as cp1250") from None
         given = os.fspath(source)
         self._path = _SAMPLES.get(given, given)
-        self._is_stdin = given == "-"
-        self._named_encoding = check_encoding(encoding) if encoding else None
+        self._encoding = encoding and codecs.lookup(encoding).name
         self._quiet = quiet
-        self.name = "<stdin>" if self._is_stdin else given
+        self.name = "<stdin>" if given == "-" else given
         is_ordinary = os.path.isfile(self._path) or os.path.isdir(self._path)
-        self.is_pipe = self._is_stdin or (os.path.exists(self._path) and not is_ordinary)
+        self.is_pipe = given == "-" or (os.path.exists(self._path) and not is_ordinary)
+
+    @functools.cached_property
+    def start(self) -> bytes:
+        """The first bytes, which tell the layout and the encoding. Not for a pipe."""
+        with self.binary() as stream:
+            return stream.read(_START_BYTES)
 
     @contextlib.contextmanager
-    def binary(self) -> Iterator[IO[bytes]]:
+    def binary(self) -> Iterator[Any]:
         """Opens the content, decompressed. Failures while reading it become InputErrors."""
         try:
             with self._open() as stream:
-                if _first_bytes(stream).startswith(_GZIP_SIGNATURE):
-                    with gzip.open(stream) as unzipped:
-                        yield unzipped  # type: ignore[misc]
-                else:
-                    yield stream
+                is_gzip = stream.peek(2).startswith(b"\x1f\x8b")
+                yield gzip.GzipFile(fileobj=stream) if is_gzip else stream
         except FileNotFoundError:
             raise InputError(f"{self.name}: no such file; check the path") from None
         except IsADirectoryError:
@@ -75,16 +82,17 @@ class DataFile:
         except UnicodeError as error:
             raise InputError(f"{self.name}: {error}; save the file as UTF-8") from None
         except OSError as error:
+            if is_infrastructure_fault(error):
+                raise
             raise InputError(f"{self.name}: can't be read ({error.strerror or error})") from None
 
     @contextlib.contextmanager
     def text(self, newline: str | None = None) -> Iterator[IO[str]]:
         """Opens the decoded content. `newline` means what it does to `open`."""
         with self.binary() as stream:
-            codec = self._choose_codec(stream) if self.is_pipe else self._codec
+            codec = self._codec(stream.peek(4)[:4] if self.is_pipe else self.start)
             # A bad byte becomes a lone surrogate, which fails its own record and no other.
-            is_wide = codec.startswith(("utf-16", "utf-32"))
-            errors = "surrogatepass" if is_wide else "surrogateescape"
+            errors = "surrogatepass" if codec.startswith(_WIDE_CODECS) else "surrogateescape"
             wrapper = io.TextIOWrapper(stream, codec, errors, newline)
             try:
                 yield wrapper
@@ -92,41 +100,32 @@ class DataFile:
                 if not stream.closed:
                     wrapper.detach()  # Or it would close standard input.
 
-    def _open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
-        if self._is_stdin:
+    def _open(self) -> contextlib.AbstractContextManager[Any]:
+        if self._path == "-":
             return contextlib.nullcontext(sys.stdin.buffer)
         if "://" not in self._path:
             return open(os.path.expanduser(self._path), "rb")
         if self._path.startswith(("http://", "https://")):
             raise InputError(f"{self.name}: web addresses aren't read; download the file first")
-        from etils import epath
+        import fsspec
 
         try:
-            return epath.Path(self._path).open("rb")
-        except ImportError as error:
+            file_system = fsspec.filesystem(self._path.partition("://")[0])
+        except (ImportError, ValueError) as error:
             raise InputError(f"{self.name}: its file system is not installed ({error})") from None
+        return io.BufferedReader(file_system.open(self._path))
 
-    @functools.cached_property
-    def _codec(self) -> str:
-        with self.binary() as stream:
-            return self._choose_codec(stream)
+    def _codec(self, start: bytes) -> str:
+        import chardet
 
-    def _choose_codec(self, stream: IO[bytes]) -> str:
-        encoding = marked_encoding(_first_bytes(stream))
-        if self._named_encoding:
-            # A byte-order mark is no guess, so there is nothing to overrule.
-            return encoding.codec if encoding else self._named_encoding
-        if encoding is None:
-            encoding = Encoding("utf-8") if self.is_pipe else guess_encoding(stream, self.name)
-        if encoding.notice and not self._quiet:
-            logger.warning("%s: %s", self.name, encoding.notice)
-        return encoding.codec
-
-
-def _first_bytes(stream: Any) -> bytes:
-    """Returns the first four bytes of a new stream, and leaves them to be read."""
-    if hasattr(stream, "peek"):
-        return stream.peek(4)[:4]
-    start = stream.read(4)
-    stream.seek(0)
-    return start
+        era = chardet.EncodingEra.MODERN_WEB  # With DOS's code pages, a lone "é" can become "Θ".
+        guess = chardet.detect(start, encoding_era=era, max_bytes=_START_BYTES, compat_names=False)
+        # Plain ASCII may go on as UTF-8.
+        codec = "utf-8" if guess["encoding"] in ("ascii", None) else str(guess["encoding"])
+        if self._encoding and not codec.startswith(("utf-8-sig", *_WIDE_CODECS)):
+            return self._encoding
+        if not (codec.startswith("utf-8") or self._encoding or self._quiet):
+            notice = "%s: not UTF-8; read as %s. If that is wrong, name it with --encoding"
+            logger.warning(notice, self.name, codec)
+            self._quiet = True
+        return codec

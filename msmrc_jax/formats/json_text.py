@@ -99,13 +99,18 @@ class JsonCursor:
         for _ in self.items():
             yield FileRecord(self.line, self.value())
 
-    def items(self) -> Iterator[None]:
+    def items(self, opening: str = "[", closing: str = "]") -> Iterator[None]:
         """Stops before each item of the array that comes next, for the caller to read it."""
-        return self._entries("[", "]")
+        self._expect(opening)
+        while self.peek() != closing:
+            yield
+            if self.peek() != closing:
+                self._expect(",")
+        self._expect(closing)
 
     def members(self) -> Iterator[str]:
         """Yields the keys of the object that comes next. The caller reads the value after each."""
-        for _ in self._entries("{", "}"):
+        for _ in self.items("{", "}"):
             if self.peek() != '"':
                 raise self.error("invalid JSON (expected a name in double quotes)")
             key = self.value()
@@ -143,14 +148,6 @@ class JsonCursor:
 
     def _is_near_end(self, index: int) -> bool:
         return len(self._buffer) - index < _LOOKAHEAD_CHARS
-
-    def _entries(self, opening: str, closing: str) -> Iterator[None]:
-        self._expect(opening)
-        while self.peek() != closing:
-            yield
-            if self.peek() != closing:
-                self._expect(",")
-        self._expect(closing)
 
     def _expect(self, character: str) -> None:
         found = self.peek()

@@ -51,6 +51,7 @@ _FIELDS = {
     "selected": _Names("selected", "isselected"),
     "passage_ids": _Names("passageids", "passageid"),
     "gold_spans": _Names("goldspans"),
+    "style": _Names("style"),
 }
 # What a flat record may call the offset of its answer.
 START_NAMES = ("answerstart", "answerstarts")
@@ -196,18 +197,12 @@ def _recognised(keys: tuple[Any, ...], names: _Names) -> tuple[Any, ...]:
 
 def _matching(keys: tuple[Any, ...], names: list[str], numbered: bool) -> tuple[Any, ...]:
     """Returns the keys that spell one of the names, and if `numbered`, those that add a number."""
-    found = []
-    for key, (stem, number) in zip(keys, _split_numbers(keys), strict=True):
-        if (stem if numbered else stem + number) in names:
-            found.append((number.zfill(20), key))
-    return tuple(key for _, key in sorted(found, key=lambda pair: pair[0]))
+    parts = {key: _split_number(key) for key in keys}
+    found = [key for key in keys if (parts[key][0] if numbered else "".join(parts[key])) in names]
+    return tuple(sorted(found, key=lambda key: parts[key][1].zfill(20)))
 
 
-@functools.lru_cache(maxsize=8)
-def _split_numbers(keys: tuple[Any, ...]) -> list[tuple[str, str]]:
-    return [_split_number(key) for key in keys]
-
-
+@functools.lru_cache(maxsize=1024, typed=True)
 def _split_number(key: Any) -> tuple[str, str]:
     """Splits "Passage 12" into "passage" and "12"."""
     name = normalised_name(key)

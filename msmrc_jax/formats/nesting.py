@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.formats import multispanqa, quoref
+from msmrc_jax.formats import multispanqa
+from msmrc_jax.formats.answers import PARAGRAPH_ID
 from msmrc_jax.formats.files import FileRecord
 from msmrc_jax.formats.names import Columns, find_fields, has_field, lookup, normalised_name
 from msmrc_jax.formats.values import as_list
@@ -74,7 +75,7 @@ def _paragraph_questions(paragraph: dict[str, Any], columns: Columns) -> Iterato
     passage_keys = ["context"] if is_squad else find_fields(paragraph, columns).get("passages", ())
     shared = {key: paragraph[key] for key in passage_keys}
     if "context_id" in paragraph:
-        shared[quoref.PARAGRAPH_ID] = paragraph["context_id"]
+        shared[PARAGRAPH_ID] = paragraph["context_id"]
     for question in as_list(lookup(paragraph, *_QUESTION_LISTS)):
         yield question | shared if isinstance(question, dict) else question
 

@@ -20,7 +20,7 @@ class MarkedAnswer(NamedTuple):
 
 def parse_offset(value: Any) -> int | None:
     """Reads an `answer_start`. A blank, NaN or -1 means that there is none."""
-    text = str(value).strip().removesuffix(".0")
+    text = re.sub(r",(?=\d{3})|\.00?$", "", str(value).strip())  # A sheet may show 1,200.00.
     if text in ("None", "nan", "", "-1"):
         return None
     if not re.fullmatch(r"\d{1,9}", text):
@@ -62,17 +62,12 @@ def _locate_loosely(text: str, start: int, passage: str) -> tuple[int, int] | No
 
 def _nearest(text: str, start: int, passage: str) -> int | None:
     """Returns where the occurrence of `text` that is nearest to `start` begins."""
-    radius = 256
-    while True:  # A widening window keeps the cost of a small drift small.
-        before = passage[max(start - radius, 0) : start + len(text)]
-        # Searching a reversed copy takes linear time, which `rfind` does not promise.
-        from_end = before[::-1].find(text[::-1])
-        earlier = min(start, len(passage) - len(text)) - from_end if from_end >= 0 else -1
-        later = passage.find(text, start, start + radius + len(text))
-        found = [position for position in (earlier, later) if position >= 0]
-        if found or radius > max(start, len(passage)):
-            return min(found, key=lambda position: abs(position - start), default=None)
-        radius *= 8
+    before = passage[: start + len(text)]
+    # Searching a reversed copy takes linear time, which `rfind` does not promise.
+    from_end = before[::-1].find(text[::-1])
+    earlier = len(before) - len(text) - from_end if from_end >= 0 else -1
+    found = [position for position in (earlier, passage.find(text, start)) if position >= 0]
+    return min(found, key=lambda position: abs(position - start), default=None)
 
 
 @functools.lru_cache(maxsize=1)  # A passage's questions come one after another.

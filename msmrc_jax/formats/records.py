@@ -9,7 +9,7 @@ from msmrc_jax.formats import multispanqa
 from msmrc_jax.formats.answers import answer_fields
 from msmrc_jax.formats.names import Columns, find_fields
 from msmrc_jax.formats.passages import gather_passages, read_passages
-from msmrc_jax.formats.values import Id, as_list, clean_id
+from msmrc_jax.formats.values import Id, answer_text, as_list, clean_id
 
 
 def example_fields(
@@ -46,6 +46,8 @@ def example_fields(
         fields["id"] = default_id
     if fields.get("well_formed_answers") == "[]":  # How MS MARCO spells "none".
         del fields["well_formed_answers"]
+    if "style" in fields:
+        fields["style"] = answer_text(fields["style"], "the style").strip().lower() or None
 
     if multispanqa.is_split_into_words(record, fields, format):
         return multispanqa.joined_fields(fields, record.get("label"))

@@ -1,16 +1,26 @@
 """Turns the text cells of a CSV file or a sheet into records, one for each question."""
 
 import itertools
+import logging
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.formats import grouping
 from msmrc_jax.formats.cells import cell_value
 from msmrc_jax.formats.files import FileRecord
+from msmrc_jax.formats.grouping import join_rows
 from msmrc_jax.formats.names import PREDICTION_NAMES, Columns, find_fields, find_key, has_field
 
 HEADER_ROWS = 50  # How far down a header is looked for.
+_MAX_NAME_CHARS = 100
+_BOOLEANS = {"true": True, "false": False}
+_TOTAL = re.compile(
+    r"(grand |sub)?(totals?|totale|sum|summe|gesamt|count|average|итого|合计|合計)( \w+)?[\W\d]*",
+    re.IGNORECASE,
+)
+
+logger = logging.getLogger(__name__)
 
 
 def is_header(cells: list[str], columns: Columns) -> bool:
@@ -23,74 +33,124 @@ def is_header(cells: list[str], columns: Columns) -> bool:
 
 def no_header(name: str, tried: list[list[str]]) -> InputError:
     """Returns the error for a file in which none of the `tried` rows is a header."""
-    widest = [cell for cell in max(tried, key=len, default=[]) if cell]
+    widest = max(([cell for cell in cells if cell] for cells in tried), key=len, default=[])
     return InputError(
         f"{name}: not JSON, and no row is a header with a question and a passage column (found "
         f"{widest!r:.200}); add one, or use --column question=NAME --column passages=NAME"
     )
 
 
-class Table:
-    """A header, and the rules for reading the rows under it.
+class Header:
+    """A table's column names, up to the last that has one, and which of them hold our fields."""
 
-    Attributes:
-        names: The columns' names, up to the last that has one.
-    """
-
-    def __init__(self, header: FileRecord, file_name: str, columns: Columns) -> None:
-        self._header_cells = header.record
-        self._columns = columns
-        self.names = [cell.strip().strip('"') for cell in header.record]
+    def __init__(self, row: FileRecord, file_name: str, columns: Columns) -> None:
+        self.cells = row.record
+        self.names = [cell.strip().strip('\ufeff"') for cell in row.record]
         while not self.names[-1]:
             self.names.pop()
         try:
-            self._fields = find_fields(self.names, columns)
+            self.fields = find_fields(self.names, columns)
         except InputError as error:
-            raise InputError(f"{file_name}:{header.line}: {error}") from None
+            raise InputError(f"{file_name}:{row.line}: {error}") from None
+        field_of = {key: field for field, keys in self.fields.items() for key in keys}
+        self.field_of_column = {i: field_of[n] for i, n in enumerate(self.names) if n in field_of}
 
-    def used_columns(self) -> dict[int, str]:
-        """Returns the field of each column that holds one, by the column's index."""
-        field_of = {key: field for field, keys in self._fields.items() for key in keys}
-        return {i: field_of[name] for i, name in enumerate(self.names) if name in field_of}
-
-    def records(self, body: Iterable[FileRecord]) -> Iterator[FileRecord]:
-        """Takes rows of cells, and yields a record for each question, by column name."""
-        rows = (self._record(row) for row in body if row.fault or self._holds_data(row.record))
-        if {"question", "passages"} <= self._fields.keys():
-            return grouping.join_rows(rows, self._fields, self._columns)
-        return rows
-
-    def _holds_data(self, cells: list[str]) -> bool:
-        # Exports that were joined together repeat their header.
-        return bool("".join(cells).strip()) and cells != self._header_cells
-
-    def _record(self, row: FileRecord) -> FileRecord:
+    def record(self, row: FileRecord) -> FileRecord:
+        """Turns a row of cells into a record by column name."""
         if row.record is None:
             return row
-        named_cells = itertools.zip_longest(self.names, row.record[: len(self.names)], fillvalue="")
-        record: dict[str, Any] = {
-            name: cell if cell.strip() else None for name, cell in named_cells
-        }
+        width = len(self.names)
+        cells = itertools.zip_longest(self.names, row.record[:width], fillvalue="")
+        record: dict[str, Any] = {name: cell if cell.strip() else None for name, cell in cells}
         try:
-            self._check_width(row.record, record)
-            for field, keys in self._fields.items():
-                for key in keys:
-                    record[key] = cell_value(record[key], field)
+            if "".join(row.record[width:]).strip():
+                raise InputError(
+                    f"{len(row.record)} cells under {width} column names; "
+                    "put a cell that holds the delimiter in double quotes"
+                )
+            for column, field in self.field_of_column.items():
+                record[self.names[column]] = cell_value(record[self.names[column]], field)
         except InputError as error:
             return FileRecord(row.line, record, str(error))
-        return FileRecord(row.line, record, row.fault)
+        return row._replace(record=record)
 
-    def _check_width(self, cells: list[str], record: dict[str, Any]) -> None:
-        """A row may leave out trailing cells, but a question must reach a passage column."""
-        if len(cells) == len(self.names):
-            return
-        counts = f"{len(cells)} cells under {len(self.names)} column names"
-        if "".join(cells[len(self.names) :]).strip():
-            raise InputError(f"{counts}; put a cell that holds the delimiter in double quotes")
-        has_question = any(record[key] for key in self._fields.get("question", ()))
-        passage_keys = self._fields.get("passages", ())
-        if has_question and passage_keys and set(passage_keys).isdisjoint(self.names[: len(cells)]):
-            raise InputError(
-                f"{counts}, and none under {passage_keys[0]!r}; the row is cut off, or continues "
-                "the one above. Put a cell that holds a line break in double quotes"
+
+def read_table(rows: Iterator[FileRecord], name: str, columns: Columns) -> Iterator[FileRecord]:
+    """Takes a header and then rows of cells, and yields a record for each question."""
+    header = Header(next(rows), name, columns)
+
+    def header_above(row: FileRecord) -> Header:
+        """Exports that were joined together each bring a header, with its own order."""
+        nonlocal header
+        is_short = row.record and max(map(len, row.record)) <= _MAX_NAME_CHARS
+        if is_short and row.record != header.cells and is_header(row.record, columns):
+            header = Header(row, name, columns)
+        return header
+
+    for above, part in itertools.groupby(rows, header_above):
+        yield from _read_part(part, above, name, columns)
+
+
+def _read_part(
+    rows: Iterable[FileRecord], header: Header, name: str, columns: Columns
+) -> Iterator[FileRecord]:
+    has_questions = {"question", "passages"} <= header.fields.keys()
+    rows = (row for row in rows if row.record != header.cells)
+    rows = _without_remarks(rows, name, has_questions)
+    records = _with_booleans(map(header.record, rows), header)
+    if not has_questions:
+        yield from records
+        return
+    for row in join_rows(records, header.fields, columns):
+        passage_keys = header.fields["passages"]
+        if not row.fault and all(row.record[key] in ("", None) for key in passage_keys):
+            fault = (
+                f"nothing is under {passage_keys[0]!r}. Give each question its passage, or [] if "
+                "it has none; delete a note; and put a cell that holds a line break in quotes"
             )
+            row = row._replace(fault=fault)
+        yield row
+
+
+def _without_remarks(
+    rows: Iterable[FileRecord], name: str, has_questions: bool
+) -> Iterator[FileRecord]:
+    """Leaves out blank rows, totals, and the single cells under the table's last blank row."""
+    notice = "%s:%d: %.60r is taken for a total or a note, and skipped"
+    notes: list[FileRecord] = []
+    is_apart = False
+    for row in rows:
+        filled = [cell.strip() for cell in row.record or () if cell.strip()]
+        if not filled and not row.fault:
+            is_apart = True
+        elif has_questions and filled and _is_total(filled):
+            logger.warning(notice, name, row.line, filled[0])
+        elif has_questions and is_apart and len(filled) == 1:
+            notes.append(row)
+        else:
+            yield from [*notes, row]
+            notes = []
+            is_apart = False
+    for row in notes:
+        logger.warning(notice, name, row.line, "".join(row.record))
+
+
+def _is_total(cells: list[str]) -> bool:
+    return bool(_TOTAL.fullmatch(cells[0])) and not any(map(str.isalpha, "".join(cells[1:])))
+
+
+def _with_booleans(rows: Iterator[FileRecord], header: Header) -> Iterator[FileRecord]:
+    """Reads true and false as JSON's, unless they stand in their passage among other answers."""
+    prediction_key = find_key(tuple(header.names), PREDICTION_NAMES)
+    keys = {*header.fields.get("answers", ()), prediction_key} - {None}
+    top = list(itertools.islice(rows, HEADER_ROWS))
+    answers = [row.record[key] for row in top if row.record for key in keys]
+    is_all_boolean = all(str(answer).lower() in _BOOLEANS for answer in answers if answer)
+    for row in itertools.chain(top, rows):
+        for key in keys if row.record else ():
+            word = str(row.record[key]).strip()
+            if word.lower() in _BOOLEANS:
+                passages = str([row.record[key] for key in header.fields.get("passages", ())])
+                if is_all_boolean or not re.search(rf"\b{word}\b", passages):
+                    row.record[key] = _BOOLEANS[word.lower()]
+        yield row

@@ -102,7 +102,7 @@ def json_ready(value: Any) -> Any:
     return str(value).encode(errors="replace").decode()
 
 
-def answer_text(value: Any) -> str:
+def answer_text(value: Any, name: str = "an answer") -> str:
     """Returns an answer as text, since files often hold a number or a boolean in its place."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
@@ -110,7 +110,7 @@ def answer_text(value: Any) -> str:
         return "Yes" if value else "No"
     if isinstance(value, numbers.Number):
         return str(value).removesuffix(".0")
-    return checked_text(value, "an answer")
+    return checked_text(value, name)
 
 
 def is_no_answer(text: str) -> bool:

@@ -105,6 +105,8 @@ def test_a_span_lies_on_the_passages_own_characters(passage, text, start, marked
 
 
 CANNOT = {"text": "CANNOTANSWER", "answer_start": 17}
+DROP = {"number": "", "spans": [], "date": {"year": ""}}
+DROP_2 = DROP | {"number": "2"}
 
 
 @pytest.mark.parametrize(
@@ -122,6 +124,14 @@ CANNOT = {"text": "CANNOTANSWER", "answer_start": 17}
         ({"answer": {"aliases": [], "value": "<unk>"}}, None),
         ({"answer": "Bo", "answer_aliases": ["Lind"]}, ("Bo", "Lind")),
         ({"answer": {"number": "2", "spans": [], "date": {"year": ""}}}, ("2",)),
+        ({"answer": DROP | {"spans": ["Bo"]}, "validated_answers": [DROP, DROP_2]}, ("Bo", "2")),
+        (
+            {
+                "answer": DROP_2,
+                "validated_answers": {"number": [""], "spans": [["Bo"]], "date": [{}]},
+            },
+            ("2", "Bo"),
+        ),
         ({"text": "Bo", "answer_start": 8}, ("Bo",)),
         ({"golden_answers": ["Bo"], "response": "Ann"}, ("Bo",)),
     ],

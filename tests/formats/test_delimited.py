@@ -52,8 +52,8 @@ def test_a_header_cell_may_hold_a_line_break(read_file, delimiter):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("id,question,passage,answer\n1,q,First\nsecond,a\n", "data:3: 2 cells .* under 'passage'"),
-        ("id,question,passage,answer\n1,q,p,a\n2,whe", "data:3: 2 cells under 4"),
+        ("id,question,passage,answer\n1,q,First\nsecond,a\n", "data:3: nothing is under 'passage'"),
+        ("id,question,passage,answer\n1,q,p,a\n2,whe", "data:3: .* under 'passage'"),
         ("question,passage,answer\nq,p,a\nq,p,\nq,The wel", "data:4: .* may be cut off"),
         (TSV_HEADER + 'q\t"The wel', "data:2: broken quoting"),
         (TSV_HEADER + 'q\t"The well\nis dee', "data:2: broken quoting"),

@@ -9,12 +9,12 @@ HEADER = "question,passage\n"
 
 
 def test_a_guess_is_reported_once_and_can_be_overruled(read_file, caplog):
-    content = f"{HEADER}where,in Łódź\n".encode("cp1250")
+    content = f"{HEADER}where,in a café\n".encode("cp1252")
     read_file(content)
     (notice,) = caplog.messages
-    assert "Windows-1252, which gives '£ódŸ'" in notice and "--encoding" in notice
+    assert "read as cp1252" in notice and "--encoding" in notice
     caplog.clear()
-    assert read_file(content, encoding="Windows-1250")[0].passages == ("in Łódź",)
+    assert read_file(content, encoding="Windows-1251")[0].passages == ("in a cafй",)
     assert not caplog.messages
 
 
@@ -22,28 +22,37 @@ def test_a_guess_is_reported_once_and_can_be_overruled(read_file, caplog):
     ("encoding", "notices"),
     [("utf-8", 0), ("utf-8-sig", 0), ("utf-16", 1), ("utf-16-le", 1), ("utf-32", 1), ("cp1252", 1)],
 )
-@pytest.mark.parametrize("text", ["Zoë’s café", "5–6 ½ ×2 ±1 °C…", "„Fuß“ für", "«\xa0été\xa0»"])
+@pytest.mark.parametrize(
+    "text", ["Zoë’s café", "Add 5–6 ½ cups at 20 ±1 °C…", "„Fuß“ für", "«\xa0été\xa0»"]
+)
 def test_text_survives_and_only_utf8_is_silent(read_file, caplog, text, encoding, notices):
     assert read_file(f"{HEADER}q,{text}\n".encode(encoding))[0].passages == (text,)
     assert len(caplog.messages) == notices
 
 
-@pytest.mark.parametrize("padding", [0, 1_100_000])
-@pytest.mark.parametrize("text", ["café", "на мысе"])
-def test_stray_bytes_fail_their_own_record_and_garble_no_other(tmp_path, text, padding):
+def test_stray_bytes_in_utf8_fail_their_own_record_once_it_is_named(tmp_path):
     path = tmp_path / "data"
-    path.write_bytes(HEADER.encode() + b"q,\x93it\x94\n" + f"q,a{' ' * padding}\nq,{text}".encode())
-    fault, _, last = read_records(path)
+    path.write_bytes(HEADER.encode() + b"q,\x93it\x94\n" + "q,на мысе".encode())
+    fault, last = read_records(path, encoding="utf-8")
     assert "data:2: passage 0 has a lone surrogate or an undecodable byte" in fault.message
-    assert last.passages == (text,)
+    assert last.passages == ("на мысе",)
 
 
-@pytest.mark.parametrize(("text", "encoding"), [("где маяк", "cp1251"), ("灯塔在哪里", "gbk")])
-def test_other_scripts_are_refused_until_their_encoding_is_named(read_file, text, encoding):
-    content = f"{HEADER}{text},{text}\n".encode(encoding)
-    with pytest.raises(InputError, match=r"not UTF-8.*--encoding"):
-        read_file(content)
-    assert read_file(content, encoding=encoding)[0].question == text
+def test_utf8_that_starts_as_a_megabyte_of_ascii(read_file):
+    text = "a" * 2**20 + "語 café"
+    assert read_file(f"{HEADER}q,{text}\n")[0].passages == (text,)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Маяк стоит на мысе у входа в залив", "cp1251"),
+        ("灯塔在海湾入口的海角上", "gbk"),
+        ("Největší město v České republice je Praha", "cp1250"),
+    ],
+)
+def test_legacy_encodings_are_recognised(read_file, text, encoding):
+    assert read_file(f"{HEADER}q,{text}\n".encode(encoding))[0].passages == (text,)
 
 
 def test_a_named_encoding_applies_to_standard_input(monkeypatch):

@@ -2,7 +2,9 @@ import gzip
 import io
 import json
 import tracemalloc
+from unittest.mock import Mock
 
+import fsspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +13,7 @@ from msmrc_jax.dataset.reading import Fault, detect_format, fingerprint, read_ex
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats import json_text
-from msmrc_jax.formats.layouts import json_lines
+from msmrc_jax.formats.layouts import json_files
 
 ROWS = [
     {
@@ -137,7 +139,7 @@ def test_columns_settle_what_cannot_be_guessed(save):
         (b"PAR1 cut", "damaged Parquet"),
         (b"PK\x03\x04 cut", "not a readable xlsx"),
         (gzip.compress(LINES.encode())[:-20], "damaged gzip"),
-        ("question,passage\nгде маяк,на мысе".encode("cp1251"), "save it as UTF-8"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\0\0", "old or encrypted Office"),
         ('{"id": 1, "quest\n' + LINES, "data:1: invalid JSON"),
         (LINES + LINES.replace("7", '"7"'), "data:3: the id '7' was already used on line 1"),
         ('[\n{"question": "q", "passages": []},\n{"question": }]', "data:3: invalid JSON"),
@@ -158,9 +160,22 @@ def test_missing_file(tmp_path):
         list(read_records(tmp_path / "absent"))
 
 
+def test_a_url_is_read_through_its_file_system():
+    fsspec.filesystem("memory").pipe("/data[1].gz", gzip.compress(LINES.encode()))
+    assert list(read_examples("memory://data[1].gz")) == EXAMPLES
+    with pytest.raises(InputError, match="file system is not installed"):
+        list(read_examples("unheard://data"))
+
+
+def test_a_timeout_is_not_blamed_on_the_file(monkeypatch):
+    monkeypatch.setattr(fsspec.filesystem("memory"), "open", Mock(side_effect=TimeoutError))
+    with pytest.raises(TimeoutError):
+        list(read_examples("memory://data"))
+
+
 def test_a_record_past_the_limit_fails_alone(save, monkeypatch):
     monkeypatch.setattr(json_text, "MAX_RECORD_CHARS", 200)
-    monkeypatch.setattr(json_lines, "MAX_RECORD_CHARS", 200)
+    monkeypatch.setattr(json_files, "MAX_RECORD_CHARS", 200)
     large = json.dumps({"question": "q", "passages": "a" * 1000})
     fault, *rest = read_records(save(f"{large}\n{LINES}"))
     assert "longer than the limit" in fault.message
@@ -176,12 +191,13 @@ def test_fingerprint_follows_content_alone(save, tmp_path):
 
 
 def test_columns_are_never_loaded_whole(save):
-    path = save(by_column([{"query": "q", "passages": ["word " * 4000]}] * 1000))
+    path = save(by_column([{"query": "q", "passages": ["word " * 4000]}] * 1500))
+    detect_format(path)  # What chardet loads once is not the file's cost.
     tracemalloc.start()
     count = sum(isinstance(item, Example) for item in read_records(path))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert count == 1000
+    assert count == 1500
     assert peak < path.stat().st_size / 3
 
 
@@ -225,6 +241,22 @@ def test_dirty_file(shared):
     for fault, (line, cause) in zip(faults, causes.items(), strict=True):
         assert fault.message.startswith(f"{path}:{line}: ")
         assert cause in fault.message
+
+
+@pytest.mark.parametrize("folder", ["tables", "reports", "answers"])
+def test_awkward_files_are_read_rightly_or_refused(shared, folder):
+    cases = json.loads((shared / "cases" / folder / "expected.json").read_text())
+    for name, case in cases.items():
+        try:
+            examples = (
+                list(read_examples(shared / "cases" / folder / name)) if "examples" in case else []
+            )
+        except InputError:
+            assert case.keys() & {"or_error", "or_error_names"}, name
+            continue
+        for example, wanted in zip(examples, case.get("examples", []), strict=True):
+            for key in wanted.keys() - {"passages_hold"}:
+                assert json.loads(json.dumps(getattr(example, key))) == wanted[key], name
 
 
 KEYS = st.sampled_from(

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from msmrc_jax.dataset.reading import read_examples
 from msmrc_jax.errors import InputError
+from msmrc_jax.evaluation.score_inputs import load_predictions
 from msmrc_jax.example import Example
 
 EXPECTED = [
@@ -68,6 +69,54 @@ def test_answer_cells(path):
     assert [e.answers for e in examples] == [None, (), (), ("[1]",), ("a", "b"), ("007",)]
 
 
+@pytest.mark.parametrize(
+    ("rows", "answers"),
+    [
+        ("q,It is True.,True\nq,p,FALSE\nq,p, false", ["Yes", "No", "No"]),
+        ("q,p,TRUE\nq,p,42\nq,Their song True sold well.,True", ["Yes", "42", "True"]),
+        ("q,p,[true]", ["Yes"]),
+    ],
+)
+def test_true_and_false_are_yes_and_no_unless_they_are_the_passages_words(path, rows, answers):
+    assert [e.answers[0] for e in read(path, "question,passage,answer\n" + rows)] == answers
+
+
+def test_true_and_false_are_yes_and_no_in_predictions(path):
+    path.write_text("id,prediction\n1,True\n2,FALSE\ncount-3,7\n")
+    assert [prediction.text for prediction in load_predictions(path)] == ["Yes", "No", "7"]
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "question,passage,answer\nr,s,b",
+        '\n\ufeff"Answer",Query,Context\nb,r,s',
+        "\nPart 2\nQuery,Context,Answer\nr,s,b",
+    ],
+)
+def test_a_second_header_holds_for_the_rows_below_it(path, rest):
+    examples = read(path, f"question,passage,answer\nq,p,a\n{rest}\n")
+    assert examples == [Example("q", "p", "a", 1), Example("r", "s", "b", 2)]
+
+
+@pytest.mark.parametrize(
+    "footer", ["Total: 1", "Total,1,1", ",Total rows,1", "\nChecked by Ana\n,Source: the desk"]
+)
+def test_totals_and_notes_are_skipped_with_a_notice(path, caplog, footer):
+    assert read(path, f"question,passage,answer\nq,p,a\n{footer}\n") == [Example("q", "p", "a", 1)]
+    assert "taken for a total or a note" in caplog.text
+
+
+def test_a_question_may_start_like_a_total_or_have_no_passages(path):
+    examples = read(path, "question,passage,answer\ntotal cost,It is 5.,5\n\nq,[],\n")
+    assert examples == [Example("total cost", "It is 5.", "5", 1), Example("q", [], id=2)]
+
+
+def test_a_column_may_give_each_questions_style(path):
+    examples = read(path, "question,passage,Style\nq,p,Long\nq,p,\n")
+    assert [example.style for example in examples] == ["long", None]
+
+
 def test_named_columns_and_offsets(path):
     columns = {"question": "Ask", "passages": "Body"}
     (example,) = read(path, "Ask,Body,answer,answer_start\nq,a b a,a,4", columns=columns)
@@ -81,6 +130,8 @@ def test_named_columns_and_offsets(path):
         ("question,passage,passage\nq,a,b", "table:1: 'passage' and 'passage' could each"),
         ('question,passage\nq,"a\nb"\nq,a,b', "table:4: 3 cells under 2"),
         ('question,passage\nq,"cut off\nr,b', "table:2: broken quoting"),
+        ("question,passage,answer\nq,p,a\nr,,b\n", "table:3: nothing is under 'passage'"),
+        ("question,passage\nq,p\n\nPart 2\nr,s\n", "table:4: nothing is under 'passage'"),
         ("question,passage,answer\nq,a,#NAME?", "table:2: the spreadsheet error"),
         ("id,question,passage\n1,q,a\n1,r,b", "table:3: the id '1' was already used"),
         ("id,question,passage,answer\n1,q,a,a\n1,q,b,No Answer Present.", "and no answer"),

@@ -12,7 +12,6 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.formats import tables
 from msmrc_jax.formats.files import MAX_RECORD_CHARS, TOO_LARGE, DataFile, FileRecord
 from msmrc_jax.formats.names import Columns
-from msmrc_jax.formats.preview import Preview
 
 IsHeader = Callable[[list[str]], bool]
 NoHeader = Callable[[list[list[str]]], InputError]  # Makes the error from the rows that were tried.
@@ -32,21 +31,21 @@ class _Header(NamedTuple):
     last_line: int
 
 
-def recognise_tsv(preview: Preview) -> bool:
-    with preview.file.text(newline="") as stream:
-        head = list(itertools.islice(_lines(stream, preview.file.name), tables.HEADER_ROWS))
-    header = _find_header(head, preview.file, *_header_rules(preview.file, preview.columns))
-    return header.delimiter == "\t"
-
-
-def recognise_csv(preview: Preview) -> bool:
-    """Any other text is tried as CSV."""
-    return True
+def recognise(file: DataFile, columns: Columns) -> str:
+    """Any other text is tried as a table."""
+    if file.start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{file.name}: an old or encrypted Office file; save it as xlsx or CSV")
+    with file.text(newline="") as stream:
+        head = list(itertools.islice(_lines(stream, file.name), tables.HEADER_ROWS))
+    if "\0" in "".join(head)[:16]:
+        raise InputError(f"{file.name}: not a text, xlsx or Parquet file; check the path")
+    header = _find_header(head, file, *_header_rules(file, columns))
+    return "tsv" if header.delimiter == "\t" else "csv"
 
 
 def _read(file: DataFile, columns: Columns, quoting: Quoting) -> Iterator[FileRecord]:
     rows = cells_under_header(file, *_header_rules(file, columns), quoting)
-    yield from tables.Table(next(rows), file.name, columns).records(rows)
+    return tables.read_table(rows, file.name, columns)
 
 
 read_csv = functools.partial(_read, quoting="always")
@@ -74,8 +73,7 @@ def cells_under_header(
 
 def _header_rules(file: DataFile, columns: Columns) -> tuple[IsHeader, NoHeader]:
     is_header = functools.partial(tables.is_header, columns=columns)
-    no_header = functools.partial(tables.no_header, file.name)
-    return is_header, no_header
+    return is_header, functools.partial(tables.no_header, file.name)
 
 
 def _lines(stream: IO[str], name: str) -> Iterator[str]:

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from msmrc_jax.errors import InputError
 from msmrc_jax.formats.files import DataFile, FileRecord
 from msmrc_jax.formats.names import Columns
-from msmrc_jax.formats.preview import Preview
 
 
-def recognise(preview: Preview) -> bool:
-    return preview.start.startswith(b"PAR1")
+def recognise(file: DataFile, columns: Columns) -> str | None:
+    return "parquet" if file.start.startswith(b"PAR1") else None
 
 
 def read(file: DataFile, columns: Columns) -> Iterator[FileRecord]:
