@@ -6,7 +6,7 @@ import hmac
 import importlib.resources
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import prometheus_client
 from fastapi import Depends, FastAPI, Request, Response
@@ -19,22 +19,19 @@ from msmrc_jax.dataset.reading import Fault
 from msmrc_jax.errors import InputError
 from msmrc_jax.formats.names import Columns
 from msmrc_jax.serving import records
-from msmrc_jax.serving.batcher import Batcher, QueueFull, Unavailable
+from msmrc_jax.serving.batcher import Batcher, Unavailable
 from msmrc_jax.serving.metrics import Metrics
 from msmrc_jax.serving.records import Call, CallSettings
-from msmrc_jax.serving.schema import ANSWER_OPERATION
+from msmrc_jax.serving.schema import describe_answer
 
 # Without a limit, a client that stalls in its body would keep the server from stopping.
 BODY_SECONDS = 60
-_CLIENT_HAS_GONE = 499  # nginx's status for that. Only /metrics sees it.
 _RETRY_SOON = {"Retry-After": "1"}
 _PAGE_FILES = {"/": ("page.html", "text/html"), "/page.js": ("page.js", "text/javascript")}
-_PAGE_HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline';"
-        " img-src data:"
-    )
-}
+_PAGE_POLICY = (
+    "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline';"
+    " img-src data:"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,19 +51,6 @@ class Refusal(Exception):
         self.response = _json_response({"error": message}, status, headers)
 
 
-class _Result(NamedTuple):
-    """One record's result, and the status of a request that had no other record."""
-
-    status: int
-    record: Answer | Fault
-
-    @property
-    def outcome(self) -> str:
-        if isinstance(self.record, Fault):
-            return "failed"
-        return "abstained" if self.record.text is None else "answered"
-
-
 def create_app(batcher: Batcher, metrics: Metrics, options: Options) -> FastAPI:
     # FastAPI's pages of documentation load their scripts from the network.
     app = FastAPI(title="msmrc_jax", version=__version__, docs_url=None, redoc_url=None)
@@ -74,7 +58,7 @@ def create_app(batcher: Batcher, metrics: Metrics, options: Options) -> FastAPI:
     # This only tells OpenAPI of the key.
     security = [Depends(HTTPBearer(auto_error=False))] if options.api_key else []
 
-    @app.post("/answer", openapi_extra=ANSWER_OPERATION, dependencies=security)
+    @app.post("/answer", summary="Answer one record, or a list of them", dependencies=security)
     async def answer(request: Request) -> Response:
         with metrics.seconds.time():
             try:
@@ -82,7 +66,7 @@ def create_app(batcher: Batcher, metrics: Metrics, options: Options) -> FastAPI:
             except Refusal as refusal:
                 response = refusal.response
             except ClientDisconnect:
-                response = Response(status_code=_CLIENT_HAS_GONE)
+                response = Response(status_code=499)  # nginx's status. Only /metrics sees it.
         metrics.requests.labels(response.status_code).inc()
         return response
 
@@ -100,10 +84,11 @@ def create_app(batcher: Batcher, metrics: Metrics, options: Options) -> FastAPI:
     async def page(request: Request) -> Response:
         name, media_type = _PAGE_FILES[request.scope["path"]]
         content = importlib.resources.files("msmrc_jax.serving").joinpath(name).read_bytes()
-        return Response(content, media_type=media_type, headers=_PAGE_HEADERS)
+        return Response(content, 200, {"Content-Security-Policy": _PAGE_POLICY}, media_type)
 
     for path in _PAGE_FILES:
         app.add_route(path, page)
+    describe_answer(app.openapi())  # FastAPI keeps this dict, and serves it.
     return app
 
 
@@ -118,37 +103,38 @@ async def _answer(
         raise Refusal(400, str(error)) from None
     is_list = isinstance(body, list)
     if is_list and len(body) > batcher.max_queue:
-        raise Refusal(
-            413, f"the list has {len(body):,} records; the limit is {batcher.max_queue:,}"
-        )
+        raise Refusal(413, f"the list has {len(body):,} records, over {batcher.max_queue:,}")
     items = [
         records.read_record(record, number, options.columns, settings)
         for number, record in enumerate(body if is_list else [body], 1)
     ]
 
     calls = [item for item in items if isinstance(item, Call)]
-    outcomes = iter(await _outcomes(request, batcher, calls))
-    results = []
-    for number, item in enumerate(items, 1):
-        if isinstance(item, Fault):
-            result = _Result(422, item)
+    outcomes = iter(await _outcomes(request, batcher, calls) if calls else [])
+    results = [
+        _result(item, number, next(outcomes)) if isinstance(item, Call) else (item, 422)
+        for number, item in enumerate(items, 1)
+    ]
+    for result, _ in results:
+        if isinstance(result, Fault):
+            metrics.questions.labels("failed").inc()
         else:
-            result = _result(item, number, next(outcomes))
-        metrics.questions.labels(result.outcome).inc()
-        results.append(result)
+            metrics.questions.labels("abstained" if result.text is None else "answered").inc()
     if is_list:
-        return _json_response([result.record.to_dict() for result in results])
-    return _json_response(results[0].record.to_dict(), results[0].status)
+        return _json_response([result.to_dict() for result, _ in results])
+    ((result, status),) = results
+    return _json_response(result.to_dict(), status)
 
 
-def _result(call: Call, number: int, outcome: Answer | BaseException) -> _Result:
+def _result(call: Call, number: int, outcome: Answer | BaseException) -> tuple[Answer | Fault, int]:
+    """One record's result, and the status of a request that had no other record."""
     if isinstance(outcome, Answer):
-        return _Result(200, outcome)
+        return outcome, 200
     assert call.example.id is not None
     if isinstance(outcome, InputError):
-        return _Result(422, Fault(call.example.id, f"record {number}: {outcome}"))
+        return Fault(call.example.id, f"record {number}: {outcome}"), 422
     message = f"record {number}: the model failed with {type(outcome).__name__}"
-    return _Result(500, Fault(call.example.id, message))
+    return Fault(call.example.id, message), 500
 
 
 def _check_key(request: Request, api_key: str) -> None:
@@ -183,13 +169,10 @@ async def _outcomes(
     request: Request, batcher: Batcher, calls: list[Call]
 ) -> list[Answer | BaseException]:
     """Each call's answer or error. If the client goes, those still in the queue are dropped."""
-    if not calls:
-        return []
     try:
         futures = batcher.submit(calls)
     except Unavailable as error:
-        status = 429 if isinstance(error, QueueFull) else 503
-        raise Refusal(status, str(error), _RETRY_SOON) from None
+        raise Refusal(429 if batcher.is_ready else 503, str(error), _RETRY_SOON) from None
     outcomes = asyncio.gather(*map(asyncio.wrap_future, futures), return_exceptions=True)
     # Once the body has been read, the only message left is that the client has gone.
     disconnection = asyncio.ensure_future(request.receive())

@@ -1,20 +1,17 @@
 """Gathers the questions of many requests into the batches of one reader."""
 
 import collections
-import dataclasses
 import logging
 import threading
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msmrc_jax.answer import Answer
 from msmrc_jax.errors import InputError
+from msmrc_jax.inference.reader import Reader
 from msmrc_jax.serving.records import Call, CallSettings
-
-if TYPE_CHECKING:
-    from msmrc_jax.inference.reader import Reader
 
 logger = logging.getLogger(__name__)
 
@@ -26,17 +23,10 @@ class Unavailable(Exception):
     """The questions were not accepted, and may be sent again later."""
 
 
-class QueueFull(Unavailable):
-    pass
-
-
 class _Job(NamedTuple):
     call: Call
     answer: Future[Answer]
-
-    @property
-    def characters(self) -> int:
-        return len(self.call.example.question) + sum(map(len, self.call.example.passages))
+    characters: int
 
 
 class Batcher:
@@ -47,11 +37,7 @@ class Batcher:
     """
 
     def __init__(
-        self,
-        reader: "Reader",
-        max_batch: int,
-        max_queue: int,
-        on_batch: Callable[[int], None] = lambda questions: None,
+        self, reader: Reader, max_batch: int, max_queue: int, on_batch: Callable[[int], None]
     ) -> None:
         self.max_queue = max_queue
         self.is_ready = False
@@ -59,7 +45,6 @@ class Batcher:
         self._max_batch = max_batch
         self._on_batch = on_batch
         self._jobs: collections.deque[_Job] = collections.deque()
-        self._characters = 0
         self._is_closed = False
         self._changed = threading.Condition()
 
@@ -69,15 +54,17 @@ class Batcher:
 
     def submit(self, calls: Sequence[Call]) -> list[Future[Answer]]:
         """Accepts all of the calls or none. One whose future is cancelled in time is skipped."""
-        jobs = [_Job(call, Future()) for call in calls]
+        jobs = [
+            _Job(call, Future(), sum(map(len, [call.example.question, *call.example.passages])))
+            for call in calls
+        ]
         with self._changed:
             if not self.is_ready:
                 raise Unavailable("the server is stopping" if self._is_closed else "warming up")
-            has_too_many = len(self._jobs) + len(jobs) > self.max_queue
-            if has_too_many or self._characters > _MAX_WAITING_CHARACTERS:
-                raise QueueFull("the queue is full")
+            characters = sum(job.characters for job in self._jobs)
+            if self.waiting + len(jobs) > self.max_queue or characters > _MAX_WAITING_CHARACTERS:
+                raise Unavailable("the queue is full")
             self._jobs += jobs
-            self._characters += sum(job.characters for job in jobs)
             self._changed.notify()
         return [job.answer for job in jobs]
 
@@ -105,18 +92,19 @@ class Batcher:
     def _next_batch(self) -> list[_Job]:
         with self._changed:
             self._changed.wait_for(lambda: self._jobs or self._is_closed)
-            jobs = [self._jobs.popleft() for _ in range(min(len(self._jobs), self._max_batch))]
-            self._characters -= sum(job.characters for job in jobs)
-        return jobs
+            return [self._jobs.popleft() for _ in range(min(len(self._jobs), self._max_batch))]
 
     def _answer(self, jobs: list[_Job], settings: CallSettings) -> None:
         """If the batch fails, answers its halves apart, until the question at fault is alone."""
         examples = [job.call.example for job in jobs]
         try:
-            answers = self._reader.answer_batch(examples, **dataclasses.asdict(settings))
+            answers = self._reader.answer_batch(examples, **dict(settings))
         except Exception as error:
             if len(jobs) == 1:
-                _log_unless_mistake(error)
+                if not isinstance(error, InputError):
+                    # The error's message is left out, since it may quote the user's text.
+                    frames = "".join(traceback.format_tb(error.__traceback__))
+                    logger.error("A question failed with %s:\n%s", type(error).__name__, frames)
                 jobs[0].answer.set_exception(error)
             else:
                 self._answer(jobs[: len(jobs) // 2], settings)
@@ -124,10 +112,3 @@ class Batcher:
         else:
             for job, answer in zip(jobs, answers, strict=True):
                 job.answer.set_result(answer)
-
-
-def _log_unless_mistake(error: Exception) -> None:
-    """Leaves out the error's message, which may quote the user's text."""
-    if not isinstance(error, InputError):
-        frames = "".join(traceback.format_tb(error.__traceback__))
-        logger.error("A question failed with %s:\n%s", type(error).__name__, frames)

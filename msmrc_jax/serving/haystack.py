@@ -32,8 +32,7 @@ class MsmrcReader:
         self._reader: Reader | None = None
 
     def warm_up(self) -> None:
-        if self._reader is None:
-            self._reader = Reader.load(self.model, **self.settings)
+        self._reader = self._reader or Reader.load(self.model, **self.settings)
 
     @component.output_types(answers=list[ExtractedAnswer])
     def run(
@@ -68,14 +67,12 @@ class MsmrcReader:
 def _extracted(query: str, answer: Answer, documents: list[Document]) -> ExtractedAnswer:
     """`document_offset` reaches from the first span to the last in the first cited document."""
     spans = [span for span in answer.spans if span.passage == answer.spans[0].passage]
-    offset = None
-    if spans:
-        offset = ExtractedAnswer.Span(min(s.start for s in spans), max(s.end for s in spans))
+    edges = [edge for span in spans for edge in (span.start, span.end)]
     return ExtractedAnswer(
         query=query,
         score=answer.confidence,
         data=answer.text,
         document=documents[spans[0].passage] if spans else None,
-        document_offset=offset,
+        document_offset=ExtractedAnswer.Span(min(edges), max(edges)) if spans else None,
         meta={"spans": [span.to_dict() for span in answer.spans]},
     )

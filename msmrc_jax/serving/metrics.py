@@ -1,5 +1,7 @@
 """What `/metrics` counts, in Prometheus's terms."""
 
+from typing import Any
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 
@@ -9,21 +11,10 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.requests = Counter(
-            "msmrc_requests", "Requests to /answer", ["status"], registry=self.registry
-        )
-        self.seconds = Histogram(
-            "msmrc_request_seconds", "The time to respond to /answer", registry=self.registry
-        )
-        self.questions = Counter(
-            "msmrc_questions", "Questions, by outcome", ["outcome"], registry=self.registry
-        )
-        self.batch_questions = Histogram(
-            "msmrc_batch_questions",
-            "The questions that shared a batch",
-            buckets=[2**power for power in range(11)],
-            registry=self.registry,
-        )
-        self.waiting = Gauge(
-            "msmrc_waiting_questions", "Questions in the queue", registry=self.registry
-        )
+        shared: dict[str, Any] = {"namespace": "msmrc", "registry": self.registry}
+        self.requests = Counter("requests", "Requests to /answer", ["status"], **shared)
+        self.seconds = Histogram("request_seconds", "The time to respond to /answer", **shared)
+        self.questions = Counter("questions", "Questions, by outcome", ["outcome"], **shared)
+        self.waiting = Gauge("waiting_questions", "Questions in the queue", **shared)
+        sizes = [2**power for power in range(11)]
+        self.batch_questions = Histogram("batch_questions", "Batch sizes", buckets=sizes, **shared)

@@ -1,11 +1,10 @@
 """From a request's body and query to the questions that it asks."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from msmrc_jax.config import READER_SETTINGS
-from msmrc_jax.config.key import Key
+from pydantic import BaseModel, Field, ValidationError
+
 from msmrc_jax.dataset.reading import Fault
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
@@ -13,34 +12,23 @@ from msmrc_jax.formats import json_text
 from msmrc_jax.formats.names import Columns
 from msmrc_jax.formats.records import example_fields, id_of
 
-# Each alternative is composed on the thread that all clients share.
-MAX_TOP_K = 100
 
-SETTING_KEYS = {
-    "abstain": Key("abstain", True, "False always gives the best answer there is"),
-    "abstain_threshold": READER_SETTINGS["abstain_threshold"],
-    "top_k": READER_SETTINGS["top_k"],
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class CallSettings:
+class CallSettings(BaseModel, frozen=True):
     """The keywords of `Reader.answer_batch`. Questions with the same ones can share a batch."""
 
-    abstain: bool = True
-    abstain_threshold: float | None = None
-    top_k: int | None = None
+    abstain: bool = Field(default=True, description="False always gives the best answer there is")
+    abstain_threshold: float | None = Field(default=None, ge=0, le=1, description="The least score")
+    # Each alternative is composed on the thread that all clients share, hence the limit.
+    top_k: int | None = Field(default=None, ge=1, le=100, description="The most answers to give")
 
     def updated(self, values: Mapping[str, Any]) -> "CallSettings":
         """Returns these settings, overruled by any that `values` holds."""
-        given = {
-            name: key.check(values[name])
-            for name, key in SETTING_KEYS.items()
-            if values.get(name) is not None
-        }
-        if given.get("top_k", 1) > MAX_TOP_K:
-            raise InputError(f"top_k is {given['top_k']}; the limit is {MAX_TOP_K}")
-        return dataclasses.replace(self, **given)
+        given = {name: own if values.get(name) is None else values[name] for name, own in self}
+        try:
+            return CallSettings(**given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(first["msg"].replace("Input", str(first["loc"][0]))) from None
 
 
 class Call(NamedTuple):
@@ -52,8 +40,9 @@ class Call(NamedTuple):
 
 def query_settings(query: Mapping[str, str], defaults: CallSettings) -> CallSettings:
     """Reads a URL's parameters. A misspelt one is refused, since it would change nothing."""
-    if unknown := query.keys() - SETTING_KEYS.keys():
-        raise InputError(f"there is no setting {min(unknown)!r}; use {', '.join(SETTING_KEYS)}")
+    names = CallSettings.model_fields.keys()
+    if unknown := query.keys() - names:
+        raise InputError(f"there is no setting {min(unknown)!r}; use {', '.join(names)}")
     return defaults.updated(query)
 
 

@@ -2,77 +2,59 @@
 
 from typing import Any
 
-from msmrc_jax.serving.records import SETTING_KEYS
+from pydantic import BaseModel, TypeAdapter
 
-Schema = dict[str, Any]
-
-_TEXT = {"type": "string"}
-_NUMBER = {"type": "number"}
-_INTEGER = {"type": "integer"}
-_ID = {"description": "Any JSON value"}
-_SETTINGS = {"abstain": {"type": "boolean"}, "abstain_threshold": _NUMBER, "top_k": _INTEGER}
+from msmrc_jax.answer import Span
+from msmrc_jax.serving.records import CallSettings
 
 
-def _list_of(item: Schema) -> Schema:
-    return {"type": "array", "items": item}
+class Passage(BaseModel):
+    text: str
+    id: Any = None
 
 
-def _object(required: Schema, **optional: Schema) -> Schema:
-    return {"type": "object", "properties": required | optional, "required": list(required)}
+class Record(CallSettings, frozen=True):
+    question: str
+    passages: str | Passage | list[str | Passage]
+    id: Any = None
 
 
-def _one_or_list(item: Schema) -> Schema:
-    return {"anyOf": [item, _list_of(item)]}
+class Alternative(BaseModel):
+    answer: str | None
+    confidence: float
+    spans: list[Span]
 
 
-def _json(description: str, schema: Schema) -> Schema:
-    return {"description": description, "content": {"application/json": {"schema": schema}}}
+class Result(Alternative):
+    id: Any
+    score: float
+    warnings: list[str]
+    relevance: list[float | None]
+    alternatives: list[Alternative]
+    parts: list[dict[str, Any]] = []
+    reason: str | None = None
+    error: str | None = None
 
 
-_PASSAGE = {"anyOf": [_TEXT, _object({"text": _TEXT}, id=_ID)]}
-_RECORD = _object({"question": _TEXT, "passages": _one_or_list(_PASSAGE)}, id=_ID, **_SETTINGS)
-_SPAN = _object(
-    {"passage": _INTEGER, "start": _INTEGER, "end": _INTEGER, "text": _TEXT, "score": _NUMBER},
-    passage_id=_ID,
-    metadata={"type": "object"},
-)
-_ANSWER = _object(
-    {
-        "id": _ID,
-        "answer": {"type": ["string", "null"]},
-        "score": _NUMBER,
-        "confidence": _NUMBER,
-        "warnings": _list_of(_TEXT),
-        "spans": _list_of(_SPAN),
-        "relevance": _list_of({"type": ["number", "null"]}),
-        "alternatives": _list_of(
-            _object({"answer": _TEXT, "confidence": _NUMBER, "spans": _list_of(_SPAN)})
-        ),
-    },
-    parts=_list_of({"type": "object"}),
-    reason=_TEXT,
-    error=_TEXT,
-)
-_ERRORS = {
-    400: "The body is not JSON, or a setting in the URL is wrong",
-    401: "The API key is missing or wrong",
-    408: "The body took too long to arrive",
-    413: "The body or the list is too large",
-    422: "The one record can't be read",
-    429: "The queue is full. Try again after `Retry-After` seconds",
-    500: "The model failed on the one record",
-    503: "The model is warming up. Try again after `Retry-After` seconds",
-}
+class Error(BaseModel):
+    error: str
 
-ANSWER_OPERATION = {
-    "summary": "Answer one record, or a list of them",
-    "parameters": [
-        {"name": name, "in": "query", "schema": _SETTINGS[name], "description": key.meaning}
-        for name, key in SETTING_KEYS.items()
-    ],
-    "requestBody": {"required": True, **_json("As `msmrc answer` reads", _one_or_list(_RECORD))},
-    "responses": {
-        "200": _json("In a list, a record that failed has `error`", _one_or_list(_ANSWER)),
-        **{str(code): _json(text, _object({"error": _TEXT})) for code, text in _ERRORS.items()},
-    },
-}
+
+def describe_answer(openapi: dict[str, Any]) -> None:
+    """Adds the parameters and bodies of `/answer`, which reads its request by itself."""
+    components = openapi.setdefault("components", {}).setdefault("schemas", {})
+
+    def body(description: str, kind: Any) -> dict[str, Any]:
+        schema = TypeAdapter(kind).json_schema(ref_template="#/components/schemas/{model}")
+        components.update(schema.pop("$defs", {}))
+        return {"description": description, "content": {"application/json": {"schema": schema}}}
+
+    settings = CallSettings.model_json_schema()["properties"]
+    openapi["paths"]["/answer"]["post"] |= {
+        "parameters": [{"name": key, "in": "query", "schema": settings[key]} for key in settings],
+        "requestBody": body("As `msmrc answer` reads", Record | list[Record]) | {"required": True},
+        "responses": {
+            "200": body("In a list, a record that failed has `error`", Result | list[Result]),
+            "default": body("The cause. After 429 or 503, wait `Retry-After` seconds", Error),
+        },
+    }

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import ipaddress
-import logging
 import signal
 import socket
 
@@ -11,11 +10,6 @@ from fastapi import FastAPI
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.serving.batcher import Batcher
-
-logger = logging.getLogger(__name__)
-
-# Longer than the minute for which load balancers keep a connection, so that they close it first.
-_KEEP_ALIVE_SECONDS = 75
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -44,14 +38,13 @@ class Server:
 
     def __init__(self, app: FastAPI, batcher: Batcher) -> None:
         self._batcher = batcher
-        # An access log would hold whatever clients put in their URLs.
         config = uvicorn.Config(
             app,
-            access_log=False,
+            access_log=False,  # It would hold whatever clients put in their URLs.
             log_level="warning",
             lifespan="off",
             ws="none",
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=75,  # Load balancers keep a connection for 60 s, and so close first.
         )
         self._server = uvicorn.Server(config)
 

@@ -65,12 +65,23 @@ def test_the_records_are_those_of_the_command(serve, tmp_path, monkeypatch):
     assert (response.status_code, response.json()) == (200, expected)
     assert client.post("/answer", json=[]).json() == []
 
-    operation = client.get("/openapi.json").json()["paths"]["/answer"]["post"]
+    openapi = client.get("/openapi.json").json()
+    operation = openapi["paths"]["/answer"]["post"]
+    assert [item["name"] for item in operation["parameters"]] == [
+        "abstain",
+        "abstain_threshold",
+        "top_k",
+    ]
     for part, value in [
         (operation["requestBody"], rows[:5]),
         (operation["responses"]["200"], expected),
     ]:
-        jsonschema.validate(value, part["content"]["application/json"]["schema"])
+        schema = part["content"]["application/json"]["schema"] | {
+            "components": openapi["components"]
+        }
+        jsonschema.validate(value, schema)
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate({"id": 1}, schema)
 
 
 def test_a_record_overrules_the_settings_in_the_url(serve):
@@ -91,9 +102,20 @@ def test_a_record_overrules_the_settings_in_the_url(serve):
         ("", b"3", 422, "must be an object"),
         ("", b'{"question": " ", "passages": "a"}', 422, "the question is blank"),
         ("", b'{"\\ud800": 1}', 422, "no 'question'"),
-        ("", b'{"question": "a", "passages": "a", "top_k": 0}', 422, "top_k must be above 0"),
-        ("", b'{"question": "a", "passages": "a", "top_k": [1]}', 422, "a whole number"),
-        ("?top_k=101", b"[]", 400, "the limit is 100"),
+        (
+            "",
+            b'{"question": "a", "passages": "a", "top_k": 0}',
+            422,
+            "top_k should be greater than",
+        ),
+        (
+            "",
+            b'{"question": "a", "passages": "a", "top_k": [1]}',
+            422,
+            "top_k should be a valid integer",
+        ),
+        ("?top_k=101", b"[]", 400, "less than or equal to 100"),
+        ("?abstain_threshold=nan", b"[]", 400, "abstain_threshold should be"),
         ("?topk=2", b"[]", 400, "no setting 'topk'"),
         ("", json.dumps([{}] * 101), 413, "101 records"),
     ],
@@ -151,7 +173,8 @@ def test_a_large_body_is_refused_before_it_is_read(serve):
     with raw_request(client, length=1001) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
     assert client.post("/answer", content=iter([b" " * 600] * 2)).status_code == 413
-    assert client.post("/answer", content=b" " * 5_000_000).status_code == 413
+    refused = client.post("/answer", content=b" " * 5_000_000)
+    assert refused.status_code == 413 and "1,000 bytes" in refused.json()["error"]
     assert client.post("/answer", content=json.dumps(RECORD).ljust(1000)).status_code == 200
 
 
