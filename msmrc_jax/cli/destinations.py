@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
+import filelock
+
 from msmrc_jax import atomic, storage
 from msmrc_jax.errors import InputError
 
@@ -23,82 +25,74 @@ _MODEL_FILE = re.compile(
     r"|.*\.safetensors|vocab\.|merges\.txt$|spiece\.model$"
     r"|(msmrc|config|versions|data_counts|tokenizer\w*|special_tokens_map)\.json$"
 )
+_OTHER_FORMAT = re.compile(r"\.([ct]sv|xls[xmb]?|ods|parquet|pdf|gz|bz2|xz|zst|zip)$", re.I)
 
 
 @contextlib.contextmanager
 def opened(name: str | None, arguments: argparse.Namespace) -> Iterator[TextIO]:
-    """Opens the file `name` for writing, or standard output for None and "-".
-
-    Refuses a file that the command's `arguments` name as an input.
-    """
+    """Opens the file `name`, unless it is an input of the command. None and "-" give stdout."""
     if name is None or name == "-":
         yield sys.stdout
         return
     target = storage.as_path(name)
     if target.is_dir():
         raise InputError(f"{name} is a folder; give a file's name")
-    if any(_is_part_of(target, source) for source in _inputs(arguments)):
+    sources = [*map(vars(arguments).get, _INPUT_ARGUMENTS), *getattr(arguments, "plugin", ())]
+    if any(_is_part_of(target, source) for source in sources if source):
         raise InputError(f"{name} is an input of this command; write to another file")
-    if _is_standard_output(target):  # Replacing it would lose what the command prints.
-        yield sys.stdout
-    elif _is_pipe_or_device(target):
-        with target.open("w", encoding="utf-8") as file:
-            yield file
-    else:
-        with (
-            atomic.staged(storage.resolved(target)) as temporary,
-            temporary.open("w", encoding="utf-8") as file,
-        ):
-            yield file
+    if _OTHER_FORMAT.search(name):
+        raise InputError(f"{name} would not hold what its name says; use .jsonl, .txt or .html")
+    with contextlib.ExitStack() as stack:
+        if replaced := regular_file(name):
+            if not storage.is_remote(replaced):  # In a bucket, each writer uploads a whole object.
+                _lock(replaced, stack)
+            target = stack.enter_context(atomic.staged(replaced))
+        is_stdout = _is_stream(target, sys.stdout)
+        yield sys.stdout if is_stdout else stack.enter_context(target.open("w", encoding="utf-8"))
 
 
 def regular_file(name: str | None) -> Path | None:
     """The file that `opened` would replace, or None where it would write to a stream."""
     if name is None or name == "-":
         return None
-    target = storage.as_path(name)
-    is_stream = _is_standard_output(target) or _is_pipe_or_device(target)
-    return None if is_stream else storage.resolved(target)
+    path = storage.as_path(name)
+    is_device = not storage.is_remote(path) and path.exists() and not path.is_file()
+    # Replacing standard output would lose what the command prints.
+    return None if is_device or _is_stream(path, sys.stdout) else storage.resolved(path)
 
 
 def check_distinct(first_name: str | None, second_name: str | None) -> None:
     """Refuses two outputs that are one file, however each is spelt."""
-    if not first_name or not second_name or "-" in (first_name, second_name):
-        return
-    first = storage.resolved(storage.as_path(first_name))
-    second = storage.resolved(storage.as_path(second_name))
-    if first == second and not _is_pipe_or_device(first):
+    if (first := regular_file(first_name)) and first == regular_file(second_name):
         raise InputError(f"{first_name} is named for two outputs; give each a file of its own")
 
 
-def _inputs(arguments: argparse.Namespace) -> list[str]:
-    names = [getattr(arguments, name, None) for name in _INPUT_ARGUMENTS]
-    return [name for name in [*names, *getattr(arguments, "plugin", ())] if name]
-
-
-def _is_pipe_or_device(path: Path) -> bool:
-    return not storage.is_remote(path) and path.exists() and not path.is_file()
-
-
-def _is_standard_output(path: Path) -> bool:
-    if storage.is_remote(path):
-        return False
+def _lock(path: Path, stack: contextlib.ExitStack) -> None:
+    """Keeps other commands from writing `path` until `stack` closes."""
+    lock_path = path.with_name(f"{atomic.hidden_name(path)}.lock")
     try:
-        return os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
-    except OSError:  # There is no such file yet, or standard output is not a file.
+        stack.enter_context(filelock.FileLock(lock_path, blocking=False))
+    except filelock.Timeout:
+        raise InputError(f"another command is writing {path}; wait, or use another file") from None
+    stack.callback(lock_path.unlink, missing_ok=True)
+    atomic.remove_abandoned_files(path)
+
+
+def _is_stream(path: Path, stream: TextIO) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(stream.fileno()))
+    except OSError:  # There is no such local file, or the stream is not a file.
         return False
 
 
 def _is_part_of(target: Path, source_name: str) -> bool:
     """Whether `target` is the file `source_name`, or belongs to the model in that folder."""
-    if storage.is_remote(target) or storage.is_remote(source_name):
-        folder = source_name.rstrip("/")
-        if str(target).startswith(f"{folder}/"):
-            return bool(_MODEL_FILE.match(str(target).removeprefix(f"{folder}/")))
-        return str(target) == folder
-    source = Path(source_name).expanduser()
-    if not target.exists() or not source.exists():
-        return False
-    if source.is_dir() and source.resolve() in target.resolve().parents:
-        return bool(_MODEL_FILE.match(target.resolve().relative_to(source.resolve()).as_posix()))
-    return target.samefile(source)
+    if source_name == "-":
+        return _is_stream(target, sys.stdin) and target.is_file()
+    is_remote = storage.is_remote(source_name)
+    source = source_name.rstrip("/") if is_remote else str(storage.as_path(source_name).resolve())
+    path = str(storage.resolved(target))
+    if path.startswith(f"{source}/"):
+        return bool(_MODEL_FILE.match(path.removeprefix(f"{source}/")))
+    is_local = os.path.exists(path) and os.path.exists(source)
+    return os.path.samefile(path, source) if is_local else is_remote and path == source

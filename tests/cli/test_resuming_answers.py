@@ -57,8 +57,9 @@ def test_the_same_command_answers_only_the_rest(
         answered.stop_at = stop_at
         assert msmrc(*job)[0] == 130
         assert not (tmp_path / "out").exists()
-        with max(tmp_path.glob(".out*/*")).open("a") as file:
-            file.write('[7, "a torn li')
+        newest = max(tmp_path.glob(".out*/*"), key=lambda path: path.stat().st_mtime_ns)
+        with newest.open("a") as file:
+            file.write('["a torn li')
     assert msmrc(*job)[0] == 1
     assert summary(tmp_path / "out") == expected
     assert answered == [0, 1, *range(3, 12)]
@@ -76,6 +77,33 @@ def test_another_job_starts_afresh(msmrc, job, answered, tmp_path, change):
     assert msmrc(*job, *[change] * (change != "data"))[0] == 1
     assert answered == [0, 1, *range(3, 12)]
     assert not list(tmp_path.glob(".out*"))
+
+
+def test_a_file_that_a_kill_left_empty_is_written_again(msmrc, job, answered, tmp_path):
+    answered.stop_at = 5
+    assert msmrc(*job)[0] == 130
+    next(tmp_path.glob(".out*/*")).write_text("")
+    assert msmrc(*job)[0] == 1
+    assert [row[0] for row in summary(tmp_path / "out")] == list(range(12))
+
+
+def test_a_second_command_on_one_output_is_refused(msmrc, job, tmp_path, monkeypatch):
+    answer_stream = Reader.answer_stream
+    second_tries = []
+
+    def with_a_second_try(*arguments, **settings):
+        answers = answer_stream(*arguments, **settings)
+        yield next(answers)
+        monkeypatch.setattr(Reader, "answer_stream", answer_stream)
+        second_tries.append(msmrc(*job, "--top-k=2"))
+        yield from answers
+
+    monkeypatch.setattr(Reader, "answer_stream", with_a_second_try)
+    assert msmrc(*job)[0] == 1
+    ((status, _, message),) = second_tries
+    assert status == 2 and "another command is writing" in message
+    assert [row[0] for row in summary(tmp_path / "out")] == list(range(12))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.jsonl", "out"]
 
 
 @pytest.mark.full
