@@ -14,7 +14,7 @@ from jaxtyping import Float
 from msmrc_jax import Answer, Example, read_examples
 from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.devices.cpu import keep_freed_memory
-from msmrc_jax.evaluation.abstention import abstention_figures
+from msmrc_jax.evaluation.confidence import abstention_figures
 from msmrc_jax.evaluation.intervals import mean_interval
 from msmrc_jax.inference.reader import open_pipeline
 from msmrc_jax.tasks.scores import Scores

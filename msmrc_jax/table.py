@@ -8,7 +8,14 @@ from typing import Any
 from msmrc_jax import markup
 
 _SPELLINGS = {"rouge_l": "ROUGE-L", "bleu_": "BLEU-", "f1": "F1", "auroc": "AUROC", "_": " "}
-_TITLES = {"count": "Questions", "always_answer_f1": "Answerability F1 of always answering"}
+_TITLES = {
+    "count": "Questions",
+    "always_answer_f1": "Answerability F1 of always answering",
+    "p50": "Median",
+    "p90": "90%",
+    "p99": "99%",
+    "p100": "Longest",
+}
 # The cells of these columns are themselves names, such as "rouge_l".
 _NAME_COLUMNS = ("metric", "answer_kind")
 # These columns run from 0 to 100. A small number in another may be a probability or a setting.

@@ -1,8 +1,7 @@
 """Figures for groups of questions."""
 
-import collections
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -27,13 +26,6 @@ _COVERAGE_STEPS = 10
 _MIN_QUESTIONS_FOR_INTERVAL = 5
 
 
-class Grouping(NamedTuple):
-    """One way to group questions: the group of an example, and all groups in the order shown."""
-
-    group_of: Callable[[Example], str]
-    groups: Sequence[str]
-
-
 def answer_kind(example: Example) -> str:
     return label(example).kind
 
@@ -50,10 +42,11 @@ def _question_word(example: Example) -> str:
     return next((word for word in terms(example.question) if word in _QUESTION_WORDS), "other")
 
 
+# For each way to group questions: the group of an example, and all groups in the order shown.
 GROUPINGS = {
-    "answer_kind": Grouping(answer_kind, KINDS),
-    "answer_length": Grouping(_answer_length, (*_ANSWER_LENGTHS, "unanswerable")),
-    "question_word": Grouping(_question_word, (*_QUESTION_WORDS, "other")),
+    "answer_kind": (answer_kind, KINDS),
+    "answer_length": (_answer_length, (*_ANSWER_LENGTHS, "unanswerable")),
+    "question_word": (_question_word, (*_QUESTION_WORDS, "other")),
 }
 
 
@@ -61,14 +54,12 @@ def breakdown(by: str, examples: Sequence[Example], measurements: Measurements) 
     """Returns a row of figures for each group of `GROUPINGS[by]` that has any question."""
     if by not in GROUPINGS:
         raise InputError(f"there is no breakdown by {by!r}; use one of {', '.join(GROUPINGS)}")
-    grouping = GROUPINGS[by]
-    members = collections.defaultdict(list)
-    for index, example in enumerate(examples):
-        members[grouping.group_of(example)].append(index)
+    group_of, all_groups = GROUPINGS[by]
+    groups = np.array([group_of(example) for example in examples])
     rows = [
-        {by: group} | _group_figures(measurements.take(members[group]))
-        for group in grouping.groups
-        if group in members
+        {by: group} | _group_figures(measurements.take(groups == group))
+        for group in all_groups
+        if group in groups
     ]
     return Table(rows)
 
@@ -80,14 +71,13 @@ def calibration(scores: Sequence[float], measurements: Measurements) -> Table:
     for bin_number in np.unique(bin_numbers):
         in_bin = bin_numbers == bin_number
         group = measurements.take(in_bin)
-        rows.append(
-            {
-                "score": float(np.mean(scores, where=in_bin)),
-                "count": len(group),
-                "answerable": float(100 * group.answerable.mean()),
-                "rouge_l": group.summary()["rouge_l"] if group.answerable.any() else None,
-            }
-        )
+        row = {
+            "score": float(np.mean(scores, where=in_bin)),
+            "count": len(group),
+            "answerable": float(100 * group.answerable.mean()),
+            "rouge_l": group.summary()["rouge_l"] if group.answerable.any() else None,
+        }
+        rows.append(row)
     return Table(rows)
 
 

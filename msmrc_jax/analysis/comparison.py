@@ -4,23 +4,16 @@ import numpy as np
 
 from msmrc_jax.analysis.cards import Cards, card
 from msmrc_jax.analysis.study import Study, answer_quality
-from msmrc_jax.analysis.table import Table
+from msmrc_jax.analysis.table import Table, difference_table
 from msmrc_jax.errors import InputError
-from msmrc_jax.evaluation.intervals import paired_bootstrap
-from msmrc_jax.table import with_interval
+from msmrc_jax.evaluation.differences import system_differences
 
 
 def compare(first: Study, second: Study) -> Table:
     """Returns each metric of both, and the first minus the second with its paired interval."""
     check_same_questions(first, second)
-    first_figures = first.measurements.summary()
-    second_figures = second.measurements.summary()
-    differences = paired_bootstrap(first.measurements, second.measurements)
-    rows = []
-    for metric, (difference, low, high) in differences.items():
-        row = {"metric": metric, "first": first_figures[metric], "second": second_figures[metric]}
-        rows.append(row | with_interval("difference", difference, (low, high)))
-    return Table(rows)
+    differences = system_differences(first.measurements, second.measurements)
+    return difference_table({name: found._asdict() for name, found in differences.items()})
 
 
 def disagreements(first: Study, second: Study, count: int = 5) -> Cards:

@@ -98,13 +98,9 @@ def _split_into_series(rows: Rows, ys: Sequence[str], by: str | None) -> list[_S
 
 def _draw_lines(axes: Axes, all_series: list[_Series], x: str) -> None:
     for label, column, rows in all_series:
-        axes.plot(
-            [row[x] for row in rows],
-            [row[column] for row in rows],
-            marker="o" if len(rows) <= _MAX_MARKED_POINTS else "",
-            markersize=4,
-            label=label,
-        )
+        marker = "o" if len(rows) <= _MAX_MARKED_POINTS else ""
+        x_values = [row[x] for row in rows]
+        axes.plot(x_values, [row[column] for row in rows], marker=marker, markersize=4, label=label)
 
 
 def _draw_bars(axes: Axes, all_series: list[_Series], x: str, categories: list[str]) -> None:

@@ -1,12 +1,12 @@
 """A blinded sheet on which people rate two models' answers, as in the REAG paper's Table 4."""
 
 import csv
-import dataclasses
 import json
 import os
 import random
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from msmrc_jax import atomic
 from msmrc_jax.analysis.comparison import check_same_questions
@@ -30,23 +30,16 @@ _VERDICTS = {
 }
 # A spreadsheet refuses a cell of more than 32,767 characters.
 _MAX_CELL_LENGTH = 30_000
+_KEY_SUFFIX = ".key.json"
 
 
-@dataclasses.dataclass(frozen=True)
-class _SheetKey:
-    """What the raters must not see. It is stored as JSON beside the sheet.
+class _SheetKey(NamedTuple):
+    """What the raters must not see. It is stored as JSON beside the sheet."""
 
-    Attributes:
-        models: The names of the two studies.
-        figures: Each study's metrics on the sheet's questions.
-        orders: For each row, the study behind answer A and that behind answer B, as 0 or 1.
-        answers: For each row, those two answers.
-    """
-
-    models: list[str]
-    figures: list[dict[str, float]]
-    orders: list[list[int]]
-    answers: list[list[str]]
+    models: list[str]  # The names of the two studies.
+    figures: list[dict[str, float]]  # Each study's metrics on the sheet's questions.
+    orders: list[list[int]]  # For each row, the studies behind answers A and B, as 0 or 1.
+    answers: list[list[str]]  # For each row, those two answers.
 
 
 def write_rating_sheet(
@@ -74,9 +67,9 @@ def write_rating_sheet(
     )
 
     sheet_path = Path(sheet).expanduser()
-    key_path = _key_path(sheet_path)
+    key_path = sheet_path.with_suffix(_KEY_SUFFIX)
     if not sheet_path.exists() and not key_path.exists():
-        atomic.write_json(key_path, dataclasses.asdict(key))
+        atomic.write_json(key_path, key._asdict())
     elif not key_path.exists() or _read_key(key_path) != key:
         raise InputError(f"{sheet_path} or its key is there from other answers; use another name")
     if not sheet_path.exists():
@@ -91,7 +84,7 @@ def score_ratings(
 
     `key` is the file that `write_rating_sheet` returned. By default it is found beside the sheet.
     """
-    sheet_key = _read_key(Path(key or _key_path(Path(sheet))).expanduser())
+    sheet_key = _read_key(Path(key or Path(sheet).with_suffix(_KEY_SUFFIX)).expanduser())
     ratings_by_model: list[list[float]] = [[], []]
     for row_number, verdicts in _read_verdicts(DataFile(sheet), len(sheet_key.orders)):
         for model, verdict in zip(sheet_key.orders[row_number - 1], verdicts, strict=True):
@@ -128,15 +121,10 @@ def _as_text(cell: str) -> str:
     return guard + cell[:_MAX_CELL_LENGTH]
 
 
-def _key_path(sheet: Path) -> Path:
-    return sheet.with_suffix(".key.json")
-
-
 def _read_key(path: Path) -> _SheetKey:
     try:
-        stored = json.loads(path.read_bytes())
-        return _SheetKey(*(stored[field.name] for field in dataclasses.fields(_SheetKey)))
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        return _SheetKey(**json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
         raise InputError(f"{path} is not a rating sheet's key ({error}); name it") from error
 
 
@@ -151,7 +139,6 @@ def _read_verdicts(file: DataFile, row_count: int) -> Iterator[tuple[int, list[s
 
     (_, header, _), *rows = cells_under_header(file, is_header, no_header)
     names = [normalised_name(cell) for cell in header]
-    columns = [names.index(name) for name in _RATED_COLUMNS]
     seen = set()
     for line, cells, fault in rows:
         place = f"{file.name}:{line}"
@@ -159,7 +146,8 @@ def _read_verdicts(file: DataFile, row_count: int) -> Iterator[tuple[int, list[s
             raise InputError(f"{place}: {fault}")
         if not "".join(cells).strip():
             continue
-        number, *verdicts = (_cell_at(cells, column) for column in columns)
+        row = dict(zip(names, cells, strict=False))  # It may leave out its last, blank cells.
+        number, *verdicts = (row.get(name, "").strip().lower() for name in _RATED_COLUMNS)
         number = number.removesuffix(".0")
         if not number.isdecimal() or not 0 < int(number) <= row_count or int(number) in seen:
             raise InputError(f"{place}: row {number!r} is unknown or repeated; restore it")
@@ -168,8 +156,3 @@ def _read_verdicts(file: DataFile, row_count: int) -> Iterator[tuple[int, list[s
                 raise InputError(f"{place}: {verdict!r} is no rating; write yes or no")
         seen.add(int(number))
         yield int(number), verdicts
-
-
-def _cell_at(cells: list[str], column: int) -> str:
-    """A row may leave out its trailing blank cells."""
-    return cells[column].strip().lower() if column < len(cells) else ""

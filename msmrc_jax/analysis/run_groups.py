@@ -1,57 +1,21 @@
-"""Finds the runs in a folder, and compares two groups of them on their saved evaluations."""
+"""Compares two groups of runs on their saved evaluations."""
 
 import collections
 import fnmatch
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msmrc_jax import storage
-from msmrc_jax.artifacts.metadata import METADATA_FILE, ModelMetadata
-from msmrc_jax.config import KEYS, Trait, flatten, resolve, values_with
+from msmrc_jax.analysis.runs import Run, find_runs, parse_settings
 from msmrc_jax.errors import InputError
-from msmrc_jax.evaluation import evaluating, group_differences
+from msmrc_jax.evaluation import evaluating
+from msmrc_jax.evaluation.differences import Jackknife, group_differences, jackknife
 from msmrc_jax.evaluation.evaluating import Evaluation
-
-_MAX_DEPTH = 3
-
-
-class Run(NamedTuple):
-    """A run or an export. `name` is its path under the folder that was searched."""
-
-    name: str
-    folder: Path
-    metadata: ModelMetadata
-
-    def settings_asked_for(self, evaluation: Evaluation) -> dict[str, Any]:
-        """The settings in which an evaluation departs from the model's own, tuned ones."""
-        own = values_with(self.metadata.settings({}), Trait.STORED)
-        return {key: value for key, value in evaluation.settings.items() if value != own.get(key)}
-
-
-class _Benchmark(NamedTuple):
-    """What two evaluations must share to be compared."""
-
-    fingerprint: str
-    references: str
-    abstain: bool
 
 
 class _Member(NamedTuple):
     run: Run
     evaluation: Evaluation
-
-
-def find_runs(folder: Path) -> list[Run]:
-    """The runs and exports in `folder`, and up to three levels below it."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder; name the one that holds your runs")
-    runs = []
-    for path in _model_folders(folder, _MAX_DEPTH):
-        name = path.relative_to(folder).as_posix() if path != folder else path.name
-        runs.append(Run(name, path, ModelMetadata.load(path)))
-    return runs
 
 
 def compare_groups(folder: Path, first: str, second: str) -> list[dict[str, Any]]:
@@ -60,48 +24,33 @@ def compare_groups(folder: Path, first: str, second: str) -> list[dict[str, Any]
     A group is given as `KEY=VALUE[,KEY=VALUE...]`, or as a folder or a pattern under `folder`.
     """
     runs = find_runs(folder)
-    first_members = _members(folder, runs, first)
-    second_members = _members(folder, runs, second)
-    comparisons = [
-        _comparison(first_members[benchmark], second_members[benchmark])
-        for benchmark in first_members
-        if benchmark in second_members
-    ]
-    if not comparisons:
+    of_first = _members(folder, runs, first)
+    of_second = _members(folder, runs, second)
+    if of_first.keys().isdisjoint(of_second):
         raise InputError(
             f"{first!r} and {second!r} were not evaluated on the same data; run `msmrc evaluate RUN"
             " DATA --save` on both, with the same --references and --no-abstain"
         )
-    return comparisons
+    return [_comparison(of_first[data], of_second[data]) for data in of_first if data in of_second]
 
 
-def _model_folders(folder: Path, depth: int) -> Iterator[Path]:
-    if (folder / METADATA_FILE).is_file():
-        yield folder
-    elif depth:
-        for child in storage.children(folder):
-            if child.is_dir() and not child.name.startswith("."):
-                yield from _model_folders(child, depth - 1)
-
-
-def _members(folder: Path, runs: list[Run], group: str) -> dict[_Benchmark, list[_Member]]:
-    """The group's runs on each benchmark, with one evaluation for each."""
-    conditions = _conditions(group)
-    if not conditions:
+def _members(folder: Path, runs: list[Run], group: str) -> dict[object, list[_Member]]:
+    """The group's runs, each with one evaluation, by the data and the way that it was scored."""
+    conditions = {}
+    if "*" not in group and re.match(r"[\w.]+=", group):
+        pairs = re.split(r",(?=[\w.]+=)", group.rstrip("/"))
+        conditions = parse_settings(dict(pair.split("=", 1) for pair in pairs))
+    else:
         pattern = group.removeprefix(f"{folder}/").rstrip("/")
-        runs = [run for run in runs if _is_at_or_under(run.name, pattern)]
-    members = collections.defaultdict(list)
+        runs = [run for run in runs if fnmatch.fnmatchcase(f"{run.name}/", f"{pattern}/*")]
+    members: dict[object, list[_Member]] = collections.defaultdict(list)
     for run in runs:
         candidates = collections.defaultdict(list)
-        for evaluation in evaluating.saved(run.folder):
-            values = flatten(run.metadata.config) | evaluation.settings
-            if all(values[key] == value for key, value in conditions.items()):
-                benchmark = _Benchmark(
-                    evaluation.fingerprint, evaluation.references, evaluation.abstain
-                )
-                candidates[benchmark].append(evaluation)
-        for benchmark, evaluations in candidates.items():
-            members[benchmark].append(_Member(run, _only_evaluation(run, evaluations)))
+        for saved in evaluating.saved(run.folder):
+            if conditions.items() <= (run.config | saved.settings).items():
+                candidates[saved.fingerprint, saved.references, saved.abstain].append(saved)
+        for data, evaluations in candidates.items():
+            members[data].append(_Member(run, _only_evaluation(run, evaluations)))
     if not members:
         raise InputError(
             f"{folder} has no run that matches {group!r} and has a saved evaluation; check the"
@@ -110,66 +59,50 @@ def _members(folder: Path, runs: list[Run], group: str) -> dict[_Benchmark, list
     return members
 
 
-def _conditions(group: str) -> dict[str, Any]:
-    """The values that `KEY=VALUE,...` asks for. Empty if the group is a folder or a pattern."""
-    if "*" in group or not re.match(r"[\w.]+=", group):
-        return {}
-    spelt = dict(pair.split("=", 1) for pair in re.split(r",(?=[\w.]+=)", group.rstrip("/")))
-    resolve({key: "" for key in spelt if key not in KEYS})  # Refuses a misspelt key.
-    return {key: KEYS[key].check(value) for key, value in spelt.items()}
-
-
-def _is_at_or_under(name: str, pattern: str) -> bool:
-    return any(fnmatch.fnmatchcase(name, whole) for whole in (pattern, f"{pattern}/*"))
-
-
 def _only_evaluation(run: Run, evaluations: list[Evaluation]) -> Evaluation:
     """Of several on the same data: that of the latest step, with the model's own settings."""
-    step = max(evaluation.step or 0 for evaluation in evaluations)
-    latest = [evaluation for evaluation in evaluations if (evaluation.step or 0) == step]
-    preferred = [one for one in latest if not run.settings_asked_for(one)] or latest
-    # An evaluation that was repeated to get each question's scores replaces the older one.
-    preferred = [one for one in preferred if evaluating.has_scores(run.folder, one)] or preferred
-    if len(preferred) > 1:
-        settings = [evaluation.settings for evaluation in preferred]
-        keys = [key for key in settings[0] if len({other.get(key) for other in settings}) > 1]
+
+    def preference(saved: Evaluation) -> tuple[int, bool, bool]:
+        # An evaluation that was repeated to get each question's scores replaces the older one.
+        has_scores = evaluating.has_scores(run.folder, saved)
+        return saved.step or 0, not run.overrides(saved.settings), has_scores
+
+    highest = max(map(preference, evaluations))
+    best, *ties = (saved for saved in evaluations if preference(saved) == highest)
+    if ties:
+        keys = [key for key, value in best.settings.items() if ties[0].settings.get(key) != value]
         raise InputError(
-            f"{run.folder} has {len(preferred)} evaluations on {preferred[0].data}; choose one by"
+            f"{run.folder} has {1 + len(ties)} evaluations on {best.data}; choose one by"
             f" naming {', '.join(keys) or 'a setting'} in the group, as KEY=VALUE"
         )
-    return preferred[0]
+    return best
 
 
 def _comparison(first: list[_Member], second: list[_Member]) -> dict[str, Any]:
-    example = first[0].evaluation
-    for member in first:
-        if (member.run.name, member.evaluation) in [(run.name, other) for run, other in second]:
-            raise InputError(f"{member.run.name} is in both groups; narrow one of them")
-    first_scores = _scores_by_seed(first)
-    second_scores = _scores_by_seed(second)
-    every_run = [run for runs in (*first_scores.values(), *second_scores.values()) for run in runs]
-    if len({scores.digest for scores in every_run}) > 1:
+    evaluation = first[0].evaluation
+    if in_both := [member.run.name for member in first if member in second]:
+        raise InputError(f"{in_both[0]} is in both groups; narrow one of them")
+    digests = set()
+    groups: list[dict[int, list[Jackknife]]] = [{}, {}]
+    for members, group in zip((first, second), groups, strict=True):
+        for run, saved in members:
+            scores = evaluating.saved_scores(run.folder, saved)
+            if len(scores.f1) < 2:
+                raise InputError(f"{evaluation.data} has one question, and an interval needs more")
+            digests.add(scores.digest)
+            samples = jackknife(scores.measurements, exact_match=scores.exact_match, f1=scores.f1)
+            group.setdefault(run.config["seed"], []).append(samples)
+    if len(digests) > 1:
         raise InputError(
-            f"the runs read different questions or answers from {example.data}; evaluate them all"
-            " with the same --format, --encoding and --column"
+            f"the runs read different questions or answers from {evaluation.data}; evaluate them"
+            " all with the same --format, --encoding and --column"
         )
-    question_count = len(every_run[0].measurements)
-    if question_count < 2:
-        raise InputError(f"{example.data} has one question, and an interval needs more")
-    differences = group_differences.differences(first_scores, second_scores)
     return {
-        "data": example.data,
-        "references": example.references,
-        "abstain": example.abstain,
-        "questions": question_count,
-        "first": {"runs": [member.run.name for member in first], "seeds": sorted(first_scores)},
-        "second": {"runs": [member.run.name for member in second], "seeds": sorted(second_scores)},
-        "metrics": {name: difference._asdict() for name, difference in differences.items()},
+        "data": evaluation.data,
+        "references": evaluation.references,
+        "abstain": evaluation.abstain,
+        "questions": len(scores.f1),
+        "first": {"runs": [member.run.name for member in first], "seeds": sorted(groups[0])},
+        "second": {"runs": [member.run.name for member in second], "seeds": sorted(groups[1])},
+        "metrics": {name: found._asdict() for name, found in group_differences(*groups).items()},
     }
-
-
-def _scores_by_seed(members: list[_Member]) -> group_differences.Group:
-    scores = collections.defaultdict(list)
-    for run, evaluation in members:
-        scores[run.metadata.config.seed].append(evaluating.saved_scores(run.folder, evaluation))
-    return scores

@@ -1,13 +1,18 @@
-"""What a run's folder says of its training."""
+"""What a run's folder says of its settings and its training. No other analysis reads a config."""
 
+import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+from ml_collections import ConfigDict
 
 from msmrc_jax import storage
 from msmrc_jax.analysis.table import Table
+from msmrc_jax.artifacts.metadata import METADATA_FILE, ModelMetadata
 from msmrc_jax.artifacts.stored import is_run
+from msmrc_jax.config import KEYS, Trait, flatten, resolve, values_with, values_without
 from msmrc_jax.errors import InputError
 from msmrc_jax.training.logs import read_log
 
@@ -15,62 +20,98 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class RunLog(NamedTuple):
-    """The lines that a run has logged, for each split."""
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A run or an export. Its settings are held by their dotted keys."""
 
-    train: Table
-    dev: Table
+    name: str  # Its path under the folder that was searched.
+    folder: Path
+    family: str
+    is_finished: bool
+    config: dict[str, Any]  # All that it was trained with.
+    decoding: dict[str, Any]  # What it answers with, after any tuning.
+    untuned_decoding: dict[str, Any]
+    recipe: list[Any]  # Equal for runs that differ only in their seed.
+
+    @classmethod
+    def read(cls, name: str, folder: Path) -> "Run":
+        metadata = ModelMetadata.load(folder)
+        training = values_without(metadata.config, Trait.FREE_ON_RESUME) | {"seed": None}
+        return cls(
+            name=name,
+            folder=folder,
+            family=metadata.architecture.family,
+            is_finished=metadata.finished,
+            config=flatten(metadata.config),
+            decoding=decoding_settings(metadata.settings({})),
+            untuned_decoding=decoding_settings(metadata.config),
+            recipe=[training, metadata.data],
+        )
+
+    def overrides(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of an evaluation's `settings` that depart from the model's own."""
+        return {key: value for key, value in settings.items() if value != self.decoding.get(key)}
 
 
-def read_run_log(run: str | os.PathLike[str]) -> RunLog:
-    lines = read_log(_run_folder(run))
-    splits = [line.pop("split") for line in lines]
+def decoding_settings(config: ConfigDict) -> dict[str, Any]:
+    return values_with(config, Trait.STORED)
 
-    def table(wanted: str) -> Table:
-        return Table([line for line, split in zip(lines, splits, strict=True) if split == wanted])
 
-    return RunLog(table("train"), table("dev"))
+def parse_settings(texts: Mapping[str, str]) -> dict[str, Any]:
+    """Turns each dotted key's text into its value, and refuses a misspelt key."""
+    resolve({key: "" for key in texts if key not in KEYS})
+    return {key: KEYS[key].check(text) for key, text in texts.items()}
+
+
+def find_runs(root: Path) -> list[Run]:
+    """The runs and exports in `root`, and up to three levels below it."""
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder; name the one that holds your runs")
+    return [
+        Run.read(folder.relative_to(root).as_posix() if folder != root else root.name, folder)
+        for folder in _model_folders(root, depth=3)
+    ]
+
+
+def _model_folders(folder: Path, depth: int) -> list[Path]:
+    if (folder / METADATA_FILE).is_file():
+        return [folder]
+    children = storage.children(folder) if depth else []
+    visible = [child for child in children if child.is_dir() and not child.name.startswith(".")]
+    return [found for child in visible for found in _model_folders(child, depth - 1)]
+
+
+def whole_log(run: str | os.PathLike[str]) -> Table:
+    """Returns the logged lines of both splits."""
+    if not is_run(storage.as_path(run)):
+        raise InputError(f"{run} is not a run's folder; exports and public models have no logs")
+    return Table(read_log(storage.as_path(run)))
 
 
 def training_log(run: str | os.PathLike[str], split: str = "train") -> Table:
     """Returns the logged lines of "train" or "dev". It works while the run still trains."""
     if split not in ("train", "dev"):
         raise InputError(f"a run logs no split called {split!r}; use train or dev")
-    log = read_run_log(run)
-    return log.train if split == "train" else log.dev
+    return Table([line for line in whole_log(run).rows if line.pop("split") == split])
 
 
 def plot_training(run: str | os.PathLike[str], *names: str) -> "Figure":
     """Draws logged figures, such as "beta" or "rouge_l", over the steps. By default, each loss."""
-    return plot_log(read_run_log(run), names)
+    log = whole_log(run)
+    return log.plot("step", *names) if names else plot_losses(log)
 
 
-def plot_log(log: RunLog, names: Sequence[str]) -> "Figure":
-    """`plot_training`, for a log that has been read."""
-    table = Table(log.train.rows + log.dev.rows)
-    if names:
-        return table.plot("step", *names)
-    losses = [name for row in log.train.rows[:1] for name in row if name.endswith("_loss")]
-    if not losses:
-        return table.plot("step", "loss")
-    figure = table.plot("step", *losses)
-    # The losses differ a hundredfold in size.
-    figure.axes[0].set_yscale("log", nonpositive="mask")
+def plot_losses(log: Table) -> "Figure":
+    losses = [name for name in log.columns if name.endswith("_loss")]
+    figure = log.plot("step", *(losses or ["loss"]))
+    if losses:  # They differ a hundredfold in size.
+        figure.axes[0].set_yscale("log", nonpositive="mask")
     return figure
 
 
 def checkpoints(run: str | os.PathLike[str]) -> Table:
     """Returns the steps that the run has kept, with the dev figures of those that have any."""
-    # Orbax takes seconds to import.
-    from msmrc_jax.artifacts.checkpoints import saved_steps
+    from msmrc_jax.artifacts.checkpoints import saved_steps  # Orbax takes seconds to import.
 
     figures = {line["step"]: line for line in training_log(run, "dev").rows}
-    steps = saved_steps(_run_folder(run))
-    return Table([figures.get(step, {"step": step}) for step in steps])
-
-
-def _run_folder(run: str | os.PathLike[str]) -> Path:
-    folder = storage.as_path(run)
-    if not is_run(folder):
-        raise InputError(f"{run} is not a run's folder; exports and public models have no logs")
-    return folder
+    return Table([figures.get(step, {"step": step}) for step in saved_steps(storage.as_path(run))])

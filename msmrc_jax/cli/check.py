@@ -8,35 +8,25 @@ from msmrc_jax.cli import flags, output
 from msmrc_jax.evaluation.inspection import inspect
 from msmrc_jax.table import Table, title
 
-_PERCENTILES = ("median", "90%", "99%", "longest")
-
 
 def run(arguments: argparse.Namespace) -> int:
     """Returns 1 if some record could not be read."""
     description = inspect(arguments.data, **flags.layout(arguments))
+    faults = description["faults"]
     if arguments.json:
         print(json.dumps(description))
     else:
-        _print_tables(description)
-    return 1 if description["faults"] else 0
+        tables = [str(Table(rows)) for rows in _tables(description) if rows]
+        print(output.escape_controls("\n\n".join([*tables, "\n".join(faults)])).rstrip())
+    return 1 if faults else 0
 
 
-def _print_tables(description: dict[str, Any]) -> None:
-    faults = description["faults"]
+def _tables(description: dict[str, Any]) -> list[list[dict[str, Any]]]:
     counts = {name: value for name, value in description.items() if isinstance(value, int)}
-    tables = [
-        [{"format": description["format"], **counts, "faults": len(faults)}],
+    ceilings = description["rouge_l_ceiling"]
+    return [
+        [{"format": description["format"], **counts, "faults": len(description["faults"])}],
         [{"answer_kind": kind, "percent": share} for kind, share in description["shares"].items()],
-        [
-            {"labels": title(labels), "rouge_l_ceiling": ceiling}
-            for labels, ceiling in description["rouge_l_ceiling"].items()
-        ],
-        [
-            {"length": title(name), **dict(zip(_PERCENTILES, sizes.values(), strict=True))}
-            for name, sizes in description["lengths"].items()
-        ],
+        [{"labels": title(name), "rouge_l_ceiling": ceilings[name]} for name in ceilings],
+        [{"length": title(name), **sizes} for name, sizes in description["lengths"].items()],
     ]
-    print(*(Table(rows) for rows in tables if rows), sep="\n\n")
-    if faults:
-        print()
-        print(*map(output.escape_controls, faults), sep="\n")

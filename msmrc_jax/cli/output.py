@@ -13,12 +13,6 @@ from msmrc_jax.table import Table, with_interval
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # JSON allows these, but some programs take them for line ends, and terminals for commands.
 _RISKY_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029]")
-_COLOUR_MARKS = ("\x1b[1;30;43m", "\x1b[0m")
-_PLAIN_MARKS = ("[[", "]]")
-_COUNTS_SHOWN_UNLESS_ZERO = ("unlabelled", "errors")
-_COMPARISON_NOTE = (
-    "Brackets hold 95% intervals. Figures compare with published ones only on the official splits."
-)
 
 
 def write_record(file: TextIO, record: Mapping[str, Any]) -> None:
@@ -34,12 +28,13 @@ def record_line(record: Mapping[str, Any]) -> str:
 def highlighted(question: str, passages: Sequence[str], answer: Answer, file: TextIO) -> str:
     """The answer, and its spans marked in their passages: in colour if `file` is a terminal."""
     is_coloured = file.isatty() and not os.environ.get("NO_COLOR")
-    opening, closing = _COLOUR_MARKS if is_coloured else _PLAIN_MARKS
+    opening, closing = ("\x1b[1;30;43m", "\x1b[0m") if is_coloured else ("[[", "]]")
     text = f"(none: {answer.reason})" if answer.text is None else escape_controls(answer.text)
-    figures = f"score {answer.score:.2f}"
-    if answer.text is not None:
-        figures = f"confidence {answer.confidence:.2f}, {figures}"
-    lines = [f"Q: {escape_controls(question)}", f"A: {text}  ({figures})"]
+    confidence = "" if answer.text is None else f"confidence {answer.confidence:.2f}, "
+    lines = [
+        f"Q: {escape_controls(question)}",
+        f"A: {text}  ({confidence}score {answer.score:.2f})",
+    ]
     for index in dict.fromkeys(span.passage for span in answer.spans):
         passage = passages[index]
         line = f"   passage {index}: "
@@ -50,24 +45,23 @@ def highlighted(question: str, passages: Sequence[str], answer: Answer, file: Te
                 line += opening + escape_controls(span.text) + closing
                 position = span.end
         lines.append(line + escape_controls(passage[position:]))
-    lines += [
-        f"   or: {escape_controls(other.text or '')}  (confidence {other.confidence:.2f})"
-        for other in answer.alternatives
-    ]
+    for other in answer.alternatives:
+        text = escape_controls(other.text or "")
+        lines.append(f"   or: {text}  (confidence {other.confidence:.2f})")
     lines += [f"   warning: {escape_controls(warning)}" for warning in answer.warnings]
     return "\n".join(lines) + "\n"
 
 
 def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:
     """Prints what `score` returns, as JSON or as a table with intervals."""
-    print(_COMPARISON_NOTE, file=sys.stderr)
+    print("Brackets: 95% intervals. Only official splits compare with the papers.", file=sys.stderr)
     if as_json:
         print(json.dumps(figures))
         return
     differences = figures.get("minus_baseline", {})
     rows = []
     for name, value in figures.items():
-        if isinstance(value, Mapping) or (name in _COUNTS_SHOWN_UNLESS_ZERO and not value):
+        if isinstance(value, Mapping) or (name in ("unlabelled", "errors") and not value):
             continue
         row = {"metric": name} | with_interval("value", value, figures["intervals"].get(name))
         if name in differences:

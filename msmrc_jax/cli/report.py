@@ -16,7 +16,6 @@ logger = logging.getLogger(__name__)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    settings = flags.reader_settings(arguments)
     examples = list(read_examples(arguments.data, **flags.layout(arguments)))
     with destinations.opened(arguments.output, arguments) as file:
         log_devices()
@@ -28,7 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
             limit=arguments.limit,
             references=arguments.references,
             abstain=not arguments.no_abstain,
-            **settings,
+            **flags.reader_settings(arguments),
         )
         run_folder = arguments.model if is_run(storage.as_path(arguments.model)) else None
         file.write(report(study, arguments.data, run_folder, arguments.show_answers))

@@ -1,4 +1,4 @@
-"""How well answers' confidence ranks them, and how near it is to their real overlap."""
+"""How well an answer's score tells whether there is one, and its confidence how good it is."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,21 @@ from msmrc_jax.answer import Answer
 from msmrc_jax.evaluation.metrics import rouge_l
 
 _BINS = 10
+
+
+def abstention_figures(scores: Sequence[float], answerable: Sequence[bool]) -> dict[str, float]:
+    """AUROC, and the F1 of never abstaining, from 0 to 100. Empty unless both kinds occur."""
+    positives = np.compress(answerable, scores)
+    negatives = np.compress(np.logical_not(answerable), scores)
+    if not positives.size or not negatives.size:
+        return {}
+    from scipy.stats import mannwhitneyu  # Slow to import.
+
+    ordered_pairs = mannwhitneyu(positives, negatives, method="asymptotic").statistic
+    return {
+        "answerability_auroc": float(100 * ordered_pairs / (len(positives) * len(negatives))),
+        "always_answer_f1": 200 * len(positives) / (len(positives) + len(scores)),
+    }
 
 
 def overlaps(
@@ -22,11 +37,10 @@ def ranked_overlaps(
     answers: Sequence[Answer], references: Sequence[Sequence[str]]
 ) -> tuple[Float[np.ndarray, " answered"], Float[np.ndarray, " answered"]]:
     """The confidence and the overlap of each answer that was given, most confident first."""
-    given = [index for index, answer in enumerate(answers) if answer.text is not None]
-    given.sort(key=lambda index: -answers[index].confidence)
-    texts = [answers[index].text for index in given]
-    confidences = np.array([answers[index].confidence for index in given])
-    return confidences, overlaps(texts, [references[index] for index in given])
+    confidences = np.array([answer.confidence for answer in answers])
+    given = np.flatnonzero([answer.text is not None for answer in answers])
+    ranked = given[np.argsort(-confidences[given], kind="stable")]
+    return confidences[ranked], overlaps([answer.text for answer in answers], references)[ranked]
 
 
 def confidence_figures(
@@ -34,9 +48,8 @@ def confidence_figures(
 ) -> dict[str, float]:
     """Two figures from 0 to 100, over the answers that were given. Empty with fewer than two.
 
-    `confidence_gap` is the overlap of the more confident half, less that of the other half.
-    `calibration_error` is the distance between mean confidence and mean overlap, averaged over ten
-    equal ranges of confidence by their numbers of answers.
+    The gap is the overlap of the more confident half, less that of the other half. The error is
+    the distance between mean confidence and mean overlap, over equal ranges of confidence.
     """
     confidences, real = ranked_overlaps(answers, references)
     if len(real) < 2:

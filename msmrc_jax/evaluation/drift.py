@@ -23,11 +23,7 @@ def drift_figures(
 ) -> dict[str, Any]:
     """Figures from 0 to 100 over the answers that were given; None where nothing applies.
 
-    unsupported_rate         answers with a number or a name that their source lacks
-    yes_no_flip_rate         answers that say yes where the references say no, or the reverse
-    rationale_f1             the predicted rationale against the label that training would give
-    generated_agreement_*    the generated answer against the predicted rationale
-    gold_agreement_*         the reference against the predicted rationale
+    An `agreement` scores the generated or the gold answer, with the rationale as its reference.
     """
     is_unsupported = []
     is_flipped = []
@@ -45,8 +41,7 @@ def drift_figures(
             continue
         gold_sides = {_side(reference) for reference in references} - {None}
         if len(gold_sides) == 1:
-            side = _side(answer.text)
-            is_flipped.append(side is not None and side not in gold_sides)
+            is_flipped.append(_side(answer.text) not in {None, *gold_sides})
         if (f1 := _rationale_f1(answer, example, references)) is not None:
             rationale_f1s.append(f1)
         if answer.spans:

@@ -18,8 +18,7 @@ from jaxtyping import Float
 from msmrc_jax import atomic, storage
 from msmrc_jax.answer import Answer
 from msmrc_jax.errors import InputError
-from msmrc_jax.evaluation.abstention import abstention_figures
-from msmrc_jax.evaluation.confidence import confidence_figures
+from msmrc_jax.evaluation.confidence import abstention_figures, confidence_figures
 from msmrc_jax.evaluation.drift import drift_figures
 from msmrc_jax.evaluation.metrics import Measurements, measure
 from msmrc_jax.evaluation.scoring import score_examples

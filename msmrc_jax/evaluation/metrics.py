@@ -4,15 +4,12 @@ import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from numpy.typing import ArrayLike
-from rapidfuzz import process
 from rapidfuzz.distance import LCSseq
 
-from msmrc_jax.errors import InputError
 from msmrc_jax.formats.values import is_no_answer
 from msmrc_jax.text.words import spacy_tokens
 
@@ -23,26 +20,13 @@ _TINY = 1e-15
 _SMALL = 1e-9
 # Tuning scores the same references, and mostly the same predictions, again and again.
 _CACHE_SIZE = 1 << 16
-# With more references than this, it pays to prepare the prediction once for all of them.
-_MANY_REFERENCES = 8
 
 Tokens = tuple[str, ...]
 
 
-class _BleuCounts(NamedTuple):
-    """One example's share of BLEU. The tuples have an entry for each n-gram length."""
-
-    correct: tuple[int, ...]
-    guessed: tuple[int, ...]
-    reference_length: int
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Measurements:
-    """One row for each example, from which the figures of any subset follow.
-
-    BLEU's counts are 0 for an unanswerable example.
-    """
+    """A row for each example. BLEU's counts are 0 for an unanswerable one."""
 
     rouge_l: Float[np.ndarray, " examples"]  # From 0 to 1, and NaN where unanswerable.
     answered: Bool[np.ndarray, " examples"]
@@ -57,11 +41,9 @@ class Measurements:
     def answerable(self) -> Bool[np.ndarray, " examples"]:
         return ~np.isnan(self.rouge_l)
 
-    def take(self, indices: ArrayLike) -> "Measurements":
+    def take(self, indices: list[int] | np.ndarray) -> "Measurements":
         """The rows at some positions, or under a boolean mask."""
-        chosen = np.asarray(indices)
-        chosen = chosen if chosen.dtype == bool else chosen.astype(np.intp)
-        return Measurements(**{name: rows[chosen] for name, rows in vars(self).items()})
+        return Measurements(**{name: rows[indices] for name, rows in vars(self).items()})
 
     def summary(self) -> dict[str, Any]:
         """Figures from 0 to 100. ROUGE-L and BLEU are 0 when nothing is `answerable`."""
@@ -71,17 +53,9 @@ class Measurements:
 
     def statistics(self) -> Float[np.ndarray, "examples statistics"]:
         """A matrix whose column sums are all that `figures` needs."""
-        return np.column_stack(
-            [
-                np.nan_to_num(self.rouge_l),
-                self.answerable,
-                self.answered,
-                self.answerable & self.answered,
-                self.reference_length,
-                self.correct,
-                self.guessed,
-            ]
-        )
+        counts = [self.answerable, self.answered, self.answerable & self.answered]
+        bleu_counts = [self.reference_length, self.correct, self.guessed]
+        return np.column_stack([np.nan_to_num(self.rouge_l), *counts, *bleu_counts])
 
 
 def figures(totals: Float[np.ndarray, "statistics ..."]) -> dict[str, Float[np.ndarray, "..."]]:
@@ -109,8 +83,6 @@ def measure(predictions: Sequence[str | None], references: Sequence[Sequence[str
     A prediction of None is an abstention. A question with no references is unanswerable.
     """
     count = len(predictions)
-    if count != len(references):
-        raise InputError(f"{count} predictions for {len(references)} references; give one for each")
     rouge = np.full(count, np.nan)
     answered = np.array([not abstains(text) for text in predictions], bool)
     correct = np.zeros((count, ORDERS), np.int64)
@@ -118,20 +90,16 @@ def measure(predictions: Sequence[str | None], references: Sequence[Sequence[str
     reference_length = np.zeros(count, np.int64)
     for row, (prediction, texts) in enumerate(zip(predictions, references, strict=True)):
         if answers := _answers(texts):
-            rouge[row], bleu = _measure_one(prediction if answered[row] else "", answers)
-            correct[row] = bleu.correct
-            guessed[row] = bleu.guessed
-            reference_length[row] = bleu.reference_length
+            text = prediction if answered[row] else ""
+            rouge[row] = _rouge_l(text, answers)
+            correct[row], guessed[row], reference_length[row] = _bleu_counts(text, answers)
     return Measurements(rouge, answered, correct, guessed, reference_length)
 
 
 def rouge_l(prediction: str | None, references: Sequence[str]) -> float:
     """The official ROUGE-L of one answer, from 0 to 1; NaN if the question is unanswerable."""
     answers = _answers(references)
-    if not answers:
-        return float("nan")
-    tokens = _tokens("" if abstains(prediction) else prediction)
-    return _rouge_l(tokens, [_tokens(answer) for answer in answers])
+    return _rouge_l("" if abstains(prediction) else prediction, answers) if answers else np.nan
 
 
 def abstains(prediction: str | None) -> bool:
@@ -141,15 +109,7 @@ def abstains(prediction: str | None) -> bool:
 
 def _answers(references: Sequence[str]) -> tuple[str, ...]:
     """The references, or none if one of them says that there is no answer."""
-    texts = (references,) if isinstance(references, str) else tuple(references)
-    return () if any(map(is_no_answer, texts)) else texts
-
-
-@functools.lru_cache(maxsize=_CACHE_SIZE)
-def _measure_one(prediction: str, references: tuple[str, ...]) -> tuple[float, _BleuCounts]:
-    tokens = _tokens(prediction)
-    reference_tokens = [_tokens(reference) for reference in dict.fromkeys(references)]
-    return _rouge_l(tokens, reference_tokens), _bleu_counts(tokens, reference_tokens)
+    return () if any(map(is_no_answer, references)) else tuple(dict.fromkeys(references))
 
 
 @functools.lru_cache(maxsize=_CACHE_SIZE)
@@ -158,41 +118,38 @@ def _tokens(text: str) -> Tokens:
     return tuple(" ".join(token.strip().lower() for token in spacy_tokens(text)).split(" "))
 
 
-def _rouge_l(prediction: Tokens, references: list[Tokens]) -> float:
+@functools.lru_cache(maxsize=_CACHE_SIZE)
+def _rouge_l(prediction: str, references: tuple[str, ...]) -> float:
     """The best precision and the best recall are taken separately, as the official scorer does."""
-    if len(references) > _MANY_REFERENCES:
-        overlaps = process.cdist([prediction], references, scorer=LCSseq.similarity)[0].tolist()
-    else:
-        overlaps = [LCSseq.similarity(prediction, reference) for reference in references]
-    precision = max(overlaps) / len(prediction)
+    predicted = _tokens(prediction)
+    precision = 0.0
+    recall = 0.0
+    for reference in map(_tokens, references):
+        overlap = LCSseq.similarity(predicted, reference)
+        precision = max(precision, overlap / len(predicted))
+        recall = max(recall, overlap / len(reference))
     if not precision:
         return 0.0
-    recall = max(
-        overlap / len(reference) for overlap, reference in zip(overlaps, references, strict=True)
-    )
     return (1 + BETA**2) * precision * recall / (recall + BETA**2 * precision)
 
 
-def _bleu_counts(prediction: Tokens, references: list[Tokens]) -> _BleuCounts:
+@functools.lru_cache(maxsize=_CACHE_SIZE)
+def _bleu_counts(prediction: str, references: tuple[str, ...]) -> tuple[list[int], list[int], int]:
+    """One row of `correct`, `guessed` and `reference_length`."""
     # Unlike ROUGE-L, BLEU ignores the empty tokens that extra white space gives.
-    words = " ".join(prediction).split()
-    reference_words = [" ".join(reference).split() for reference in references]
-    correct = tuple(_clipped_matches(words, reference_words, n) for n in range(1, ORDERS + 1))
-    guessed = tuple(max(0, len(words) - n + 1) for n in range(1, ORDERS + 1))
-    lengths = map(len, reference_words)
-    closest = min(lengths, key=lambda length: (abs(length - len(words)), length))
-    return _BleuCounts(correct, guessed, closest)
-
-
-def _clipped_matches(words: list[str], references: list[list[str]], n: int) -> int:
-    """Counts the n-grams of `words`, each at most as often as any one reference has it."""
-    predicted = _ngrams(words, n)
-    matches: dict[Tokens, int] = {}
-    for reference in references:
-        for ngram, count in _ngrams(reference, n).items():
-            if ngram in predicted:
-                matches[ngram] = max(matches.get(ngram, 0), min(count, predicted[ngram]))
-    return sum(matches.values())
+    words, *targets = (" ".join(_tokens(text)).split() for text in (prediction, *references))
+    correct = []
+    guessed = []
+    for n in range(1, ORDERS + 1):
+        predicted = _ngrams(words, n)
+        # An n-gram counts at most as often as any one reference has it.
+        matches: Counter[Tokens] = Counter()
+        for target in targets:
+            matches |= _ngrams(target, n) & predicted
+        correct.append(matches.total())
+        guessed.append(predicted.total())
+    closest = min(map(len, targets), key=lambda length: (abs(length - len(words)), length))
+    return correct, guessed, closest
 
 
 def _ngrams(words: list[str], n: int) -> Counter[Tokens]:

@@ -1,6 +1,5 @@
 """Other metrics: SQuAD's, MLQA's, character F1, span F1 and generic ROUGE. All from 0 to 1."""
 
-import functools
 import re
 import string
 import unicodedata
@@ -20,7 +19,6 @@ _MLQA_ARTICLES = {
     "ar": re.compile("ال"),  # Anywhere in a word.
 }
 _MLQA_CHINESE = re.compile("[\u4e00-\u9fa5]")
-_LANGUAGE_CODE = re.compile(r"([a-z]{2})(?:[-_][a-z0-9]+)*", re.IGNORECASE)
 _GENERIC = {"generic_rouge_1": "rouge1", "generic_rouge_2": "rouge2", "generic_rouge_l": "rougeL"}
 
 
@@ -34,8 +32,7 @@ def mlqa_words(text: str, language: str) -> tuple[str, ...]:
 
     It splits Chinese at each character. We do the same for the other scripts without spaces.
     """
-    text = text.lower().translate(_PUNCTUATION)
-    text = "".join(char for char in text if not unicodedata.category(char).startswith("P"))
+    text = _without_punctuation(text).translate(_PUNCTUATION)
     if language in _MLQA_ARTICLES:
         return tuple(_MLQA_ARTICLES[language].sub(" ", text).split())
     unspaced = _MLQA_CHINESE if language == "zh" else UNSPACED
@@ -44,10 +41,9 @@ def mlqa_words(text: str, language: str) -> tuple[str, ...]:
 
 def language_code(language: str) -> str:
     """The two letters of a code such as "de" or "zh-CN"."""
-    match = _LANGUAGE_CODE.fullmatch(language)
-    if not match:
-        raise InputError(f"the language must be a two-letter code such as de, not {language!r}")
-    return match[1].lower()
+    if match := re.fullmatch(r"([a-z]{2})(?:[-_][a-z0-9]+)*", language.lower()):
+        return match[1]
+    raise InputError(f"the language must be a two-letter code such as de, not {language!r}")
 
 
 def squad_scores(
@@ -57,16 +53,17 @@ def squad_scores(
 
     With a `language`, the texts are normalised by MLQA's rules for it.
     """
-    normalize = functools.partial(mlqa_words, language=language) if language else squad_words
-    words = normalize(prediction or "")
-    targets = [target for target in map(normalize, references) if target] or [()]
-    return {"exact_match": float(words in targets), "f1": _best_f1(words, targets)}
+    texts = (prediction or "", *references)
+    words, *targets = (mlqa_words(t, language) if language else squad_words(t) for t in texts)
+    targets = [target for target in targets if target] or [()]
+    return {"exact_match": float(words in targets), "f1": max(_f1(words, gold) for gold in targets)}
 
 
 def character_f1(prediction: str | None, references: Sequence[str]) -> float:
     """SQuAD's F1 over characters, which gives partial credit in scripts without spaces."""
-    targets = [target for target in map(_characters, references) if target] or [""]
-    return _best_f1(_characters(prediction or ""), targets)
+    texts = (prediction or "", *references)
+    predicted, *targets = ("".join(_without_punctuation(text).split()) for text in texts)
+    return max(_f1(predicted, target) for target in list(filter(None, targets)) or [""])
 
 
 def span_f1(predicted: Sequence[Sequence[str]], gold: Sequence[Sequence[str]]) -> float:
@@ -82,38 +79,24 @@ def span_f1(predicted: Sequence[Sequence[str]], gold: Sequence[Sequence[str]]) -
     return 2 * matched / total
 
 
-def generic_rouge_scores(
-    predictions: Sequence[str | None], references: Sequence[Sequence[str]]
-) -> list[dict[str, float]]:
-    """rouge-score's F-measures, NaN where unanswerable. It ignores all non-ASCII text."""
-    try:
-        from rouge_score.rouge_scorer import RougeScorer
-    except ImportError:
-        raise InputError("generic ROUGE needs a package: pip install rouge-score") from None
+def generic_rouge_scores(prediction: str | None, references: Sequence[str]) -> dict[str, float]:
+    """rouge-score's F-measures, NaN if unanswerable. It ignores all non-ASCII text."""
+    from rouge_score import rouge_scorer, tokenizers  # Slow to import, since it loads NLTK.
 
-    scorer = RougeScorer(list(_GENERIC.values()))
-    rows = []
-    for prediction, texts in zip(predictions, references, strict=True):
-        best = scorer.score_multi(texts, prediction or "") if texts else None
-        rows.append(
-            {name: best[key].fmeasure if best else float("nan") for name, key in _GENERIC.items()}
-        )
-    return rows
+    if not references:
+        return dict.fromkeys(_GENERIC, float("nan"))
+    scorer = rouge_scorer.RougeScorer(_GENERIC.values(), tokenizer=tokenizers.DefaultTokenizer())
+    best = scorer.score_multi(references, prediction or "")
+    return {name: best[key].fmeasure for name, key in _GENERIC.items()}
 
 
-def _characters(text: str) -> str:
-    """The text in lower case, without white space and punctuation."""
-    characters = "".join(text.lower().split())
-    return "".join(char for char in characters if not unicodedata.category(char).startswith("P"))
+def _without_punctuation(text: str) -> str:
+    """The text in lower case, without any of Unicode's punctuation."""
+    return "".join(char for char in text.lower() if not unicodedata.category(char).startswith("P"))
 
 
-def _best_f1(predicted: Sequence[str], targets: Sequence[Sequence[str]]) -> float:
-    """The highest F1 between bags of words or characters. An empty bag matches only another."""
-    counts = Counter(predicted)
-
-    def f1(target: Sequence[str]) -> float:
-        if not predicted or not target:
-            return float(predicted == target)
-        return 2 * (Counter(target) & counts).total() / (len(predicted) + len(target))
-
-    return max(map(f1, targets))
+def _f1(predicted: Sequence[str], target: Sequence[str]) -> float:
+    """The F1 between bags of words or characters. An empty bag matches only another."""
+    if not predicted or not target:
+        return float(predicted == target)
+    return 2 * (Counter(target) & Counter(predicted)).total() / (len(predicted) + len(target))

@@ -6,19 +6,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from msmrc_jax.dataset.reading import OpenSource, open_source
 from msmrc_jax.errors import InputError
+from msmrc_jax.evaluation.metrics import abstains
 from msmrc_jax.example import Example, references_of
+from msmrc_jax.formats import names
 from msmrc_jax.formats.answers import NO_ANSWER_WORDS
 from msmrc_jax.formats.files import Source
-from msmrc_jax.formats.names import (
-    PREDICTION_NAMES,
-    Columns,
-    check_columns,
-    find_key,
-    has_field,
-    normalised_name,
-)
 from msmrc_jax.formats.records import example_fields, fields_of
-from msmrc_jax.formats.values import Id, answer_text, as_list, clean_id, is_no_answer
+from msmrc_jax.formats.values import Id, answer_text, as_list, clean_id
+from msmrc_jax.text.words import terms
 
 
 class Prediction(NamedTuple):
@@ -26,8 +21,12 @@ class Prediction(NamedTuple):
 
     id: Id | None
     text: str | None
-    spans: tuple[str, ...] | None = None
+    spans: tuple[str, ...] = ()
     failed: bool = False
+
+    def spans_to_score(self) -> tuple[str, ...]:
+        """An answer that lists no spans is one span. A comma between two spans is none."""
+        return () if self.text is None else tuple(filter(terms, self.spans)) or (self.text,)
 
 
 class Reference(NamedTuple):
@@ -46,22 +45,21 @@ Item = TypeVar("Item", Prediction, Reference)
 
 def to_reference(example: Example, kind: str) -> Reference:
     """Returns the example's references of this kind, "answers" or "well_formed"."""
-    texts = references_of(example, kind)
     spans = tuple(example.passages[index][start:end] for index, start, end in example.gold_spans)
-    return Reference(example.id, texts, spans)
+    return Reference(example.id, references_of(example, kind), spans)
 
 
 def load_references(
     source: Source | Iterable[Example],
     kind: str,
     format: str | None,
-    columns: Columns | None,
+    columns: names.Columns | None,
     encoding: str | None = None,
 ) -> list[Reference]:
     """Reads Examples, any data file, or a file that holds only ids and answers."""
     if not isinstance(source, str | os.PathLike):
         return _numbered(to_reference(example, kind) for example in source)
-    columns = check_columns(columns)
+    columns = names.check_columns(columns)
 
     def convert(record: Any) -> list[Reference]:
         fields = example_fields(record, columns, format=format, answers_suffice=True)
@@ -79,10 +77,8 @@ def load_predictions(source: Source | Mapping[Any, str | None] | Iterable[Any]) 
     return _numbered(_from_object(answer) for answer in source)
 
 
-def span_texts(spans: Any) -> tuple[str, ...] | None:
+def span_texts(spans: Any) -> tuple[str, ...]:
     """Returns the texts of spans given as strings, as records, or as objects with `.text`."""
-    if spans is None:
-        return None
     return tuple(
         answer_text(span.get("text") if isinstance(span, Mapping) else getattr(span, "text", span))
         for span in as_list(spans)
@@ -108,7 +104,8 @@ def _from_file_record(record: Any) -> list[Prediction]:
         record = record["answer"]
     if not isinstance(record, Mapping) or not record:
         raise InputError("the predictions are not an object with an answer for each id")
-    if has_field(record, "id", {}) or _text_key(record) is not None or record.get("error"):
+    has_text = names.find_key(tuple(record), names.PREDICTION_NAMES) is not None
+    if has_text or names.has_field(record, "id", {}) or record.get("error"):
         return [_from_record(record)]
     return [_from_entry(key, value) for key, value in record.items()]
 
@@ -123,35 +120,27 @@ def _from_entry(key: str, value: Any) -> Prediction:
 
 
 def _from_record(record: Mapping[Any, Any]) -> Prediction:
-    id_keys = {key: value for key, value in record.items() if has_field([key], "id", {})}
+    id_keys = {key: value for key, value in record.items() if names.has_field([key], "id", {})}
     record_id = clean_id(fields_of(id_keys, {}).get("id"))
     if record.get("error"):
         return Prediction(record_id, None, failed=True)
-    key = _text_key(record)
-    if key is None and not has_field(record, "answers", {}):
+    key = names.find_key(tuple(record), names.PREDICTION_NAMES)
+    if key is None and not names.has_field(record, "answers", {}):
         raise InputError('the prediction has no "answer"; give its text, or null to abstain')
     texts = as_list(fields_of(record, {})["answers"] if key is None else record[key])
     if len(texts) > 1:
-        raise InputError(
-            f"the prediction has {len(texts)} answers; give at most one "
-            "(predictions come first, then references)"
-        )
+        advice = "give at most one (predictions come first, then references)"
+        raise InputError(f"the prediction has {len(texts)} answers; {advice}")
     text = _text(texts[0]) if texts else None
-    if text == "" and normalised_name(key) == "predictiontext":  # How SQuAD's scorers abstain.
-        text = None
+    if text == "" and names.normalised_name(key) == "predictiontext":
+        text = None  # How SQuAD's scorers abstain.
     return Prediction(record_id, text, span_texts(record.get("spans")))
-
-
-def _text_key(record: Mapping[Any, Any]) -> Any:
-    return find_key(tuple(record), PREDICTION_NAMES)
 
 
 def _text(value: Any) -> str | None:
     """Returns a prediction's text, or None if it abstains."""
-    if value is None:
-        return None
-    text = answer_text(value)
-    return None if is_no_answer(text) or text in NO_ANSWER_WORDS else text
+    text = None if value is None else answer_text(value)
+    return None if abstains(text) or text in NO_ANSWER_WORDS else text
 
 
 def _converted(opened: OpenSource, convert: Callable[[Any], list[Item]]) -> Iterator[Item]:

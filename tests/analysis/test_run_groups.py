@@ -10,7 +10,7 @@ from msmrc_jax.analysis.run_groups import compare_groups
 from msmrc_jax.artifacts.metadata import ModelMetadata
 from msmrc_jax.config import Trait, values_with, with_settings
 from msmrc_jax.evaluation import evaluating
-from msmrc_jax.evaluation.group_differences import differences
+from msmrc_jax.evaluation.differences import group_differences, jackknife
 from msmrc_jax.evaluation.metrics import Measurements
 
 RELEASED_RUN = Path(__file__).parents[1] / "releases" / "version_1" / "multispan_run"
@@ -27,10 +27,13 @@ def scores(rouge_l, digest="questions"):
 
 def bounds(first, second, second_seeds_from=0):
     groups = (
-        {seed: [scores(row)] for seed, row in enumerate(rows, start)}
+        {
+            seed: [jackknife(scores(row).measurements, f1=row)]
+            for seed, row in enumerate(rows, start)
+        }
         for rows, start in [(first, 0), (second, second_seeds_from)]
     )
-    found = differences(*groups)
+    found = group_differences(*groups)
     assert found["f1"] == pytest.approx(found["rouge_l"])
     return found["rouge_l"].low, found["rouge_l"].high
 

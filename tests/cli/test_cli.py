@@ -60,8 +60,8 @@ def test_evaluate_is_answer_then_score(msmrc, toy, tmp_path):
 
 def test_score_prints_the_official_figures(msmrc, shared):
     files = (shared / "data" / "metric" / f"{name}.jsonl" for name in ("candidates", "references"))
-    table = dict(line.split()[:2] for line in msmrc("score", *files)[1].splitlines())
-    assert (table["rouge_l"], table["bleu_4"]) == ("12.1039", "7.6216")
+    table = " ".join(msmrc("score", *files)[1].split())
+    assert "| ROUGE-L | 12.1 (" in table and "| BLEU-4 | 7.6 (" in table
 
 
 def test_bad_records_get_an_error_and_the_rest_an_answer(msmrc, toy, shared):

@@ -5,8 +5,8 @@ import pytest
 
 from msmrc_jax import Answer, Example
 from msmrc_jax.answer import Span
-from msmrc_jax.evaluation.abstention import abstention_figures
 from msmrc_jax.evaluation.calibrating import answerability_weights
+from msmrc_jax.evaluation.confidence import abstention_figures
 from msmrc_jax.evaluation.drift import drift_figures
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.evaluation.intervals import bootstrap, mean_interval, paired_bootstrap
+from msmrc_jax.evaluation.differences import system_differences
+from msmrc_jax.evaluation.intervals import bootstrap, mean_interval
 from msmrc_jax.evaluation.metrics import measure, rouge_l
 from msmrc_jax.evaluation.other_metrics import span_f1, squad_scores
 
@@ -53,20 +54,26 @@ def test_intervals_have_the_width_that_theory_gives():
     measured = measure(["b", "c"] * 200, [["b"]] * 400)
     expected = (50 - 1.96 * 2.5, 50 + 1.96 * 2.5)
     assert bootstrap(measured)["rouge_l"] == pytest.approx(expected, abs=0.6)
-    assert bootstrap(measured) == bootstrap(measured) != bootstrap(measured, seed=1)
+    assert bootstrap(measured) == bootstrap(measured)
     assert mean_interval([*100 * measured.rouge_l, np.nan]) == pytest.approx(
         (50, *expected), abs=0.6
     )
 
 
+def test_one_question_has_an_interval_of_no_width():
+    right = measure(["b"], [["b"]])
+    assert bootstrap(right)["rouge_l"] == [100, 100]
+    assert system_differences(right, measure(["c"], [["b"]]))["rouge_l"] == (100, 0, 100, 100, 100)
+
+
 def test_pairing_finds_a_gain_that_separate_intervals_hide():
     worse = measure(["b", "c"] * 200, [["b"]] * 400)
     better = measure(["b"] * 20 + ["b", "c"] * 190, [["b"]] * 400)
-    difference, low, high = paired_bootstrap(better, worse)["rouge_l"]
-    assert 0 < low < difference == 2.5 < high
+    *_, difference, low, high = system_differences(better, worse)["rouge_l"]
+    assert 0 < low < difference < high and difference == pytest.approx(2.5)
     assert bootstrap(better)["rouge_l"][0] < bootstrap(worse)["rouge_l"][1]
     with pytest.raises(InputError, match="same questions"):
-        paired_bootstrap(better, worse.take([0]))
+        system_differences(better, worse.take([0]))
 
 
 @pytest.mark.parametrize(

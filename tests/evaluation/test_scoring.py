@@ -62,6 +62,12 @@ def test_mismatched_ids_are_named():
         score(predictions, EXAMPLES)
 
 
+def test_an_id_in_a_message_holds_no_escape_code():
+    with pytest.raises(InputError) as error:
+        score({7: "x", "a\x1b[2J\x9b": "x"}, EXAMPLES[:1])
+    assert str(error.value).isprintable() and r"a\x1b[2J" in str(error.value)
+
+
 def test_well_formed_references_drop_the_other_rows():
     result = score({7: "from pier 4", "b": "x"}, EXAMPLES, reference_kind="well_formed")
     assert (result["rouge_l"], result["count"], result["unlabelled"]) == (100, 1, 3)
