@@ -1,5 +1,5 @@
 # The image that launch/gke.py runs. Its build context is the root of the checkout.
-# Cluster Toolkit and XPK replace the entry point with bash, so the base must have bash.
+# Cluster Toolkit replaces the entry point with bash, so the base must have bash.
 FROM python:3.12-slim
 
 # Extras of setup.py. For GPUs, put cuda (CUDA 13) or cuda12 in place of tpu.

@@ -1,7 +1,7 @@
-"""Submit msmrc to a GKE cluster, through Cluster Toolkit (gcluster) or XPK.
+"""Submit msmrc to a GKE cluster, through Cluster Toolkit (gcluster).
 
-python launch/gke.py --cluster mine --location us-west4 --name reag --tpu-type v5litepod-16 \\
-    --repository us-docker.pkg.dev/PROJECT/images/msmrc \\
+python launch/gke.py --project PROJECT --cluster mine --location us-west4 --name reag \\
+    --tpu-type v5litepod-16 --repository us-docker.pkg.dev/PROJECT/images/msmrc \\
     -- train --config=reag_t5_base --workdir=gs://BUCKET/reag
 
 Each run of a sweep becomes a job of its own.
@@ -9,7 +9,6 @@ Each run of a sweep becomes a job of its own.
 
 import argparse
 import shlex
-import shutil
 import subprocess
 import sys
 import time
@@ -17,12 +16,11 @@ import time
 import installation
 import msmrc_command
 from arguments import Parser, plain_word, resource_name
-from gke_submission import gcluster_command, xpk_command
+from gke_submission import gcluster_command
 from msmrc_command import CHECKOUT, UsageError
 
 _HOW_TO_INSTALL = {
     "gcluster": "install Google Cloud's Cluster Toolkit",
-    "xpk": "install it with `pip install xpk`",
     "docker": "install Docker, or name a pushed image with --image",
 }
 
@@ -31,9 +29,16 @@ def make_parser() -> Parser:
     parser = Parser(__doc__)
     parser.add_argument("--cluster", type=plain_word, required=True)
     parser.add_argument("--name", type=resource_name, required=True, help="of the new job")
-    parser.add_argument("--project", type=plain_word, help="default: the tool's own")
+    # gcluster would ask for the project and the location only after the image has been pushed.
+    parser.add_argument("--project", type=plain_word, required=True)
+    parser.add_argument(
+        "--service-account",
+        type=plain_word,
+        default="workload-identity-k8s-sa",
+        help="the pods' Kubernetes account, which reaches the buckets (default: %(default)s)",
+    )
 
-    place = parser.add_mutually_exclusive_group()
+    place = parser.add_mutually_exclusive_group(required=True)
     place.add_argument("--location", type=plain_word, help="the cluster's region or zone")
     place.add_argument("--zone", type=plain_word, help="a zone of a regional cluster")
 
@@ -47,32 +52,14 @@ def make_parser() -> Parser:
     parser.add_installation_flags()
 
     parser.add_grace(300, "the time from SIGTERM to SIGKILL when a pod is stopped")
-    parser.add_argument(
-        "--tool",
-        choices=("gcluster", "xpk"),
-        help="default: gcluster, unless --xpk-flag is given or only xpk is installed",
-    )
     parser.add_passed_flags("--gcluster-flag", "gcluster job submit", "--priority=high")
-    parser.add_passed_flags("--xpk-flag", "xpk workload create", "--priority=high")
     return parser
-
-
-def choose_tool(args: argparse.Namespace) -> str:
-    needs_gcluster = args.gcluster_flag or args.gpu_type or args.location
-    has_only_xpk = shutil.which("xpk") and not shutil.which("gcluster")
-    prefers_xpk = args.xpk_flag or (has_only_xpk and not needs_gcluster)
-    tool = args.tool or ("xpk" if prefers_xpk else "gcluster")
-    if tool == "xpk" and needs_gcluster:
-        raise UsageError("--gcluster-flag, --gpu-type and --location need gcluster, not xpk")
-    if tool == "gcluster" and args.xpk_flag:
-        raise UsageError("gcluster takes no --xpk-flag; use --gcluster-flag")
-    return tool
 
 
 def check(args: argparse.Namespace) -> None:
     """Refuses a job that would fail, or lose its results, once it has been paid for."""
     msmrc_command.require_lasting_outputs(args.msmrc_arguments)
-    for name, count, _ in msmrc_command.flags(args.gcluster_flag + args.xpk_flag):
+    for name, count, _ in msmrc_command.flags(args.gcluster_flag):
         if name in ("--num-slices", "--num-nodes") and count != "1":
             raise UsageError(
                 f"leave out {name}: a job on GKE has one TPU slice or one GPU node;"
@@ -104,7 +91,6 @@ def image_commands(args: argparse.Namespace, image: str) -> list[list[str]]:
 
 def all_commands(args: argparse.Namespace) -> list[list[str]]:
     """Everything that the launch runs, in order."""
-    submit_command = gcluster_command if choose_tool(args) == "gcluster" else xpk_command
     # A new tag each time: nodes would keep using their cached copy of an old one.
     tag = f"{args.name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
     image = args.image or f"{args.repository}:{tag}"
@@ -112,7 +98,7 @@ def all_commands(args: argparse.Namespace) -> list[list[str]]:
     for job in msmrc_command.jobs(args.name, args.msmrc_arguments):
         user_files = installation.pack_user_files(job.msmrc_arguments)
         job_on_worker = job._replace(msmrc_arguments=user_files.msmrc_arguments)
-        commands.append(submit_command(args, job_on_worker, image, user_files.archive))
+        commands.append(gcluster_command(args, job_on_worker, image, user_files.archive))
     return commands
 
 

@@ -1,4 +1,4 @@
-"""The command that submits one job to GKE, for Cluster Toolkit and for XPK, which it replaces."""
+"""The command that submits one job to GKE through Cluster Toolkit."""
 
 import argparse
 import re
@@ -48,6 +48,7 @@ def gcluster_command(args: argparse.Namespace, job: Job, image: str, archive: st
         "cluster": args.cluster,
         "location": args.location or _region(args.zone),
         "project": args.project,
+        "service-account": args.service_account,
         "name": job.name,
         **compute,
         "image": image,
@@ -57,22 +58,6 @@ def gcluster_command(args: argparse.Namespace, job: Job, image: str, archive: st
         "command": _container_command(job, archive, is_distributed=not args.gpu_type),
     }
     return ["gcluster", "job", "submit", *_as_words(flags), *args.gcluster_flag]
-
-
-def xpk_command(args: argparse.Namespace, job: Job, image: str, archive: str) -> list[str]:
-    flags = {
-        "cluster": args.cluster,
-        "workload": job.name,
-        "tpu-type": args.tpu_type,
-        "project": args.project,
-        "zone": args.zone,
-        "docker-image": image,
-        "max-restarts": args.max_restarts,
-        "restart-on-exit-codes": ",".join(map(str, _restart_statuses(job))),
-        "termination-grace-period-seconds": args.grace,
-        "command": _container_command(job, archive, is_distributed=True),
-    }
-    return ["xpk", "workload", "create", *_as_words(flags), *args.xpk_flag]
 
 
 def _container_command(job: Job, archive: str, is_distributed: bool) -> str:
@@ -90,7 +75,7 @@ def _restart_statuses(job: Job) -> list[int]:
 
 
 def _tpu_flags(tpu_type: str) -> dict[str, str]:
-    """Says in gcluster's terms what a name such as v4-32 or v6e-4x4 means to gcloud and XPK."""
+    """Says in gcluster's terms what a name such as v4-32 or v6e-4x4 means to gcloud."""
     family, _, size = tpu_type.partition("-")
     if family in _MACHINE_TYPES and re.fullmatch(r"\d+(x\d+)+", size):
         return {"compute-type": _MACHINE_TYPES[family], "topology": size}
@@ -101,9 +86,9 @@ def _tpu_flags(tpu_type: str) -> dict[str, str]:
     return {"compute-type": _MACHINE_TYPES[family], "topology": _TOPOLOGY_BY_CHIPS[int(size) // 2]}
 
 
-def _region(zone: str | None) -> str | None:
-    """As with XPK, `--zone` names a regional cluster by one of its zones."""
-    return zone and re.sub(r"-[a-z]$", "", zone)
+def _region(zone: str) -> str:
+    """`--zone` names a regional cluster by one of its zones."""
+    return re.sub(r"-[a-z]$", "", zone)
 
 
 def _as_words(flags: dict[str, object]) -> list[str]:

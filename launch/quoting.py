@@ -10,8 +10,8 @@ _PLAIN_BYTES = frozenset((string.ascii_letters + string.digits + "_-=.,:/@+").en
 def bash_line(words: Iterable[str]) -> str:
     """One line of printable ASCII that bash reads back as exactly these words.
 
-    Ordinary quotes are not enough. XPK pastes the line into a YAML block, which a newline ends;
-    Kubernetes rewrites `$(NAME)` and `$$`; gcloud splits at spaces; sbatch refuses CR LF.
+    Ordinary quotes are not enough. Kubernetes rewrites `$(NAME)` and `$$`; gcloud splits at
+    spaces; sbatch refuses CR LF.
     """
     return " ".join(map(_quote, words))
 

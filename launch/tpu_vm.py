@@ -17,7 +17,7 @@ import time
 
 import installation
 import msmrc_command
-from arguments import Parser, plain_word, resource_name
+from arguments import Parser, at_least, plain_word, resource_name
 from msmrc_command import CHECKOUT, UsageError
 from queued_resource import ABSENT, ENDED, LaunchError, QueuedResource, report, run_program
 from statuses import MISTAKE
@@ -46,6 +46,14 @@ def make_parser() -> Parser:
     parser.add_argument("--spot", action="store_true", help="use cheap, preemptible capacity")
     parser.add_argument(
         "--keep", action="store_true", help="leave the slice at the end, and reuse it if it exists"
+    )
+    parser.add_argument(
+        "--idle",
+        type=at_least(1),
+        default=900,
+        metavar="SECONDS",
+        help="if the launcher is killed, the slice deletes itself after this long without work,"
+        " unless --keep is given (default: %(default)s)",
     )
     parser.add_installation_flags()
     parser.add_grace(300, "the time that the workers get to save after Ctrl-C")
@@ -78,6 +86,7 @@ def describe_workers(args: argparse.Namespace) -> Workers:
         extras=installation.extras("tpu", args.extra, args.msmrc_arguments),
         packages=args.install,
         grace_seconds=args.grace,
+        idle_seconds=None if args.keep else args.idle,
     )
 
 

@@ -5,11 +5,41 @@ set -euo pipefail
 
 script=$(realpath "$0")
 base=$HOME/msmrc
+mkdir -p "$base"
+
+# guard [IDLE COMMAND...]. Has COMMAND run once this worker has had no work for IDLE seconds, which
+# means that the launcher has gone. It calls off any earlier guard, and with no arguments sets none.
+guard() {
+  echo $$ >"$base/guard"
+  if (($#)); then
+    setsid bash "$script" watch $$ "$@" </dev/null &>"$base/guard.log" &
+  fi
+}
+
+# watch ID IDLE COMMAND... Ends when it is no longer the current guard.
+watch() {
+  local id=$1 idle=$2 last_work=$SECONDS
+  shift 2
+  while sleep 1 && [[ $(<"$base/guard") == "$id" ]]; do
+    flock --nonblock "$base/busy" true || last_work=$SECONDS
+    if ((SECONDS - last_work > idle)); then
+      "$@" || true
+      last_work=$SECONDS
+    fi
+  done
+}
+
+# Tells the guard that there is work, for as long as this shell or one of its children lives.
+mark_busy() {
+  exec 8>"$base/busy"
+  flock --shared 8
+}
 
 # install GRACE USER_FILES EXTRAS [PACKAGE...]. USER_FILES is a .tar.gz in base64, or empty.
 install() {
   local grace=$1 user_files=$2
   shift 2
+  mark_busy
   stop "$grace"
   rm -rf "$base/source"
   mkdir -p "$base/source" "$base/attempts"
@@ -49,6 +79,7 @@ run() {
 supervise() {
   local folder=$1 code=0
   shift
+  mark_busy
   cd "$base/source"
   MSMRC_DISTRIBUTED=auto "$base/venv/bin/msmrc" "$@" 9>&- &
   echo $! >"$folder/pid"

@@ -26,12 +26,19 @@ class Workers:
     extras: str
     packages: list[str]
     grace_seconds: int
+    idle_seconds: int | None  # Without work, before a worker deletes the slice. None: never.
 
     def install_commands(self, checkout_archive: str) -> list[list[str]]:
         """These also stop any msmrc that an earlier launch left running."""
         arguments = [str(self.grace_seconds), self.user_files.archive, self.extras, *self.packages]
+        guard = []
+        if self.idle_seconds is not None:
+            # A live launcher leaves the workers idle while it waits between tries.
+            patience = self.idle_seconds + round(_TRIES * self.tpu.poll_seconds)
+            guard = [str(patience), *self.tpu.delete_command(), "--async"]
         return [
             self.tpu.copy_command(checkout_archive, str(_WORKER_SCRIPT)),
+            self._on_each_worker("guard", *guard),
             self._on_each_worker("install", *arguments),
         ]
 

@@ -145,22 +145,13 @@ def gcluster(words):
     """Follows `gcluster job submit` of Cluster Toolkit 1.95: its flags, and its JobSet's policy."""
     given = flags(words)
     required = {"--cluster", "--name", "--compute-type", "--image", "--command"}
-    optional = {"--location", "--project", "--topology", "--priority", "--grace-period"}
+    required |= {"--location", "--project"}
+    optional = {"--service-account", "--topology", "--priority", "--grace-period"}
     assert words[:2] == ["job", "submit"] and len(given["--name"]) <= 28
     assert required <= set(given) <= required | optional | {"--restarts", "--restart-on-exit-codes"}
     # With a list, any status outside it fails the JobSet. Without one, every failure restarts it.
     restartable = exit_codes(given) or set(range(1, 256))
     return run_pod(given["--command"], restartable, int(given.get("--restarts", 1)))
-
-
-def xpk(words):
-    """XPK pastes the command into YAML, and runs it in a subshell that it passes SIGTERM to."""
-    given = flags(words)
-    line = given["--command"]
-    assert line.isprintable(), "a line break would end the YAML block"
-    script = f"trap 'kill $!' TERM; ({line}) & while kill -0 $!; do sleep 0.02; done; wait $!"
-    restartable = {42, *range(127, 256), *exit_codes(given)}
-    return run_pod(script, restartable, int(given.get("--max-restarts", 0)))
 
 
 def exit_codes(given):

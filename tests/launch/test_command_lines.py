@@ -4,7 +4,7 @@ from tests.launch.world import AWKWARD, TRAIN
 
 LOCAL = "local.py --processes=1"
 TPU = "tpu_vm.py --name=mine --zone=z --accelerator-type=v4-8 --runtime-version=r"
-GKE = "gke.py --cluster=c --name=mine --tpu-type=v4-8 --repository=registry/msmrc"
+GKE = "gke.py --project=p --cluster=c --zone=z --name=mine --tpu-type=v4-8 --repository=r/msmrc"
 SLURM = "slurm.py --gpus-per-node=1 --time=60"
 
 
@@ -37,10 +37,9 @@ def test_help(exit_status, capsys, launcher):
         (f"{TPU} -- train --plugin my_module", "would lack the module my_module"),
         (f"{TPU} --extra=prase -- train", "no extra named prase"),
         (f"{GKE} -- train --workdir=/mnt/run", "gcluster is not on PATH"),
-        (f"{GKE} --xpk-flag=--priority=high -- train", "xpk is not on PATH"),
-        (f"{GKE} --xpk-flag=--num-slices=2 -- train", "one TPU slice"),
+        (f"{GKE.replace('--project=p', '')} -- train", "required: --project"),
+        (f"{GKE.replace('--zone=z', '')} -- train", "--location --zone is required"),
         (f"{GKE} --gcluster-flag=--num-slices --gcluster-flag=2 -- train", "one TPU slice"),
-        (f"{GKE} --tool=xpk --location=us-west4 -- train", "need gcluster"),
         (f"{GKE} --name={'a' * 29} -- train", "up to 28 characters"),
         (f"{GKE} --tpu-type=v5p-384 -- train", "name the topology"),
         (f"{GKE} -- sweep --config=absent --workdir=gs://b/s", "could not list the sweep"),

@@ -4,8 +4,8 @@ import pytest
 
 from tests.launch.world import AWKWARD, CHECKOUT, TRAIN
 
-GKE = ["gke.py", "--cluster=c", "--name=mine", "--tpu-type=v4-16"]
-TOOLS = ["gcluster", "xpk"]
+CLUSTER = ["gke.py", "--project=p", "--cluster=c", "--zone=us-west4-a", "--name=mine"]
+GKE = [*CLUSTER, "--tpu-type=v4-16"]
 
 
 @pytest.fixture
@@ -13,22 +13,19 @@ def dry_run(exit_status, capsys):
     """Returns the words of each command that a launch would run."""
 
     def run(*words):
-        assert exit_status(*GKE[:3], "--dry-run", *words) == 0
+        assert exit_status(*CLUSTER, "--dry-run", *words) == 0
         return list(map(shlex.split, capsys.readouterr().out.splitlines()))
 
     return run
 
 
-@pytest.mark.parametrize(
-    ("tool", "image_flag"), [("gcluster", "--image"), ("xpk", "--docker-image")]
-)
-def test_the_built_image_is_pushed_and_run_with_the_arguments_untouched(world, tool, image_flag):
-    flags = ["--repository=registry/msmrc", f"--{tool}-flag=--priority=high"]
+def test_the_built_image_is_pushed_and_run_with_the_arguments_untouched(world):
+    flags = ["--repository=registry/msmrc", "--gcluster-flag=--priority=high"]
     assert world.run(*GKE, *flags, "--", *TRAIN, *AWKWARD) == 0
     build, push = (call["words"] for call in world.calls("docker"))
     assert push[1].startswith("registry/msmrc:mine-")
     assert f"--tag={push[1]}" in build
-    assert {f"{image_flag}={push[1]}", "--priority=high"} <= set(world.calls(tool)[0]["words"])
+    assert {f"--image={push[1]}", "--priority=high"} <= set(world.calls("gcluster")[0]["words"])
     [started] = world.calls("started")
     assert started["words"] == TRAIN + AWKWARD
     assert started["env"] == {"MSMRC_DISTRIBUTED": "auto"}
@@ -41,37 +38,33 @@ def test_nothing_is_submitted_after_a_failed_build(world):
     assert [call["kind"] for call in world.calls()] == ["docker"]
 
 
-@pytest.mark.full
-def test_xpk_is_used_where_it_is_the_only_tool(world):
-    (world.folder / "bin/gcluster").unlink()
-    assert world.run(*GKE, "--image=i", "--zone=us-west4-a", "--", *TRAIN) == 0
-    assert "--zone=us-west4-a" in world.calls("xpk")[0]["words"]
+@pytest.mark.parametrize(
+    ("flags", "account"), [([], "workload-identity-k8s-sa"), (["--service-account=mine"], "mine")]
+)
+def test_the_job_names_its_project_and_an_account_for_its_bucket(dry_run, flags, account):
+    [submit] = dry_run("--tpu-type=v4-16", "--image=i", *flags, "--", *TRAIN)
+    assert {"--project=p", f"--service-account={account}"} <= set(submit)
 
 
 @pytest.mark.parametrize(
-    ("tool", "spoil", "starts"),
+    ("spoil", "starts"),
     [
-        ("gcluster", lambda word: word, 3),
-        ("gcluster", lambda word: word.replace("--restarts=", "--priority="), 2),
-        ("gcluster", lambda word: word.replace(",143", ""), 1),
-        pytest.param("xpk", lambda word: word, 3, marks=pytest.mark.full),
-        pytest.param(
-            "xpk", lambda word: word.replace("--max-", "--no-"), 1, marks=pytest.mark.full
-        ),
+        (lambda word: word, 3),
+        (lambda word: word.replace("--restarts=", "--priority="), 2),
+        (lambda word: word.replace(",143", ""), 1),
     ],
-    ids=["as sent", "no restart limit", "143 not listed", "xpk as sent", "xpk no restart limit"],
+    ids=["as sent", "no restart limit", "143 not listed"],
 )
-def test_an_evicted_pod_saves_and_is_restarted(world, dry_run, tool, spoil, starts):
+def test_an_evicted_pod_saves_and_is_restarted(world, dry_run, spoil, starts):
     """It outlives two evictions as we submit it, and not with either of our settings taken out."""
     world.plan({"p0": ["train", "train"], "evict": [True, True]})
-    [submit] = dry_run("--tpu-type=v4-16", "--image=i", f"--tool={tool}", "--", *TRAIN)
+    [submit] = dry_run("--tpu-type=v4-16", "--image=i", "--", *TRAIN)
     world.call(*map(spoil, submit))
     events = [call["kind"] for call in world.calls() if call["kind"] in ("started", "saved")]
     assert events == ["started", "saved", "started", "saved", "started"][: 2 * starts]
     assert world.calls("ended")[0]["status"] == (0 if starts == 3 else 143)
 
 
-@pytest.mark.parametrize("tool", TOOLS)
 @pytest.mark.parametrize(
     ("command", "status", "runs"),
     [
@@ -81,9 +74,9 @@ def test_an_evicted_pod_saves_and_is_restarted(world, dry_run, tool, spoil, star
         pytest.param("answer", 1, 1, marks=pytest.mark.full),
     ],
 )
-def test_what_is_restarted(world, dry_run, tool, command, status, runs):
+def test_what_is_restarted(world, dry_run, command, status, runs):
     world.plan({"p0": [status] * 5})
-    flags = ["--tpu-type=v4-16", "--image=i", f"--tool={tool}", "--max-restarts=2"]
+    flags = ["--tpu-type=v4-16", "--image=i", "--max-restarts=2"]
     world.call(*dry_run(*flags, "--", command)[0])
     assert len(world.calls("started")) == runs
 
@@ -97,8 +90,8 @@ def test_what_is_restarted(world, dry_run, tool, command, status, runs):
         ("tpu7x-4x4x4", ["--compute-type=tpu7x-standard-4t", "--topology=4x4x4"]),
     ],
 )
-def test_flags_written_for_xpk_mean_the_same_to_gcluster(dry_run, tpu_type, expected):
-    [submit] = dry_run(f"--tpu-type={tpu_type}", "--image=i", "--zone=us-west4-a", "--", *TRAIN)
+def test_gclouds_names_mean_the_same_to_gcluster(dry_run, tpu_type, expected):
+    [submit] = dry_run(f"--tpu-type={tpu_type}", "--image=i", "--", *TRAIN)
     assert [word for word in submit if word.startswith(("--compute", "--topology"))] == expected
     assert {"--location=us-west4", "--grace-period=300s", "--restarts=20"} <= set(submit)
 

@@ -1,4 +1,5 @@
 import signal
+import time
 
 import pytest
 
@@ -108,6 +109,28 @@ def test_an_interrupted_launcher_saves_and_then_deletes(world, number):
     assert len(world.calls("saved")) == 2
     assert "delete" in world.calls()[-1]["words"]
     assert not exists(world)
+
+
+def test_after_a_killed_launcher_the_run_ends_and_the_slice_deletes_itself(world):
+    world.plan({"workers": 1, "p0": ["train"]})
+    launcher = world.start(*command("--idle=3"))
+    world.wait_until_started(1)
+    launcher.kill()
+    time.sleep(6)
+    assert exists(world) and world.survivors()
+    (world.folder / "finish").touch()
+    eventually(lambda: not exists(world))
+
+
+@pytest.mark.full
+def test_keep_calls_off_an_earlier_launchs_deletion(world):
+    world.plan({"workers": 1, "p0": ["train"]})
+    first = world.start(*command("--idle=3"))
+    world.wait_until_started(1)
+    first.kill()
+    assert world.run(*command("--idle=3", "--keep")) == 0
+    time.sleep(6)
+    assert exists(world)
 
 
 @pytest.mark.full

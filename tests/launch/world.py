@@ -67,7 +67,7 @@ class World:
         load = f"import sys; sys.path.insert(0, {str(HERE)!r}); import stand_in; "
         code = load + "stand_in.main(sys.argv[1], sys.argv[2:])"
         stand_in = shlex.join([sys.executable, "-IS", "-Xutf8", "-c", code])
-        programs = ["msmrc", "gcloud", "gcluster", "xpk", "docker", "sbatch", "srun", "scontrol"]
+        programs = ["msmrc", "gcloud", "gcluster", "docker", "sbatch", "srun", "scontrol"]
         scripts = {name: f'exec {stand_in} {name} "$@"' for name in programs}
         (folder / "bin").mkdir()
         for name, body in (scripts | {"curl": CURL, "uv": UV, "python": PYTHON}).items():
