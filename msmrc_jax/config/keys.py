@@ -141,7 +141,7 @@ _DECLARED = (
         "model.bfloat16_products",
         False,
         "On a CPU, in float32, round the operands of the dense layers to bfloat16. That is faster "
-        "only on a CPU with [instructions for it](scale.md#bfloat16-on-a-cpu)",
+        "only on a CPU with instructions for it",
         traits=Trait.READER | Trait.NEEDS_MODEL | Trait.FREE_ON_RESUME,
     ),
     Key(
