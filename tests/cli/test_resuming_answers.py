@@ -6,6 +6,7 @@ from msmrc_jax import Reader
 from msmrc_jax.cli import journal
 from tests import processes
 from tests.inference.models import MULTISPAN
+from tests.object_store import object_store
 from tests.toy import records, write
 
 
@@ -118,3 +119,31 @@ def test_two_processes_resume_after_a_kill(tmp_path):
     assert "Resuming after" in processes.run(*job, processes=2).stderr
     assert [row[0] for row in summary(tmp_path / "out")] == [f"3-{n}" for n in range(6000)]
     assert not list(tmp_path.glob(".out*"))
+
+
+INTERRUPTING_PLUGIN = """
+import os
+from msmrc_jax import Reader
+
+answer_stream = Reader.answer_stream
+
+def interrupted(*arguments, **settings):
+    for answer in answer_stream(*arguments, **settings):
+        if str(answer.id) == os.environ.get("STOP_AT"):
+            raise KeyboardInterrupt
+        yield answer
+
+Reader.answer_stream = interrupted
+"""
+
+
+@pytest.mark.full
+def test_answers_resume_in_a_bucket(job, tmp_path):
+    (tmp_path / "stop.py").write_text(INTERRUPTING_PLUGIN)
+    job = [*job[:-1], "--output=gs://bucket/out", f"--plugin={tmp_path}/stop.py"]
+    with object_store() as (objects, environment):
+        processes.run(*job, status=130, STOP_AT="5", **environment)
+        assert "out" not in objects
+        assert "Resuming after the 5 records" in processes.run(*job, status=1, **environment).stderr
+    assert list(objects) == ["out"]
+    assert [json.loads(line)["id"] for line in objects["out"][0].splitlines()] == list(range(12))
