@@ -6,9 +6,10 @@ It keeps each piece's offsets, never cuts or pads, and reads a literal `</s>` or
 import functools
 import hashlib
 import json
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tokenizers
@@ -16,15 +17,23 @@ from jaxtyping import Int
 
 from msmrc_jax import atomic
 from msmrc_jax.errors import InputError
-from msmrc_jax.text import tokenizer_files
-from msmrc_jax.text.tokenizer_files import SETTINGS, SPEC, Files, Spec
 from msmrc_jax.text.words import ChunkCache, pack_items, split_chunks, unpack_items
 
-_PROBE = "So it's 5 km (or 3.1 mi.), A B  c."
+# The text of each file, by its name.
+Files = dict[str, str]
+# The contents of tokenizer.json, in the `tokenizers` library's format.
+Spec = dict[str, Any]
+
+_SPEC = "tokenizer.json"
+_SETTINGS = "tokenizer_config.json"
+_FILE_NAMES = (_SPEC, _SETTINGS, "special_tokens_map.json", "added_tokens.json")
 # Every run and export has this file.
 _METADATA_FILE = "msmrc.json"
-# Saved in tokenizer_config.json wherever the first release would read the files differently.
+# A key of tokenizer_config.json. At 3, tokenizer.json says everything. At 2, the other files
+# overrule it. A stored model without the key is read as the first release read it.
 _READING_VERSION = "msmrc_reading_version"
+_TYPE_BY_SPLITTER = {"BertPreTokenizer": "bert", "ByteLevel": "roberta"}
+_PROBE = "So it's 5 km (or 3.1 mi.), A B  c."
 
 
 class Pieces(NamedTuple):
@@ -47,33 +56,30 @@ class Frame(NamedTuple):
 class Tokenizer:
     """Holds its files in memory, so that it can be saved with every run and export, and pickled.
 
-    The first release read tokenizer.json alone, and renumbered added tokens. `as_first_release`
-    does the same, for the models that were trained on that reading.
+    It reads only tokenizer.json. The other files are saved for transformers. `as_first_release`
+    renumbers added tokens as if none were special, for the models that were trained that way.
     """
 
     def __init__(self, files: Files, as_first_release: bool = False) -> None:
         self._files = files
         self._as_first_release = as_first_release
-        spec = json.loads(files[SPEC])
-        is_overruled = not as_first_release and tokenizer_files.apply_other_files(spec, files)
-        special_ids = {token["id"] for token in spec.get("added_tokens", []) if token["special"]}
-        self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(_made_inert(spec, special_ids)))
-
-        # The library numbers added tokens in order, so it moves those after a removed special one.
-        self._library_ids = {} if as_first_release else _moved_ids(spec, self._tokenizer)
-        self._model_ids = {library: model for model, library in self._library_ids.items()}
-        if is_overruled or self._library_ids:
-            settings = tokenizer_files.settings_of(files) | {_READING_VERSION: 2}
-            self._files = files | {SETTINGS: json.dumps(settings, indent=2)}
+        if not as_first_release:
+            settings = _settings(files) | {_READING_VERSION: 3}
+            self._files = files | {_SETTINGS: json.dumps(settings, indent=2)}
+        spec = json.loads(files[_SPEC])
+        added_tokens = spec.get("added_tokens", [])
+        special_ids = {token["id"] for token in added_tokens if token["special"]}
+        if as_first_release:
+            added_tokens = [token for token in added_tokens if not token["special"]]
+        self._tokenizer = _made_inert(spec | {"added_tokens": added_tokens}, special_ids)
 
         self.unknown_id: int | None = spec["model"].get("unk_id")
         self._control_ids = special_ids - {self.unknown_id}
-        highest_id = max([*special_ids, *self._library_ids], default=0)
-        self.size = max(self._tokenizer.get_vocab_size(), highest_id + 1)
+        self.size = max(self._tokenizer.get_vocab_size(), max(special_ids, default=0) + 1)
         identity = json.dumps(self._files, sort_keys=True)
         self.fingerprint = hashlib.sha256(identity.encode()).hexdigest()
 
-        # Once the common words are known, remembering their pieces is faster than `encode_batch`.
+        # Once the common words are known, this is nearly twice as fast as `encode_batch`.
         self._is_byte_level = "ByteLevel" in json.dumps(spec.get("pre_tokenizer"))
         self._pieces_at_start = ChunkCache(functools.partial(self._packed_pieces, ""))
         self._pieces_after_space = ChunkCache(functools.partial(self._packed_pieces, " "))
@@ -86,10 +92,14 @@ class Tokenizer:
     def load(cls, folder: Path) -> "Tokenizer":
         """Reads the tokenizer of a checkpoint, a run or an export."""
         try:
-            files = tokenizer_files.read_files(folder)
-            is_ours = (folder / _METADATA_FILE).is_file()
-            has_version = _READING_VERSION in files.get(SETTINGS, "")
-            return cls(files, as_first_release=is_ours and not has_version)
+            paths = [folder / name for name in _FILE_NAMES]
+            files = {path.name: path.read_text("utf-8") for path in paths if path.is_file()}
+            version = _settings(files).get(_READING_VERSION)
+            if version == 2:
+                return cls(_upgraded(files))
+            if version or (folder / _METADATA_FILE).is_file():
+                return cls(files, as_first_release=not version)
+            return cls(_imported(folder, files))
         except Exception as error:  # The Rust library raises bare exceptions.
             raise InputError(
                 f"{folder}: no usable tokenizer ({error}); save the model's tokenizer.json there"
@@ -100,7 +110,7 @@ class Tokenizer:
         """A tokenizer that knows one word, for where only the shapes of a task's arrays matter."""
         tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "end": 1}, "a"))
         tokenizer.post_processor = tokenizers.processors.BertProcessing(("end", 1), ("end", 1))
-        return cls({SPEC: tokenizer.to_str()})
+        return cls({_SPEC: tokenizer.to_str()})
 
     def save(self, folder: Path) -> None:
         for name, text in self._files.items():
@@ -126,8 +136,7 @@ class Tokenizer:
     def decode(self, ids: Sequence[int], unknown: str = "") -> str:
         """The text of `ids` without control tokens, with `unknown` for each unknown token."""
         kept = [int(index) for index in ids if index not in self._control_ids]
-        library_ids = [self._library_ids.get(index, index) for index in kept]
-        text = self._tokenizer.decode(library_ids, skip_special_tokens=False)
+        text = self._tokenizer.decode(kept, skip_special_tokens=False)
         if self.unknown_id is not None:
             text = text.replace(str(self._tokenizer.id_to_token(self.unknown_id)), unknown)
         return text.strip()
@@ -149,7 +158,7 @@ class Tokenizer:
         encoding = self._tokenizer.encode(prefix + text, add_special_tokens=False)
         shift = len(prefix)
         pieces = [
-            (start - shift, end - shift, self._model_ids.get(index, index))
+            (start - shift, end - shift, index)
             for (start, end), index in zip(encoding.offsets, encoding.ids, strict=True)
         ]
         return pack_items(text, pieces)
@@ -160,7 +169,8 @@ class Tokenizer:
         if not splitter or len(splitter.pre_tokenize_str("a b")) != 2:
             return False
         added_tokens = self._tokenizer.get_added_tokens_decoder().values()
-        if any(" " in token.content or token.rstrip for token in added_tokens):
+        ordinary = [token for token in added_tokens if not token.special]
+        if any(" " in token.content or token.rstrip for token in ordinary):
             return False
         first, *rest = split_chunks(_PROBE)
         by_chunks = [self._packed_pieces("", first)]
@@ -169,23 +179,57 @@ class Tokenizer:
         return np.array_equal(unpack_items(by_chunks), unpack_items(whole))
 
 
-def _made_inert(spec: Spec, special_ids: set[int]) -> Spec:
-    """The same tokenizer, except that it never cuts, pads, or finds a special token in text."""
-    model = spec["model"]
-    # Older files name no model type, but only Unigram's vocabulary is a list.
-    if isinstance(model["vocab"], list):
+def _made_inert(spec: Spec, special_ids: set[int]) -> tokenizers.Tokenizer:
+    """`spec`'s tokenizer, except that it never cuts, pads, or finds a special token in text."""
+    if _is_unigram(spec):
         # Unigram also holds special tokens as ordinary pieces. With a space, they match no word.
-        vocab = [
-            [f" {piece}" if index in special_ids else piece, score]
-            for index, (piece, score) in enumerate(model["vocab"])
-        ]
-        model = {**model, "vocab": vocab}
-    added = [token for token in spec.get("added_tokens", []) if not token["special"]]
-    return {**spec, "model": model, "added_tokens": added, "truncation": None, "padding": None}
+        for index, entry in enumerate(spec["model"]["vocab"]):
+            if index in special_ids:
+                entry[0] = f" {entry[0]}"
+        for token in spec["added_tokens"]:
+            if token["special"]:
+                token["content"] = f" {token['content']}"
+    uncut = spec | {"truncation": None, "padding": None}
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(uncut))
+    tokenizer.encode_special_tokens = True
+    return tokenizer
 
 
-def _moved_ids(spec: Spec, built: tokenizers.Tokenizer) -> dict[int, int]:
-    """From an ordinary added token's id in the files to its id in `built`, where they differ."""
-    ordinary = [token for token in spec.get("added_tokens", []) if not token["special"]]
-    built_ids = {token["id"]: built.token_to_id(token["content"]) for token in ordinary}
-    return {index: moved for index, moved in built_ids.items() if moved not in (index, None)}
+def _is_unigram(spec: Spec) -> bool:
+    # Older files name no model type, but only Unigram's vocabulary is a list.
+    return isinstance(spec["model"]["vocab"], list)
+
+
+def _settings(files: Files) -> dict[str, Any]:
+    return json.loads(files.get(_SETTINGS, "{}"))
+
+
+def _imported(folder: Path, files: Files, tokenizer_type: str | None = None) -> Files:
+    """`files`, with a tokenizer.json that says all that transformers reads in the local folder."""
+    from transformers import AutoTokenizer  # It takes seconds to import.
+
+    tokenizer = AutoTokenizer.from_pretrained(
+        folder, tokenizer_type=tokenizer_type, local_files_only=True, trust_remote_code=False
+    )
+    # Given no vocabulary, transformers makes a tokenizer that knows only the special tokens.
+    if not any((folder / name).is_file() for name in tokenizer.vocab_files_names.values()):
+        raise FileNotFoundError("it has no vocabulary file")
+    spec = json.loads(tokenizer.backend_tokenizer.to_str())
+    is_xlm_r = str(_settings(files).get("tokenizer_class")).startswith("XLMRoberta")
+    if _SPEC in files and _is_unigram(spec) and not is_xlm_r:
+        # No setting overrules T5's file, but transformers replaces its rules for white space.
+        spec = json.loads(files[_SPEC]) | {"added_tokens": spec["added_tokens"]}
+    return files | {_SPEC: json.dumps(spec)}
+
+
+def _upgraded(files: Files) -> Files:
+    """Brings the files of reading version 2 to version 3."""
+    tokenizer_type = None
+    if not _settings(files).get("tokenizer_class"):
+        # A run has no config.json from which transformers could tell the class.
+        splitter = json.loads(files[_SPEC]).get("pre_tokenizer") or {}
+        tokenizer_type = _TYPE_BY_SPLITTER.get(splitter.get("type", ""))
+    with tempfile.TemporaryDirectory() as folder:  # The model may be in a bucket.
+        for name, text in files.items():
+            Path(folder, name).write_text(text, "utf-8")
+        return _imported(Path(folder), files, tokenizer_type)

@@ -4,6 +4,8 @@ import shutil
 
 import numpy as np
 import pytest
+import tokenizers
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -40,8 +42,6 @@ def test_a_word_outside_the_vocabulary_is_spelt_in_pieces(toy, family):
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "bart"])
 def test_rows_equal_transformers(toy, family):
-    import transformers
-
     texts = "How deep is the well?", "The well is 42 metres deep."
     expected = transformers.AutoTokenizer.from_pretrained(toy.checkpoint(family))(*texts)
     tokenizer = Tokenizer.load(toy.checkpoint(family))
@@ -54,6 +54,7 @@ def test_a_tokenizer_file_that_cuts_and_pads_does_neither(toy, tmp_path):
     spec = json.loads((toy.checkpoint("bert") / "tokenizer.json").read_text())
     spec["truncation"] = {"max_length": 4, "strategy": "LongestFirst", "stride": 0}
     spec["padding"] = {"strategy": {"Fixed": 128}, "direction": "Right", "pad_id": 0}
+    spec["padding"] |= {"pad_type_id": 0, "pad_token": "[PAD]"}
     (tmp_path / "tokenizer.json").write_text(json.dumps(spec))
     assert len(Tokenizer.load(tmp_path).encode("the " * 9).ids) == 9
 
@@ -108,11 +109,11 @@ def test_word_scores_are_means_over_the_overlapping_pieces(toy, family):
 @pytest.mark.parametrize("family", ["bert", "roberta", "t5"])
 def test_remembered_chunks_give_the_pieces_of_the_whole_text(toy, family):
     tokenizer = Tokenizer.load(toy.checkpoint(family))
-    assert tokenizer._encodes_by_chunks
+    library = tokenizers.Tokenizer.from_file(str(toy.checkpoint(family) / "tokenizer.json"))
 
     @given(st.text(" \t\n\u0301\u00a0é½町the.,5'", max_size=40))
     def check(text):
-        whole = tokenizer._tokenizer.encode(text, add_special_tokens=False)
+        whole = library.encode(text, add_special_tokens=False)
         ids, starts, ends = (array.tolist() for array in tokenizer.encode(text))
         assert (ids, list(zip(starts, ends, strict=True))) == (whole.ids, whole.offsets)
 

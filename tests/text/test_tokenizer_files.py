@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 import tokenizers
@@ -135,3 +137,46 @@ def test_a_run_of_the_first_release_reads_text_as_it_was_trained(toy, checkpoint
     Tokenizer.load(run).save(export)
     (export / "msmrc.json").write_text("{}")
     assert ids_in(export) == ids
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("bert", {"do_lower_case": False}),
+        ("bert", {"do_lower_case": False, "tokenizer_class": None}),
+        ("roberta", {"add_prefix_space": True}),
+        ("roberta", {"add_prefix_space": True, "tokenizer_class": None}),
+    ],
+)
+def test_a_run_of_reading_version_2_obeys_its_settings(toy, checkpoint, family, settings):
+    run = checkpoint(family, **settings)
+    add_tokens(run)
+    expected = AutoTokenizer.from_pretrained(run).encode(TEXT, add_special_tokens=False)
+    change_json(run / "tokenizer_config.json", msmrc_reading_version=2)
+    (run / "config.json").rename(run / "msmrc.json")
+    assert ids_in(run) == expected
+    assert expected[0] != ids_in(toy.checkpoint(family))[0]
+
+
+def test_a_t5_run_of_reading_version_2_keeps_its_rules_for_white_space(checkpoint):
+    run = checkpoint("t5", msmrc_reading_version=2)
+    change_json(run / "tokenizer.json", pre_tokenizer={"type": "Metaspace", "replacement": "▁"})
+    library = add_tokens(run)
+    (run / "config.json").rename(run / "msmrc.json")
+    text = "the  well covid19 "
+    expected = library.encode(text, add_special_tokens=False).ids
+    assert Tokenizer.load(run).encode(text).ids.tolist() == expected
+
+
+def test_a_saved_tokenizer_opens_without_transformers(checkpoint, tmp_path):
+    folder = checkpoint("bert", do_lower_case=False)
+    add_tokens(folder)
+    Tokenizer.load(folder).save(tmp_path / "run")
+    (tmp_path / "run" / "msmrc.json").write_text("{}")
+    program = (
+        "import pathlib, sys; sys.modules.update(transformers=None, torch=None);"
+        "from msmrc_jax.text.tokenizer import Tokenizer;"
+        "print(Tokenizer.load(pathlib.Path(sys.argv[1])).encode(sys.argv[2]).ids.tolist())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "run", TEXT])
+    assert json.loads(printed) == ids_in(folder)
