@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import shutil
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,7 +17,7 @@ Ranges = list[tuple[int, int]]
 logger = logging.getLogger(__name__)
 
 # filelock raises NotImplementedError on a file system without locks.
-_FAILURES = (OSError, NotImplementedError, sqlite3.Error, diskcache.Timeout)
+_FAILURES = (OSError, NotImplementedError, sqlite3.Error, zlib.error, TypeError, diskcache.Timeout)
 _LOCK_TIMEOUT_SECONDS = 60
 
 
@@ -30,7 +29,7 @@ class ParseCache:
         self._has_warned = False
 
     def read(self, sentences: Iterable[Sentence]) -> dict[Sentence, Ranges]:
-        """The entries that are there and undamaged."""
+        """The entries that are there, up to the first that is damaged."""
         found = {}
         with contextlib.suppress(*_FAILURES), self._open() as cache:
             for sentence in sentences:
@@ -52,28 +51,21 @@ class ParseCache:
     @contextlib.contextmanager
     def _open(self) -> Iterator[diskcache.Cache]:
         # While diskcache opens a database, it fails at once if another process is committing.
-        with filelock.FileLock(f"{self._folder}.lock", timeout=_LOCK_TIMEOUT_SECONDS):
-            try:
-                with diskcache.Cache(
-                    self._folder,
-                    disk=_JsonOnly,
-                    disk_min_file_size=2**30,  # Every entry stays in the database.
-                    eviction_policy="none",
-                    sqlite_journal_mode="delete",  # WAL, the default, is unsafe on a network.
-                ) as cache:
-                    yield cache
-            except sqlite3.DatabaseError as error:
-                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-                if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                    shutil.rmtree(self._folder, ignore_errors=True)  # The next write starts afresh.
-                raise
+        with (
+            filelock.FileLock(f"{self._folder}.lock", timeout=_LOCK_TIMEOUT_SECONDS),
+            diskcache.Cache(
+                self._folder,
+                disk=_JsonOnly,
+                disk_min_file_size=2**30,  # Every entry stays in the database.
+                eviction_policy="none",
+                sqlite_journal_mode="delete",  # WAL, the default, is unsafe on a network.
+            ) as cache,
+        ):
+            yield cache
 
 
 class _JsonOnly(diskcache.JSONDisk):
-    """Reads a damaged entry as None. `JSONDisk` itself would unpickle any marked as a pickle."""
+    """`JSONDisk` itself would unpickle an entry that is marked as a pickle."""
 
     def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> Any:
-        try:
-            return super().fetch(diskcache.core.MODE_RAW, None, value, read)
-        except (zlib.error, TypeError):
-            return None
+        return super().fetch(diskcache.core.MODE_RAW, None, value, read)

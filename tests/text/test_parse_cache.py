@@ -31,22 +31,23 @@ def test_entries_belong_to_one_version(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "damage",
+    ("damage", "is_written_again"),
     [
-        lambda data: b"not a database" * 100,
-        lambda data: data[: len(data) // 2],
-        lambda data: b"",
-        changed_entries,
+        (lambda data: b"not a database" * 100, False),
+        (lambda data: data[: len(data) // 2], False),
+        (lambda data: b"", True),
+        (changed_entries, True),
     ],
 )
-def test_damage_is_a_miss_and_is_repaired(tmp_path, damage):
+def test_damage_is_a_miss(tmp_path, caplog, damage, is_written_again):
     cache = ParseCache(tmp_path, "a")
     cache.write(TREES)
     (path,) = tmp_path.glob("*/*")
     path.write_bytes(damage(path.read_bytes()))
     assert cache.read(TREES) == {}
     cache.write(TREES)
-    assert cache.read(TREES) == TREES
+    assert cache.read(TREES) == (TREES if is_written_again else {})
+    assert is_written_again or str(path.parent) in caplog.text
 
 
 def test_an_entry_that_is_marked_as_a_pickle_is_not_unpickled(tmp_path, monkeypatch):
