@@ -12,6 +12,7 @@ class CudnnCall(NamedTuple):
     """The shapes that the kernel was given."""
 
     queries: tuple
+    keys: tuple
     bias: tuple | None
 
 
@@ -25,7 +26,7 @@ def portable_cudnn(monkeypatch):
 
     def stand_in(queries, keys, values, bias, *, scale, implementation):
         assert implementation == "cudnn"
-        calls.append(CudnnCall(queries.shape, None if bias is None else bias.shape))
+        calls.append(CudnnCall(queries.shape, keys.shape, None if bias is None else bias.shape))
         # In float32, as cuDNN accumulates: a CPU lacks the portable code's bfloat16 products.
         arrays = [a if a is None else a.astype("float32") for a in (queries, keys, values, bias)]
         return portable(*arrays, scale=scale).astype(queries.dtype)

@@ -14,6 +14,7 @@ from tests.models.attention_cases import (
     assert_agrees_with_reference,
     make_inputs,
     one_query_at_a_time,
+    output_and_gradients,
 )
 
 ALL_ROWS = [row for rows in CASES.values() for row in rows]
@@ -79,7 +80,22 @@ def test_what_cudnn_is_given_computes_the_same(portable_cudnn, with_bias, dtype,
     (call,) = portable_cudnn
     assert call.queries[-1] == 16
     even = length + length % 2
-    assert call.bias == ((1, 2, even, even) if with_bias else None)
+    assert call.bias == ((1, 2, even, 128) if with_bias else None)
+
+
+@pytest.mark.parametrize(("length", "padded"), [(64, 128), (192, 256), (256, 256)])
+def test_cudnn_is_given_keys_in_multiples_of_128(portable_cudnn, length, padded):
+    mask, inputs, d_output = make_inputs([[length], [9]], False, length=length, query_stride=8)
+    query_segments = mask.query_segments.copy()
+    query_segments[0, -1] = 0  # A decoder's padding, beside a memory that has none.
+    d_output[0, -1] = 0
+    mask = mask._replace(query_segments=query_segments)
+    found = output_and_gradients(mask, inputs, d_output, fused="gpu")
+    expected = output_and_gradients(mask, inputs, d_output)
+    assert [call.keys[1] for call in portable_cudnn] == [padded]
+    assert np.isfinite(found[0]).all()
+    for ours, reference in zip(found[1:], expected[1:], strict=True):
+        np.testing.assert_allclose(ours, reference, atol=1e-4)
 
 
 @pytest.mark.parametrize("length", [16, 512, 1104, 1120, 8192])

@@ -16,12 +16,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from msmrc_jax.models.attention.inputs import Bias, Keys, Queries, SegmentMask
+from msmrc_jax.models.attention.inputs import (
+    MASKED_IN_KERNEL,
+    Bias,
+    Keys,
+    Queries,
+    SegmentMask,
+    pad_to_multiple,
+)
 
-# cuDNN takes heads whose width is a multiple of this, and with a bias only even lengths.
+# cuDNN takes heads whose width is a multiple of this.
 _WIDTH_MULTIPLE = 8
-# Exact in bfloat16, far below any real logit, and small enough for float32 to subtract safely.
-_OTHER_SEQUENCE = -(2.0**15)
+# On Hopper, cuDNN 9.15.1 to 9.25 gives NaN gradients where the keys number 64 modulo 128 and all
+# of a query's logits are very negative (NVIDIA/cudnn-frontend#628).
+_KEY_MULTIPLE = 128
 # A packed row holds at most one sequence for this many tokens; see `dataset.packing`.
 TOKENS_PER_SLOT = 16
 # As many as eight dimensions give.
@@ -52,8 +60,7 @@ def _attend_with(
     bias: Bias | None,
 ) -> Queries:
     _, query_length, heads, head_width = queries.shape
-    key_length = keys.shape[1]
-    segment_count = max(1 + math.ceil(key_length / TOKENS_PER_SLOT), _MIN_CODES)
+    segment_count = max(1 + math.ceil(keys.shape[1] / TOKENS_PER_SLOT), _MIN_CODES)
     # A block of local attention has the ids of its whole row, so ids wrap around. Two sequences
     # that then share a code are further apart than local attention reaches.
     mask = SegmentMask(
@@ -62,20 +69,18 @@ def _attend_with(
     table = jnp.asarray(segment_codes(segment_count, head_width), queries.dtype)
     query_codes = table[mask.query_segments][:, :, None].repeat(heads, axis=2)
     key_codes = table[mask.key_segments][:, :, None].repeat(heads, axis=2)
+    # The added keys have a code of zeros, so they belong to no query's sequence.
+    keys, values, key_codes = (
+        pad_to_multiple(array, _KEY_MULTIPLE, axis=1) for array in (keys, values, key_codes)
+    )
     queries = jnp.concatenate([queries, query_codes], axis=-1)
-    keys = jnp.concatenate([keys, (1 - key_codes) * _OTHER_SEQUENCE], axis=-1)
+    keys = jnp.concatenate([keys, (1 - key_codes) * MASKED_IN_KERNEL], axis=-1)
     values = jnp.concatenate([values, jnp.zeros_like(key_codes)], axis=-1)
-    if bias is None:
-        return kernel(queries, keys, values, None)[..., :head_width]
-
-    padding = ((0, 0), (0, query_length % 2), (0, key_length % 2))
-    bias = jnp.pad(bias, padding, constant_values=_OTHER_SEQUENCE)[None].astype(queries.dtype)
-    output = kernel(_even_length(queries), _even_length(keys), _even_length(values), bias)
-    return output[:, :query_length, :, :head_width]
-
-
-def _even_length(array: Keys) -> Keys:
-    return jnp.pad(array, ((0, 0), (0, array.shape[1] % 2), (0, 0), (0, 0)))
+    if bias is not None:  # With one, cuDNN takes only an even number of queries.
+        queries = pad_to_multiple(queries, 2, axis=1)
+        bias = pad_to_multiple(bias.astype(queries.dtype), 2, axis=1)
+        bias = pad_to_multiple(bias, _KEY_MULTIPLE, axis=2)[None]
+    return kernel(queries, keys, values, bias)[:, :query_length, :, :head_width]
 
 
 @functools.cache

@@ -13,6 +13,8 @@ from msmrc_jax.models.dropout import keep_mask
 
 # Finite, so that a query with nothing to attend to gets an average and not NaN.
 MASKED = -1e9
+# For fused kernels: far below any real logit, exact in bfloat16, and safe to subtract in float32.
+MASKED_IN_KERNEL = -(2.0**15)
 
 Queries = Float[Array, "rows q heads d"]
 Keys = Float[Array, "rows k heads d"]
@@ -77,3 +79,10 @@ class Dropout(NamedTuple):
 def mask_bias(allowed: Bool[Array, "*shape"]) -> Float[Array, "*shape"]:
     """What to add to logits so that softmax gives no weight to those that are not allowed."""
     return jnp.where(allowed, jnp.float32(0), jnp.float32(MASKED))
+
+
+def pad_to_multiple(array: Array, multiple: int, axis: int, fill: float = 0) -> Array:
+    """Pads the end of one axis."""
+    padding = [(0, 0)] * array.ndim
+    padding[axis] = (0, -array.shape[axis] % multiple)
+    return jnp.pad(array, padding, constant_values=fill)

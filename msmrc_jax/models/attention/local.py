@@ -10,10 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 
+from msmrc_jax.models.attention import inputs
 from msmrc_jax.models.attention.inputs import Bias, Keys, LocalMask, Queries, SegmentMask
-
-# Far below any real logit, and exact in bfloat16.
-_OUT_OF_REACH = -(2.0**15)
 
 
 def attend(
@@ -46,9 +44,8 @@ def _blocks(
     array: Shaped[Array, "rows length ..."], block: int, margin: int
 ) -> Shaped[Array, "rows*blocks block+2*margin ..."]:
     """Each block, with `margin` tokens of its neighbours on both sides. Padding is 0."""
-    rows, length, *rest = array.shape
-    padding = [(0, 0), (0, -length % block)] + [(0, 0)] * len(rest)
-    blocks = jnp.pad(array, padding).reshape(rows, -1, block, *rest)
+    rows, _, *rest = array.shape
+    blocks = inputs.pad_to_multiple(array, block, axis=1).reshape(rows, -1, block, *rest)
     if margin:
         nothing = jnp.zeros_like(blocks[:, :1, :margin])
         before = jnp.concatenate([nothing, blocks[:, :-1, -margin:]], axis=1)
@@ -59,5 +56,5 @@ def _blocks(
 
 def _band(heads: int, block: int, margin: int, reach: int) -> Float[Array, "heads q k"]:
     distances = np.arange(-margin, block + margin) - np.arange(block)[:, None]
-    band = np.where(np.abs(distances) <= reach, 0, _OUT_OF_REACH).astype(np.float32)
+    band = np.where(np.abs(distances) <= reach, 0, inputs.MASKED_IN_KERNEL).astype(np.float32)
     return jnp.broadcast_to(band, (heads, *band.shape))

@@ -1,12 +1,14 @@
 """Attention on a TPU, with Pallas's flash attention."""
 
-import jax.numpy as jnp
-from jaxtyping import Array
+import functools
 
-from msmrc_jax.models.attention.inputs import Bias, Keys, Queries, SegmentMask
+import jax.numpy as jnp
+
+from msmrc_jax.models.attention.inputs import Bias, Keys, Queries, SegmentMask, pad_to_multiple
 
 # The kernel works on blocks of queries and keys, and larger ones keep the chip busier.
 _BLOCK_SIZES = (512, 256, 128)
+_whole_blocks = functools.partial(pad_to_multiple, multiple=min(_BLOCK_SIZES))
 
 
 def attend(
@@ -46,13 +48,6 @@ def attend(
         queries, keys, values, bias, segment_ids, block_sizes=block_sizes
     )
     return output[:, :, :query_length].swapaxes(1, 2)
-
-
-def _whole_blocks(array: Array, axis: int, fill: int = 0) -> Array:
-    """Pads the end of an axis to a multiple of the smallest block."""
-    padding = [(0, 0)] * array.ndim
-    padding[axis] = (0, -array.shape[axis] % min(_BLOCK_SIZES))
-    return jnp.pad(array, padding, constant_values=fill)
 
 
 def _largest_block(length: int) -> int:
