@@ -6,20 +6,19 @@ Activations are flat, [rows * length, width], so that every dense layer is one m
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from msmrc_jax.models.activations import ACTIVATIONS, approximate_gelu, gelu
+from msmrc_jax.models.activations import ACTIVATIONS, approximate_gelu, gelu, recomputed
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.attention import attend
 from msmrc_jax.models.attention.inputs import Bias, Dropout, Keys, LocalMask, Mask
 from msmrc_jax.models.dropout import drop, dropout
 from msmrc_jax.models.products import few_rows_matmul
-from msmrc_jax.models.recompute import recomputed
 
 Hidden = Float[Array, "tokens width"]
 Ids = Int[Array, "rows length"]
@@ -201,21 +200,40 @@ class Mlp(nn.Module):
         return output + self.down.bias.astype(numerics.dtype) if self.style.use_bias else output
 
 
-class Layer(nn.Module):
-    """Self-attention, then attention to an encoder's output if there is one, then an MLP."""
+class BaseLayer(nn.Module):
+    """Self-attention and an MLP, each a residual branch with a norm. A subclass connects them."""
 
     architecture: Architecture
     numerics: Numerics
     style: LayerStyle
+    attention_class: ClassVar[type[Any]] = MultiHeadAttention
 
     def setup(self) -> None:
         settings = (self.architecture, self.numerics, self.style)
-        self.attention = MultiHeadAttention(*settings)
+        self.attention = self.attention_class(*settings)
         self.attention_norm = make_norm(*settings)
-        self.cross_attention = MultiHeadAttention(*settings)
-        self.cross_attention_norm = make_norm(*settings)
         self.mlp = Mlp(*settings)
         self.mlp_norm = make_norm(*settings)
+
+    def _feed_forward(self, x: Hidden, train: bool) -> Hidden:
+        branch = self.mlp(self._branch_input(x, self.mlp_norm), train)
+        return self._add_branch(x, branch, self.mlp_norm, train)
+
+    def _branch_input(self, x: Hidden, norm: nn.Module) -> Hidden:
+        return norm(x) if self.style.pre_norm else x
+
+    def _add_branch(self, x: Hidden, branch: Hidden, norm: nn.Module, train: bool) -> Hidden:
+        x += dropout(self, branch, self.numerics.dropout, train)
+        return x if self.style.pre_norm else norm(x)
+
+
+class Layer(BaseLayer):
+    """Self-attention, then attention to an encoder's output if there is one, then an MLP."""
+
+    def setup(self) -> None:
+        super().setup()
+        self.cross_attention = MultiHeadAttention(self.architecture, self.numerics, self.style)
+        self.cross_attention_norm = make_norm(self.architecture, self.numerics, self.style)
 
     def __call__(
         self,
@@ -258,17 +276,6 @@ class Layer(nn.Module):
         branch = self.cross_attention.attend_to_cache(branch, memory, memory_mask, None)
         x = self._add_branch(x, branch, self.cross_attention_norm, train=False)
         return self._feed_forward(x, train=False), past
-
-    def _feed_forward(self, x: Hidden, train: bool) -> Hidden:
-        branch = self.mlp(self._branch_input(x, self.mlp_norm), train)
-        return self._add_branch(x, branch, self.mlp_norm, train)
-
-    def _branch_input(self, x: Hidden, norm: nn.Module) -> Hidden:
-        return norm(x) if self.style.pre_norm else x
-
-    def _add_branch(self, x: Hidden, branch: Hidden, norm: nn.Module, train: bool) -> Hidden:
-        x += dropout(self, branch, self.numerics.dropout, train)
-        return x if self.style.pre_norm else norm(x)
 
 
 def make_layers(

@@ -1,4 +1,4 @@
-"""The table of model families. A family is one file here, and one line of this table."""
+"""The table of model families. A family is one file here, and one entry in this table."""
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture
@@ -14,16 +14,8 @@ from msmrc_jax.models.families import (
 )
 from msmrc_jax.models.families.family import Family, HubConfig
 
-FAMILIES: dict[str, Family] = {
-    "bert": bert.FAMILY,
-    "distilbert": distilbert.FAMILY,
-    "roberta": roberta.FAMILY,
-    "electra": electra.FAMILY,
-    "deberta": deberta.FAMILY,
-    "modernbert": modernbert.FAMILY,
-    "t5": t5.FAMILY,
-    "bart": bart.FAMILY,
-}
+_MODULES = (bert, distilbert, roberta, electra, deberta, modernbert, t5, bart)
+FAMILIES: dict[str, Family] = {module.FAMILY.name: module.FAMILY for module in _MODULES}
 
 
 def family_of(architecture: Architecture) -> Family:

@@ -1,22 +1,13 @@
 """BART: learnt positions, and a norm before the first layer."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from jaxtyping import Array, Int
 
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.dropout import dropout
 from msmrc_jax.models.encoder_decoder import EncoderDecoder, Stack
-from msmrc_jax.models.families.family import (
-    ConfigKey,
-    Family,
-    HubConfig,
-    make_architecture,
-    read_fields,
-    require_options,
-    write_fields,
-)
+from msmrc_jax.models.families.family import ConfigKey, Family, Fields, HubConfig, require_options
 from msmrc_jax.models.families.weights import AttentionNames, MlpNames, Weight, WeightLister
 from msmrc_jax.models.layers import Hidden, LayerStyle, make_embedding
 
@@ -60,19 +51,14 @@ class Bart(EncoderDecoder):
     stack = BartStack
 
 
-def _read_config(config: HubConfig) -> Architecture:
-    fields = read_fields(config, _CONFIG_KEYS)
-    architecture = make_architecture("bart", position_offset=2, norm_epsilon=1e-5, **fields)
-    require_options(config, _decoder_sizes(architecture))
-    return architecture
+def _derive_fields(config: HubConfig, fields: Fields) -> Fields:
+    # config.json states the decoder's sizes apart, but they must be the encoder's.
+    require_options(config, {"decoder_attention_heads": fields["heads"]})
+    require_options(config, {"decoder_ffn_dim": fields["mlp_width"]})
+    return {"position_offset": 2, "norm_epsilon": 1e-5}
 
 
-def _write_config(architecture: Architecture) -> dict[str, Any]:
-    return write_fields(architecture, _CONFIG_KEYS) | _decoder_sizes(architecture)
-
-
-def _decoder_sizes(sizes: Architecture) -> dict[str, int]:
-    """config.json states these apart, but they must be the encoder's."""
+def _derive_keys(sizes: Architecture) -> HubConfig:
     return {"decoder_attention_heads": sizes.heads, "decoder_ffn_dim": sizes.mlp_width}
 
 
@@ -98,10 +84,12 @@ def _weights(sizes: Architecture) -> Iterator[Weight]:
 
 
 FAMILY = Family(
+    name="bart",
     model_types=("bart",),
     transformers_class="BartForConditionalGeneration",
-    read_config=_read_config,
-    write_config=_write_config,
+    config_keys=_CONFIG_KEYS,
+    derive_fields=_derive_fields,
+    derive_keys=_derive_keys,
     module=Bart,
     style=BartStack.style,
     backbone_weights=_weights,

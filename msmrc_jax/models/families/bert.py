@@ -11,13 +11,7 @@ from jaxtyping import Array, Float
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.attention.inputs import SegmentMask
 from msmrc_jax.models.dropout import dropout
-from msmrc_jax.models.families.family import (
-    ConfigKey,
-    Family,
-    make_architecture,
-    read_fields,
-    write_fields,
-)
+from msmrc_jax.models.families.family import ConfigKey, Family
 from msmrc_jax.models.families.weights import AttentionNames, MlpNames, Weight, WeightLister
 from msmrc_jax.models.layers import (
     Ids,
@@ -125,10 +119,10 @@ def head_weights(sizes: Architecture, pooler: str, classifier: str) -> dict[str,
 
 
 FAMILY = Family(
+    name="bert",
     model_types=("bert",),
     transformers_class="BertModel",
-    read_config=lambda config: make_architecture("bert", **read_fields(config, CONFIG_KEYS)),
-    write_config=functools.partial(write_fields, keys=CONFIG_KEYS),
+    config_keys=CONFIG_KEYS,
     module=Encoder,
     style=STYLE,
     backbone_weights=encoder_weights,

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -14,18 +13,16 @@ from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.attention.inputs import SegmentMask
 from msmrc_jax.models.dropout import dropout
 from msmrc_jax.models.families import bert
-from msmrc_jax.models.families.family import (
-    ConfigKey,
-    Family,
-    HubConfig,
-    make_architecture,
-    read_fields,
-    read_value,
-    require_options,
-    write_fields,
-)
+from msmrc_jax.models.families.family import ConfigKey, Family, Fields, HubConfig, require_options
 from msmrc_jax.models.families.weights import AttentionNames, Weight, WeightLister
-from msmrc_jax.models.layers import Hidden, Ids, Mlp, MultiHeadAttention, make_embedding, make_norm
+from msmrc_jax.models.layers import (
+    BaseLayer,
+    Hidden,
+    Ids,
+    MultiHeadAttention,
+    make_embedding,
+    make_norm,
+)
 from msmrc_jax.models.products import float32_einsum
 
 Distances = Float[Array, "2*buckets width"]
@@ -77,24 +74,15 @@ class DisentangledAttention(MultiHeadAttention):
         return self._attend(queries * 3**-0.5, keys, values, mask, bias, train)
 
 
-class Layer(nn.Module):
-    architecture: Architecture
-    numerics: Numerics
-
-    def setup(self) -> None:
-        settings = (self.architecture, self.numerics, bert.STYLE)
-        self.attention = DisentangledAttention(*settings)
-        self.attention_norm = make_norm(*settings)
-        self.mlp = Mlp(*settings)
-        self.mlp_norm = make_norm(*settings)
+class Layer(BaseLayer):
+    attention_class = DisentangledAttention
 
     def __call__(self, x: Hidden, distances: Distances, segments: Ids, train: bool) -> Hidden:
-        rate = self.numerics.dropout
         x = nn.with_logical_constraint(x, ("batch", None))
-        distances = dropout(self, distances, rate, train)
+        distances = dropout(self, distances, self.numerics.dropout, train)
         branch = self.attention.self_attend(x, distances, segments, train)
-        x = self.attention_norm(x + dropout(self, branch, rate, train))
-        return self.mlp_norm(x + dropout(self, self.mlp(x, train), rate, train))
+        x = self._add_branch(x, branch, self.attention_norm, train)
+        return self._feed_forward(x, train)
 
 
 class Encoder(nn.Module):
@@ -111,7 +99,7 @@ class Encoder(nn.Module):
         self.position_embedding_norm = make_norm(sizes, self.numerics, bert.STYLE)
         # Counting `self`, argument 4 is `train`.
         layer = nn.remat(Layer, static_argnums=(4,)) if self.numerics.remat else Layer
-        self.layer = [layer(sizes, self.numerics) for _ in range(sizes.layers)]
+        self.layer = [layer(sizes, self.numerics, bert.STYLE) for _ in range(sizes.layers)]
 
     def __call__(
         self, tokens: Ids, types: Ids, positions: Ids, segments: Ids, train: bool = False
@@ -135,8 +123,7 @@ def distance_buckets(length: int, sizes: Architecture) -> Int[np.ndarray, "q k"]
     return np.clip(buckets, 0, 2 * sizes.position_buckets - 1).astype(np.int32)
 
 
-def _read_config(config: HubConfig) -> Architecture:
-    fields = read_fields(config, _CONFIG_KEYS)
+def _derive_fields(config: HubConfig, fields: Fields) -> Fields:
     kinds = config.get("pos_att_type") or []
     kinds = kinds.split("|") if isinstance(kinds, str) else kinds
     given = {**config, "pos_att_type": sorted(kinds)}
@@ -145,14 +132,12 @@ def _read_config(config: HubConfig) -> Architecture:
         raise InputError("config.json is that of an earlier DeBERTa. Use a DeBERTa-v3 checkpoint.")
     supported = {"type_vocab_size": 0, "pooler_hidden_act": "gelu"}
     require_options(config, supported | {"embedding_size": fields["width"]})
-    max_distance = read_value(config, ConfigKey("max_relative_positions", -1))
-    fields["max_distance"] = max_distance if max_distance > 0 else fields["max_length"]
-    return make_architecture("deberta", **fields)
+    max_distance = ConfigKey("max_relative_positions", -1).read(config)
+    return {"max_distance": max_distance if max_distance > 0 else fields["max_length"]}
 
 
-def _write_config(sizes: Architecture) -> dict[str, Any]:
-    own = {"model_type": "deberta-v2", "max_relative_positions": sizes.max_distance}
-    return write_fields(sizes, _CONFIG_KEYS) | _VERSION_3 | own
+def _derive_keys(sizes: Architecture) -> HubConfig:
+    return _VERSION_3 | {"max_relative_positions": sizes.max_distance}
 
 
 def _backbone_weights(sizes: Architecture) -> Iterator[Weight]:
@@ -166,10 +151,12 @@ def _backbone_weights(sizes: Architecture) -> Iterator[Weight]:
 
 
 FAMILY = Family(
+    name="deberta",
     model_types=("deberta-v2",),
     transformers_class="DebertaV2Model",
-    read_config=_read_config,
-    write_config=_write_config,
+    config_keys=_CONFIG_KEYS,
+    derive_fields=_derive_fields,
+    derive_keys=_derive_keys,
     module=Encoder,
     style=bert.STYLE,
     backbone_weights=_backbone_weights,

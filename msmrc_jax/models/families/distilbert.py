@@ -3,13 +3,7 @@
 import functools
 
 from msmrc_jax.models.families import bert
-from msmrc_jax.models.families.family import (
-    ConfigKey,
-    Family,
-    make_architecture,
-    read_fields,
-    write_fields,
-)
+from msmrc_jax.models.families.family import ConfigKey, Family
 from msmrc_jax.models.families.weights import AttentionNames, MlpNames
 
 _CONFIG_KEYS = {
@@ -32,10 +26,10 @@ _ATTENTION = AttentionNames(
 _MLP = MlpNames(up="ffn.lin1", down="ffn.lin2", norm="output_layer_norm")
 
 FAMILY = Family(
+    name="distilbert",
     model_types=("distilbert",),
     transformers_class="DistilBertModel",
-    read_config=lambda config: make_architecture("distilbert", **read_fields(config, _CONFIG_KEYS)),
-    write_config=functools.partial(write_fields, keys=_CONFIG_KEYS),
+    config_keys=_CONFIG_KEYS,
     module=bert.Encoder,
     style=bert.STYLE,
     backbone_weights=functools.partial(

@@ -3,18 +3,10 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.families import bert
-from msmrc_jax.models.families.family import (
-    ConfigKey,
-    Family,
-    HubConfig,
-    make_architecture,
-    read_fields,
-    write_fields,
-)
+from msmrc_jax.models.families.family import ConfigKey, Family, Fields, HubConfig
 from msmrc_jax.models.families.weights import Weight, WeightLister
 
 _CONFIG_KEYS = bert.CONFIG_KEYS | {
@@ -25,16 +17,12 @@ _CONFIG_KEYS = bert.CONFIG_KEYS | {
 }
 
 
-def _read_config(config: HubConfig) -> Architecture:
-    fields = read_fields(config, _CONFIG_KEYS)
-    if fields["embedding_width"] == fields["width"]:
-        fields["embedding_width"] = 0
-    return make_architecture("electra", **fields)
+def _derive_fields(config: HubConfig, fields: Fields) -> Fields:
+    return {"embedding_width": 0} if fields["embedding_width"] == fields["width"] else {}
 
 
-def _write_config(sizes: Architecture) -> dict[str, Any]:
-    embedding_size = sizes.embedding_width or sizes.width
-    return write_fields(sizes, _CONFIG_KEYS) | {"embedding_size": embedding_size}
+def _derive_keys(sizes: Architecture) -> HubConfig:
+    return {"embedding_size": sizes.embedding_width or sizes.width}
 
 
 def _backbone_weights(sizes: Architecture) -> Iterator[Weight]:
@@ -47,10 +35,12 @@ def _backbone_weights(sizes: Architecture) -> Iterator[Weight]:
 
 
 FAMILY = Family(
+    name="electra",
     model_types=("electra",),
     transformers_class="ElectraModel",
-    read_config=_read_config,
-    write_config=_write_config,
+    config_keys=_CONFIG_KEYS,
+    derive_fields=_derive_fields,
+    derive_keys=_derive_keys,
     module=bert.Encoder,
     style=bert.STYLE,
     backbone_weights=_backbone_weights,

@@ -13,6 +13,8 @@ from msmrc_jax.models.layers import LayerStyle
 
 # The contents of a Hugging Face config.json.
 HubConfig = Mapping[str, Any]
+# Values of `Architecture`'s fields, by name.
+Fields = dict[str, Any]
 
 _ACTIVATIONS = {
     "gelu": "gelu",
@@ -25,7 +27,6 @@ _ACTIVATIONS = {
 }
 # Options that would change the computation, and the only value of each that is implemented.
 _FIXED_OPTIONS = {
-    "position_embedding_type": "absolute",
     "is_decoder": False,
     "add_cross_attention": False,
     "normalize_before": False,
@@ -41,18 +42,36 @@ class ConfigKey(NamedTuple):
     name: str
     default: Any
 
+    def read(self, config: HubConfig) -> Any:
+        value = config.get(self.name)
+        if value is None:
+            return self.default
+        if not isinstance(value, type(self.default)):
+            raise InputError(
+                f"config.json sets {self.name} to {value!r}, but it must be a value like"
+                f" {self.default!r}."
+            )
+        return value
+
 
 @dataclasses.dataclass(frozen=True)
 class Family:
     """All that the rest of the package needs to know about one kind of backbone."""
 
+    name: str
     model_types: tuple[str, ...]  # The values of `model_type` in config.json that it reads.
     transformers_class: str  # The class that opens an export.
-    read_config: Callable[[HubConfig], Architecture]
-    write_config: Callable[[Architecture], dict[str, Any]]
+    config_keys: Mapping[str, ConfigKey]  # By the name of `Architecture`'s field.
     module: Callable[[Architecture, Numerics], nn.Module]
     style: LayerStyle
     backbone_weights: Callable[[Architecture], Iterable[Weight]]
+    # The fields that are more than one key's value, given the others; and the keys that hold them.
+    derive_fields: Callable[[HubConfig, Fields], Fields] = lambda *_: {}
+    derive_keys: Callable[[Architecture], HubConfig] = lambda _: {}
+    # As `_FIXED_OPTIONS`, for this family alone.
+    fixed_options: Mapping[str, Any] = dataclasses.field(
+        default_factory=lambda: {"position_embedding_type": "absolute"}
+    )
     # The pretrained heads that a checkpoint may hold, by our name for them.
     head_weights: Callable[[Architecture], dict[str, list[Weight]]] = lambda _: {}
     # What config.json must say for transformers to read all of a head's weights.
@@ -71,29 +90,27 @@ class Family:
     # Whether that bias depends on a row's tokens, which the fused kernels can't take.
     has_bias_for_each_row: bool = False
 
+    def read_config(self, config: HubConfig) -> Architecture:
+        """Unless the family gives `head_width`, the heads divide the width between them."""
+        require_options(config, {**_FIXED_OPTIONS, **self.fixed_options})
+        fields = {field: key.read(config) for field, key in self.config_keys.items()}
+        fields |= self.derive_fields(config, fields)
+        if "head_width" not in fields:
+            if fields["heads"] < 1 or fields["width"] % fields["heads"]:
+                raise InputError("config.json's width is not a multiple of its number of heads.")
+            fields["head_width"] = fields["width"] // fields["heads"]
+        if fields["activation"] not in _ACTIVATIONS:
+            raise InputError(
+                f"The activation {fields['activation']!r} is not supported. "
+                "Use a checkpoint with GELU, ReLU or SiLU."
+            )
+        fields["activation"] = _ACTIVATIONS[fields["activation"]]
+        return Architecture(family=self.name, **fields)
 
-def read_value(config: HubConfig, key: ConfigKey) -> Any:
-    value = config.get(key.name)
-    if value is None:
-        return key.default
-    if not isinstance(value, type(key.default)):
-        raise InputError(
-            f"config.json sets {key.name} to {value!r}, but it must be a value like"
-            f" {key.default!r}."
-        )
-    return value
-
-
-def read_fields(config: HubConfig, keys: Mapping[str, ConfigKey]) -> dict[str, Any]:
-    """The values of `Architecture`'s fields that `keys` names."""
-    require_options(config, _FIXED_OPTIONS)
-    return {field: read_value(config, key) for field, key in keys.items()}
-
-
-def write_fields(architecture: Architecture, keys: Mapping[str, ConfigKey]) -> dict[str, Any]:
-    """The inverse of `read_fields`."""
-    config = {key.name: getattr(architecture, field) for field, key in keys.items()}
-    return config | {"model_type": architecture.family}
+    def write_config(self, architecture: Architecture) -> dict[str, Any]:
+        """The inverse of `read_config`."""
+        config = {key.name: getattr(architecture, field) for field, key in self.config_keys.items()}
+        return {**config, "model_type": self.model_types[0], **self.derive_keys(architecture)}
 
 
 def require_options(config: HubConfig, supported: Mapping[str, Any]) -> None:
@@ -103,18 +120,3 @@ def require_options(config: HubConfig, supported: Mapping[str, Any]) -> None:
                 f"config.json sets {name} to {config[name]!r}, which is not supported. "
                 f"Use a checkpoint in which it is {value!r}."
             )
-
-
-def make_architecture(family: str, **fields: Any) -> Architecture:
-    """Checks the fields. Unless `head_width` is given, the heads divide the width between them."""
-    if "head_width" not in fields:
-        if fields["heads"] < 1 or fields["width"] % fields["heads"]:
-            raise InputError("config.json's width is not a multiple of its number of heads.")
-        fields["head_width"] = fields["width"] // fields["heads"]
-    if fields["activation"] not in _ACTIVATIONS:
-        raise InputError(
-            f"The activation {fields['activation']!r} is not supported. "
-            "Use a checkpoint with GELU, ReLU or SiLU."
-        )
-    fields["activation"] = _ACTIVATIONS[fields["activation"]]
-    return Architecture(family=family, **fields)

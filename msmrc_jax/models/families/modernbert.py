@@ -1,7 +1,6 @@
 """ModernBERT, and so mmBERT and Ettin: rotary positions, and local attention in most layers."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -12,22 +11,13 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.attention.inputs import Keys, LocalMask, SegmentMask
 from msmrc_jax.models.dropout import dropout
-from msmrc_jax.models.families.family import (
-    ConfigKey,
-    Family,
-    HubConfig,
-    make_architecture,
-    read_fields,
-    read_value,
-    require_options,
-    write_fields,
-)
+from msmrc_jax.models.families.family import ConfigKey, Family, Fields, HubConfig, require_options
 from msmrc_jax.models.families.weights import Weight, WeightLister
 from msmrc_jax.models.layers import (
+    BaseLayer,
     Hidden,
     Ids,
     LayerStyle,
-    Mlp,
     MultiHeadAttention,
     make_embedding,
     make_norm,
@@ -47,6 +37,7 @@ _CONFIG_KEYS = {
     "global_every": ConfigKey("global_attn_every_n_layers", 3),
     "pooling": ConfigKey("classifier_pooling", "cls"),
 }
+# transformers ignores `position_embedding_type` here. mmBERT and Ettin set it to "sans_pos".
 _FIXED_OPTIONS = {
     "norm_bias": False,
     "attention_bias": False,
@@ -60,41 +51,32 @@ _LOCAL = "sliding_attention"
 
 
 class RotaryAttention(MultiHeadAttention):
-    is_global: bool
-
-    def self_attend(self, x: Hidden, positions: Ids, segments: Ids, train: bool) -> Hidden:
+    def self_attend(
+        self, x: Hidden, positions: Ids, segments: Ids, is_global: bool, train: bool
+    ) -> Hidden:
         sizes = self.architecture
         queries, keys, values = self._project(x, [self.query, self.key, self.value], len(segments))
-        base = sizes.rotary_base if self.is_global else sizes.local_rotary_base
+        base = sizes.rotary_base if is_global else sizes.local_rotary_base
         queries = _rotated(queries, positions, base)
         keys = _rotated(keys, positions, base)
         mask: SegmentMask | LocalMask = SegmentMask(segments, segments)
-        if not self.is_global:
+        if not is_global:
             mask = LocalMask(segments, sizes.local_reach)
         return self._attend(queries, keys, values, mask, None, train)
 
 
-class Layer(nn.Module):
-    architecture: Architecture
-    numerics: Numerics
+class Layer(BaseLayer):
     index: int
-
-    def setup(self) -> None:
-        settings = (self.architecture, self.numerics, _STYLE)
-        is_global = self.index % self.architecture.global_every == 0
-        self.attention = RotaryAttention(*settings, is_global)
-        self.attention_norm = make_norm(*settings)
-        self.mlp = Mlp(*settings)
-        self.mlp_norm = make_norm(*settings)
+    attention_class = RotaryAttention
 
     def __call__(self, x: Hidden, positions: Ids, segments: Ids, train: bool) -> Hidden:
         x = nn.with_logical_constraint(x, ("batch", None))
         # The embeddings have just been normalised.
         branch = self.attention_norm(x) if self.index else x
-        branch = self.attention.self_attend(branch, positions, segments, train)
-        x += dropout(self, branch, self.numerics.dropout, train)
-        branch = self.mlp(self.mlp_norm(x), train)
-        return x + dropout(self, branch, self.numerics.dropout, train)
+        is_global = self.index % self.architecture.global_every == 0
+        branch = self.attention.self_attend(branch, positions, segments, is_global, train)
+        x = self._add_branch(x, branch, self.attention_norm, train)
+        return self._feed_forward(x, train)
 
 
 class Encoder(nn.Module):
@@ -109,7 +91,7 @@ class Encoder(nn.Module):
         self.embedding_norm = make_norm(sizes, self.numerics, _STYLE)
         # Counting `self`, argument 4 is `train`.
         layer = nn.remat(Layer, static_argnums=(4,)) if self.numerics.remat else Layer
-        self.layer = [layer(sizes, self.numerics, index) for index in range(sizes.layers)]
+        self.layer = [layer(sizes, self.numerics, _STYLE, index) for index in range(sizes.layers)]
         self.norm = make_norm(sizes, self.numerics, _STYLE)
 
     def __call__(
@@ -136,24 +118,23 @@ def _rotated(vectors: Keys, positions: Ids, base: float) -> Keys:
     return turned.astype(vectors.dtype)
 
 
-def _read_config(config: HubConfig) -> Architecture:
-    require_options(config, _FIXED_OPTIONS)
-    fields = read_fields(config, _CONFIG_KEYS)
+def _derive_fields(config: HubConfig, fields: Fields) -> Fields:
+    global_every = fields["global_every"]
     if listed := config.get("layer_types"):
         # transformers 5 lists the layers, and may leave the period out.
-        fields["global_every"] = [*listed, _GLOBAL].index(_GLOBAL, 1)
-        require_options(config, {"layer_types": _layer_types(len(listed), fields["global_every"])})
-    local_reach = read_value(config, ConfigKey("local_attention", 128)) // 2
-    if fields["global_every"] < 1 or (fields["global_every"] > 1 and local_reach < 1):
+        global_every = [*listed, _GLOBAL].index(_GLOBAL, 1)
+        periodic = [_LOCAL if index % global_every else _GLOBAL for index in range(len(listed))]
+        require_options(config, {"layer_types": periodic})
+    local_reach = ConfigKey("local_attention", 128).read(config) // 2
+    if global_every < 1 or (global_every > 1 and local_reach < 1):
         raise InputError("config.json's local_attention or global_attn_every_n_layers is too low.")
-    return make_architecture(
-        "modernbert",
-        **fields,
-        gated=True,
-        local_reach=local_reach,
-        rotary_base=_rotary_base(config, _GLOBAL, config.get("global_rope_theta") or 160_000),
-        local_rotary_base=_rotary_base(config, _LOCAL, config.get("local_rope_theta") or 10_000),
-    )
+    return {
+        "gated": True,
+        "global_every": global_every,
+        "local_reach": local_reach,
+        "rotary_base": _rotary_base(config, _GLOBAL, config.get("global_rope_theta") or 160_000),
+        "local_rotary_base": _rotary_base(config, _LOCAL, config.get("local_rope_theta") or 10_000),
+    }
 
 
 def _rotary_base(config: HubConfig, layer_type: str, older_value: float) -> float:
@@ -162,12 +143,8 @@ def _rotary_base(config: HubConfig, layer_type: str, older_value: float) -> floa
     return float(options.get("rope_theta", older_value))
 
 
-def _layer_types(layers: int, global_every: int) -> list[str]:
-    return [_LOCAL if index % global_every else _GLOBAL for index in range(layers)]
-
-
-def _write_config(sizes: Architecture) -> dict[str, Any]:
-    return write_fields(sizes, _CONFIG_KEYS) | {
+def _derive_keys(sizes: Architecture) -> HubConfig:
+    return {
         "local_attention": 2 * sizes.local_reach,
         "global_rope_theta": sizes.rotary_base,
         "local_rope_theta": sizes.local_rotary_base,
@@ -209,10 +186,13 @@ def _head_weights(sizes: Architecture) -> dict[str, list[Weight]]:
 
 
 FAMILY = Family(
+    name="modernbert",
     model_types=("modernbert",),
     transformers_class="ModernBertModel",
-    read_config=_read_config,
-    write_config=_write_config,
+    config_keys=_CONFIG_KEYS,
+    derive_fields=_derive_fields,
+    derive_keys=_derive_keys,
+    fixed_options=_FIXED_OPTIONS,
     module=Encoder,
     style=_STYLE,
     backbone_weights=_backbone_weights,

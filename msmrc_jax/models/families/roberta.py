@@ -1,18 +1,10 @@
 """RoBERTa: BERT's encoder, with positions that start after the padding id."""
 
 import functools
-from typing import Any
 
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.families import bert
-from msmrc_jax.models.families.family import (
-    ConfigKey,
-    Family,
-    HubConfig,
-    make_architecture,
-    read_fields,
-    write_fields,
-)
+from msmrc_jax.models.families.family import ConfigKey, Family, Fields, HubConfig
 
 _CONFIG_KEYS = bert.CONFIG_KEYS | {
     "vocab_size": ConfigKey("vocab_size", 50265),
@@ -22,24 +14,22 @@ _CONFIG_KEYS = bert.CONFIG_KEYS | {
 }
 
 
-def _read_config(config: HubConfig) -> Architecture:
-    fields = read_fields(config, _CONFIG_KEYS)
-    fields["position_offset"] = fields["pad_id"] + 1
-    fields["max_length"] -= fields["position_offset"]
-    return make_architecture("roberta", **fields)
+def _derive_fields(config: HubConfig, fields: Fields) -> Fields:
+    offset = fields["pad_id"] + 1
+    return {"position_offset": offset, "max_length": fields["max_length"] - offset}
 
 
-def _write_config(architecture: Architecture) -> dict[str, Any]:
-    config = write_fields(architecture, _CONFIG_KEYS)
-    config["max_position_embeddings"] += architecture.position_offset
-    return config
+def _derive_keys(sizes: Architecture) -> HubConfig:
+    return {"max_position_embeddings": sizes.max_length + sizes.position_offset}
 
 
 FAMILY = Family(
+    name="roberta",
     model_types=("roberta", "xlm-roberta", "camembert"),
     transformers_class="RobertaModel",
-    read_config=_read_config,
-    write_config=_write_config,
+    config_keys=_CONFIG_KEYS,
+    derive_fields=_derive_fields,
+    derive_keys=_derive_keys,
     module=bert.Encoder,
     style=bert.STYLE,
     backbone_weights=bert.encoder_weights,

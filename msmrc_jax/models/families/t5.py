@@ -1,7 +1,6 @@
 """T5 1.0, 1.1 and Flan: relative positions, pre-norm layers, and a norm after the last one."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,15 +11,7 @@ from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.attention.inputs import Bias
 from msmrc_jax.models.dropout import dropout
 from msmrc_jax.models.encoder_decoder import EncoderDecoder, Stack
-from msmrc_jax.models.families.family import (
-    ConfigKey,
-    Family,
-    HubConfig,
-    make_architecture,
-    read_fields,
-    read_value,
-    write_fields,
-)
+from msmrc_jax.models.families.family import ConfigKey, Family, Fields, HubConfig
 from msmrc_jax.models.families.weights import AttentionNames, MlpNames, Weight, WeightLister
 from msmrc_jax.models.layers import Hidden, LayerStyle, make_embedding
 
@@ -99,29 +90,32 @@ class T5(EncoderDecoder):
         return sizes.width**-0.5 if sizes.tied and not sizes.scale_output else 1.0
 
 
-def _read_config(config: HubConfig) -> Architecture:
-    fields = read_fields(config, _CONFIG_KEYS)
+def _derive_fields(config: HubConfig, fields: Fields) -> Fields:
     feed_forward = fields["activation"]  # Such as "relu" or "gated-gelu".
-    fields["gated"] = feed_forward.startswith("gated-")
     # transformers reads "gated-gelu" as the tanh approximation.
     implied = "gelu_new" if feed_forward == "gated-gelu" else feed_forward.split("-")[-1]
-    fields["activation"] = config.get("dense_act_fn") or implied
-    fields["decoder_layers"] = fields["decoder_layers"] or fields["layers"]
     # Before transformers 5, the tying flag also switched the scaling.
-    fields["scale_output"] = read_value(config, ConfigKey("scale_decoder_outputs", fields["tied"]))
-    return make_architecture("t5", max_length=_MAX_LENGTH, **fields)
+    scales_output = ConfigKey("scale_decoder_outputs", fields["tied"]).read(config)
+    return {
+        "max_length": _MAX_LENGTH,
+        "gated": feed_forward.startswith("gated-"),
+        "activation": config.get("dense_act_fn") or implied,
+        "decoder_layers": fields["decoder_layers"] or fields["layers"],
+        # mT5 never scales, though transformers 5 saves it as tied.
+        "scale_output": scales_output and config["model_type"] != "mt5",
+    }
 
 
-def _write_config(architecture: Architecture) -> dict[str, Any]:
-    feed_forward = architecture.activation
-    if architecture.gated:
+def _derive_keys(sizes: Architecture) -> HubConfig:
+    feed_forward = sizes.activation
+    if sizes.gated:
         feed_forward = "gated-gelu" if feed_forward == "gelu_new" else f"gated-{feed_forward}"
-    return write_fields(architecture, _CONFIG_KEYS) | {
+    return {
         "feed_forward_proj": feed_forward,
-        "dense_act_fn": architecture.activation,
-        "scale_decoder_outputs": architecture.scale_output,
+        "dense_act_fn": sizes.activation,
+        "scale_decoder_outputs": sizes.scale_output,
         # transformers takes the scaling from this flag, and the tying from the tensors.
-        "tie_word_embeddings": architecture.scale_output,
+        "tie_word_embeddings": sizes.scale_output,
     }
 
 
@@ -163,10 +157,12 @@ def _layer_weights(weights: WeightLister, side: str, index: int) -> Iterator[Wei
 
 
 FAMILY = Family(
+    name="t5",
     model_types=("t5", "mt5"),
     transformers_class="T5ForConditionalGeneration",
-    read_config=_read_config,
-    write_config=_write_config,
+    config_keys=_CONFIG_KEYS,
+    derive_fields=_derive_fields,
+    derive_keys=_derive_keys,
     module=T5,
     style=T5Stack.style,
     backbone_weights=_weights,
