@@ -1,9 +1,10 @@
 """Finds a model's files, in a folder or on the Hugging Face Hub."""
 
 import contextlib
+import functools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,31 +16,20 @@ WEIGHTS = "model.safetensors"
 # An export adds these two files to those that transformers reads.
 HEADS = "heads.safetensors"
 METADATA_FILE = "msmrc.json"
+# An export's outside ranker is another export, in this folder within it.
+RANKER_FOLDER = "ranker"
 
 _WEIGHTS_INDEX = "model.safetensors.index.json"
-_VOCABULARIES = (
-    "tokenizer.json",
-    "vocab.txt",
-    "vocab.json",
-    "spiece.model",
-    "spm.model",
-    "sentencepiece.bpe.model",
-)
-_FILES_TO_FETCH = [
-    CONFIG,
-    WEIGHTS,
-    HEADS,
-    METADATA_FILE,
-    _WEIGHTS_INDEX,
-    "model-*-of-*.safetensors",
-    *_VOCABULARIES,
-    "merges.txt",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-]
+_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sp*.model", "sentencepiece*.model")
+_MODEL_FILES = (CONFIG, WEIGHTS, HEADS, METADATA_FILE, _WEIGHTS_INDEX, "model-*-of-*.safetensors")
+_TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+_FILES = (*_MODEL_FILES, *_VOCABULARIES, "merges.txt", *_TOKENIZER_SETTINGS)
 # The HTTP client's names for a download that began and was cut off.
 _BROKEN_DOWNLOAD = ("ReadTimeout", "ReadError", "RemoteProtocolError")
+_NO_PICKLES = (
+    "Pickled weights such as pytorch_model.bin are never read, since they can run code. If you"
+    " trust them, convert them to safetensors with transformers' save_pretrained"
+)
 
 
 def resolve(id_or_folder: str | Path, revision: str | None = None) -> Path:
@@ -51,29 +41,29 @@ def resolve(id_or_folder: str | Path, revision: str | None = None) -> Path:
     folder = Path(name).expanduser()
     if folder.is_dir():
         refuse_revision(name, revision)
-    else:
-        folder = _snapshot(*_repository_and_revision(name, revision))
-    if not (folder / CONFIG).is_file():
-        raise InputError(f"{name} has no {CONFIG}. Give a model's folder or Hugging Face id.")
-    if not weight_files(folder):
-        raise InputError(
-            f"{name} has no {WEIGHTS}. Pickled weights such as pytorch_model.bin are never read, "
-            "since they can run code: if you trust them, load the model in transformers and call "
-            "save_pretrained, which writes safetensors."
+        if not (folder / CONFIG).is_file():
+            raise InputError(f"{name} has no {CONFIG}. Give a model's folder or Hugging Face id.")
+        if not weight_files(folder):
+            raise InputError(f"{name} has no {WEIGHTS}. {_NO_PICKLES}.")
+        return folder
+
+    patterns = [*_FILES, *(f"{RANKER_FOLDER}/{file}" for file in _FILES)]
+    folder = _snapshot(name, revision, patterns, lambda cached: not _missing_files(cached))
+    if missing := _missing_files(folder):
+        message = (
+            f"{name} lacks {', '.join(missing)}. If it is only partly downloaded, run this once"
+            " with a network, and without HF_HUB_OFFLINE."
         )
+        if WEIGHTS in missing:
+            converted = f"{name.partition('@')[0]}@refs/pr/N"
+            message += f" {_NO_PICKLES}, or give {converted} if pull request N has done that."
+        raise InputError(message)
     return folder
 
 
 def config_file(name: str, revision: str | None = None) -> Path:
     """Returns the config.json of a model on the Hub, and fetches no other file."""
-    import huggingface_hub
-
-    repository, revision = _repository_and_revision(name, revision)
-    with _explaining_errors(repository, revision):
-        cached = _cached_snapshot(repository, revision)
-        if cached:
-            return cached / CONFIG
-        return Path(huggingface_hub.hf_hub_download(repository, CONFIG, revision=revision))
+    return _snapshot(name, revision, [CONFIG], lambda cached: (cached / CONFIG).is_file()) / CONFIG
 
 
 def refuse_revision(folder_name: str, revision: str | None) -> None:
@@ -120,77 +110,49 @@ def _repository_and_revision(name: str, revision: str | None) -> tuple[str, str 
     return repository, revision
 
 
-def _snapshot(repository: str, revision: str | None) -> Path:
+def _snapshot(
+    name: str, revision: str | None, patterns: list[str], is_whole: Callable[[Path], bool]
+) -> Path:
     """The model's folder in the Hub client's cache. A whole cached copy needs no network."""
     # Imported late: opening a local folder should not pay for an HTTP client.
-    import huggingface_hub
+    from huggingface_hub import snapshot_download
 
-    with _explaining_errors(repository, revision):
-        cached = _cached_snapshot(repository, revision)
-        if cached and not _missing_files(cached):
-            return cached
-        snapshot = Path(
-            huggingface_hub.snapshot_download(
-                repository, revision=revision, allow_patterns=_FILES_TO_FETCH
-            )
-        )
-        if _missing_files(snapshot):
-            # A client that can't reach the Hub returns whatever it has cached. This call fails
-            # in that case, and otherwise the repository itself lacks the files.
-            huggingface_hub.model_info(repository, revision=revision)
-        return snapshot
-
-
-def _cached_snapshot(repository: str, revision: str | None) -> Path | None:
-    import huggingface_hub
-
-    config = huggingface_hub.try_to_load_from_cache(repository, CONFIG, revision=revision)
-    return Path(config).parent if isinstance(config, str) else None
-
-
-def _missing_files(folder: Path) -> list[str]:
-    needed = weight_files(folder) or [folder / WEIGHTS]
-    needed.append(folder / CONFIG)
-    if (folder / HEADS).is_file() or (folder / METADATA_FILE).is_file():
-        needed += [folder / HEADS, folder / METADATA_FILE]
-    if not any((folder / name).is_file() for name in _VOCABULARIES):
-        needed.append(folder / "tokenizer.json")
-    elif (folder / "vocab.json").is_file() and not (folder / "tokenizer.json").is_file():
-        needed.append(folder / "merges.txt")
-    return [path.name for path in needed if not path.is_file()]
-
-
-@contextlib.contextmanager
-def _explaining_errors(repository: str, revision: str | None) -> Iterator[None]:
-    """Turns any error of the Hub's client into a message that says what to do."""
-    from huggingface_hub.errors import HFValidationError, RevisionNotFoundError
-
+    repository, revision = _repository_and_revision(name, revision)
+    download = functools.partial(
+        snapshot_download, repository, revision=revision, allow_patterns=patterns
+    )
     try:
-        yield
-    except InputError:
-        raise
-    except RevisionNotFoundError as error:
-        raise InputError(
-            f"{repository} has no branch, tag or commit {revision!r} on Hugging Face"
-        ) from error
+        with contextlib.suppress(FileNotFoundError):
+            cached = Path(download(local_files_only=True))
+            if is_whole(cached):
+                return cached
+        return Path(download())
     except Exception as error:  # The client's errors share no base class.
         name = f"{repository} at revision {revision}" if revision else repository
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        reason = " ".join(str(error).split())[:400] or type(error).__name__
         if any(map(_is_passing, errors.causes(error))):
             raise InfrastructureError(
                 f"Hugging Face did not finish sending {name} ({reason}); try again later"
-            ) from error
-        is_valid_id = not isinstance(error, HFValidationError)
-        if is_valid_id and (cached := _cached_snapshot(repository, revision)):
-            raise InputError(
-                f"{name} is only partly downloaded: the cache lacks"
-                f" {', '.join(_missing_files(cached))}, and the rest can't be fetched from Hugging"
-                f" Face ({reason}). Run this once with a network, and without HF_HUB_OFFLINE."
             ) from error
         raise InputError(
             f"{name} is not a folder, and can't be fetched from Hugging Face ({reason}). "
             "Check the name and the network; a private model needs `hf auth login`."
         ) from error
+
+
+def _missing_files(folder: Path) -> list[str]:
+    """A client that can't reach the Hub may return a snapshot that it has only part of."""
+    needed = [folder / CONFIG, *(weight_files(folder) or [folder / WEIGHTS])]
+    if (folder / HEADS).is_file() or (folder / METADATA_FILE).is_file():
+        needed += [folder / HEADS, folder / METADATA_FILE]
+    if not any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
+        needed.append(folder / "tokenizer.json")
+    elif (folder / "vocab.json").is_file() and not (folder / "tokenizer.json").is_file():
+        needed.append(folder / "merges.txt")
+    missing = [path.name for path in needed if not path.is_file()]
+    if (folder / RANKER_FOLDER).is_dir():
+        missing += [f"{RANKER_FOLDER}/{name}" for name in _missing_files(folder / RANKER_FOLDER)]
+    return missing
 
 
 def _is_passing(error: BaseException) -> bool:

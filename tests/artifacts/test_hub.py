@@ -7,8 +7,10 @@ import types
 from pathlib import Path
 
 import pytest
+from huggingface_hub.utils import filter_repo_objects
 
 from msmrc_jax import InputError, load_config
+from msmrc_jax.artifacts.hub import resolve
 from msmrc_jax.artifacts.stored import backbone_revision, describe_model, open_model
 from msmrc_jax.errors import InfrastructureError
 
@@ -68,8 +70,39 @@ def test_an_export_on_the_hub_opens_with_its_heads_and_is_not_written_to(publish
 @pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json", "heads.safetensors"])
 def test_a_partly_cached_model_says_so_offline(publish, name):
     (publish(OLD, folder="multispan_export") / name).unlink()
-    with pytest.raises(InputError, match=f"only partly downloaded: the cache lacks {name}"):
+    with pytest.raises(InputError, match=f"lacks {name}. If it is only partly downloaded"):
         open_model(NAME)
+
+
+def test_a_repository_with_only_pickled_weights_points_to_a_pull_request(publish):
+    snapshot = publish(OLD)
+    (snapshot / "model.safetensors").rename(snapshot / "pytorch_model.bin")
+    with pytest.raises(InputError, match=f"never read.* {NAME}@refs/pr/N"):
+        open_model(NAME)
+    (snapshot.parents[1] / "refs/refs/pr").mkdir(parents=True)
+    publish(NEW, "refs/pr/4")
+    assert open_model(f"{NAME}@refs/pr/4").commit == NEW
+
+
+def test_an_exports_ranker_is_fetched_with_it(publish, monkeypatch):
+    snapshot = publish(OLD, folder="multispan_export")
+    ranker = shutil.copytree(RELEASED / "multispan_export", snapshot / "ranker")
+    expected = {f"ranker/{path.name}" for path in ranker.iterdir()}
+    (ranker / "heads.safetensors").unlink()
+    with pytest.raises(InputError, match=r"lacks ranker/heads\.safetensors"):
+        resolve(NAME)
+
+    fetched = set()
+
+    def download(*_, allow_patterns, local_files_only=False, **__):
+        if not local_files_only:
+            offered = [*expected, "ranker/model.onnx"]
+            fetched.update(filter_repo_objects(offered, allow_patterns=allow_patterns))
+            shutil.copy(RELEASED / "multispan_export/heads.safetensors", ranker)
+        return snapshot
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    assert resolve(NAME) == snapshot and fetched == expected
 
 
 @pytest.mark.parametrize("read", [open_model, describe_model])

@@ -148,6 +148,21 @@ def test_unsupported_configs_are_refused(config, message):
         architecture_from_config(config)
 
 
+def test_mt5_is_not_scaled_though_transformers_saves_it_as_tied(tmp_path):
+    import transformers
+
+    transformers.MT5Config().save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    assert not architecture_from_config(config).scale_output
+    assert architecture_from_config(config | {"model_type": "t5"}).scale_output
+
+
+def test_mmberts_position_embedding_type_is_accepted():
+    config = {"model_type": "modernbert"}
+    found = architecture_from_config(config | {"position_embedding_type": "sans_pos"})
+    assert found == architecture_from_config(config)
+
+
 @pytest.mark.parametrize("settings", [{"dtype": "float16"}, {"attention_dropout": 1.0}])
 def test_unsupported_numerics_are_refused(settings):
     with pytest.raises(InputError, match="must be"):
@@ -165,7 +180,11 @@ def test_folders_that_are_no_checkpoint_are_refused(tmp_path):
 
 
 def test_only_a_complete_cache_spares_the_network(tmp_path, monkeypatch):
-    def offline(*_, **__):
+    from huggingface_hub import snapshot_download
+
+    def offline(*arguments, **options):
+        if options.get("local_files_only"):
+            return snapshot_download(*arguments, **options)
         raise ConnectionError("no route")
 
     repository = tmp_path / "models--someone--tiny"
