@@ -27,7 +27,7 @@ setup(
     packages=[*find_packages(include=["msmrc_jax*"]), "msmrc_jax.configs", "msmrc_jax.sample"],
     package_dir={"msmrc_jax.configs": "configs"},
     package_data={
-        "msmrc_jax": ["py.typed"],
+        "msmrc_jax": ["py.typed", "__init__.pyi"],
         "msmrc_jax.analysis": ["report.html", "report.css", "report.js"],
         "msmrc_jax.serving": ["page.html", "page.js"],
         "msmrc_jax.sample": ["*.jsonl", "README.md"],
@@ -47,6 +47,7 @@ setup(
         "importlib-resources>=6,<8",  # TFDS imports it without declaring it.
         "jaxtyping>=0.3,<0.4",
         "jinja2>=3.1,<4",
+        "lazy-loader>=0.4,<1",
         "loky>=3.5,<4",
         "matplotlib>=3.9,<4",
         "ml-collections>=1.1,<2",

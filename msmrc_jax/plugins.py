@@ -3,7 +3,6 @@
 import difflib
 import hashlib
 import importlib
-import importlib.util
 import inspect
 import os
 import re
@@ -32,7 +31,7 @@ def load_plugin(file_or_module: str | os.PathLike[str]) -> ModuleType:
     name = os.fspath(file_or_module)
     is_file = name.endswith(".py") or os.sep in name or os.path.isfile(name)
     try:
-        return _run_file(Path(name).expanduser().resolve()) if is_file else _import_module(name)
+        return _run_file(Path(name).expanduser()) if is_file else importlib.import_module(name)
     except InputError as error:
         raise InputError(f"plugin {name}: {error}") from error
     except (Exception, SystemExit) as error:
@@ -111,50 +110,24 @@ def source_fingerprint(classes: Iterable[type]) -> str:
     return digest.hexdigest()
 
 
-def _import_module(name: str) -> ModuleType:
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise  # The plugin was found, and something that it imports was not.
-        raise InputError(
-            f"no such module is installed; for a file, give its path, as in {name}.py"
-        ) from None
-
-
 def _run_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError("there is no such file")
+    path = path.resolve()
     # A plugin may import the files beside it, as a script may.
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     importlib.invalidate_caches()
-    module = ModuleType(_module_name(path))
+    # The file's own name may be another module's.
+    module = ModuleType(f"msmrc_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     # Worker processes are sent the code that was loaded. They need not find the file, nor import
     # what only its other parts use, such as JAX.
     cloudpickle.register_pickle_by_value(module)
-    try:
-        # Python's cached bytecode can miss an edit made within the same second.
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    except BaseException:
-        del sys.modules[module.__name__]
-        raise
+    # Python's cached bytecode can miss an edit made within the same second.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
-
-
-def _module_name(path: Path) -> str:
-    """The name that `import` would give the file, or a unique one if that means something else."""
-    name = path.stem
-    if name in sys.modules:
-        file = getattr(sys.modules[name], "__file__", None)
-    else:
-        spec = importlib.util.find_spec(name) if name.isidentifier() else None
-        file = spec and spec.origin
-    if file and Path(file).resolve() == path:
-        return name
-    return f"msmrc_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
 
 
 def _calling_source() -> str:

@@ -10,8 +10,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Generic, Self, TypeVar
 
-import loky
-
 State = TypeVar("State")
 Result = TypeVar("Result")
 
@@ -38,6 +36,8 @@ class WorkerPool(Generic[State]):
     """
 
     def __init__(self, state: State, workers: int) -> None:
+        import loky  # Every command imports this module, and few start workers.
+
         self.workers = workers
         self._executor = loky.ProcessPoolExecutor(
             workers,
@@ -63,6 +63,8 @@ class WorkerPool(Generic[State]):
 
 def available_cores() -> int:
     """The cores that this process may use, given its CPU affinity and its container's quota."""
+    import loky
+
     return loky.cpu_count()
 
 

@@ -300,7 +300,7 @@ def test_a_faulty_plugin_is_explained(source, message):
 def test_a_plugin_that_is_not_there_is_named():
     with pytest.raises(InputError, match=r"plugin missing\.py: there is no such file"):
         load_plugin("missing.py")
-    with pytest.raises(InputError, match=r"plugin no\.where: no such module"):
+    with pytest.raises(InputError, match=r"plugin no\.where .*No module named 'no'"):
         load_plugin("no.where")
 
 

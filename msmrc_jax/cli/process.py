@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import importlib.abc
 import importlib.util
 import io
 import logging
@@ -14,6 +13,7 @@ from typing import Any
 
 from msmrc_jax.cli import compilation_cache
 from msmrc_jax.devices.cpu import keep_freed_memory
+from msmrc_jax.workers import hide_torch_from_spacy
 
 _ACCELERATOR_PACKAGES = ("jax_plugins", "libtpu")
 _SECONDS_TO_CLEAN_UP = 15
@@ -40,7 +40,7 @@ def configure() -> None:
             signal.signal(number, _terminate)
     compilation_cache.configure()
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
-    sys.meta_path.insert(0, _NoTorchForSpacy())
+    hide_torch_from_spacy()
     if _will_compute_on_cpu():
         keep_freed_memory()
     # Searching all that JAX imports for cycles, at start and at exit, takes over a second.
@@ -90,13 +90,3 @@ class _AboveProgressBar(logging.Handler):
 
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         tqdm.write(prefix + record.getMessage(), file=sys.stderr)
-
-
-class _NoTorchForSpacy(importlib.abc.MetaPathFinder):
-    """spaCy's thinc imports PyTorch wherever it is installed: seconds, for nothing that we use."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        compat = sys.modules.get("thinc.compat")
-        is_thinc_importing = compat is not None and not hasattr(compat, "has_torch")
-        if name == "torch" and is_thinc_importing:
-            raise ImportError("PyTorch is hidden from thinc")
