@@ -129,7 +129,7 @@ def _snapshot(
         return Path(download())
     except Exception as error:  # The client's errors share no base class.
         name = f"{repository} at revision {revision}" if revision else repository
-        reason = " ".join(str(error).split())[:400] or type(error).__name__
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
         if any(map(_is_passing, errors.causes(error))):
             raise InfrastructureError(
                 f"Hugging Face did not finish sending {name} ({reason}); try again later"
