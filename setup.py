@@ -42,6 +42,7 @@ setup(
         "etils[epath]>=1.13,<2",
         "filelock>=3.16,<5",
         "flax>=0.12,<0.14",
+        "fsspec>=2025.3",
         "grain>=0.2.15,<0.3",
         "huggingface-hub>=1,<3",
         "importlib-resources>=6,<8",  # TFDS imports it without declaring it.
@@ -58,11 +59,12 @@ setup(
         "optax>=0.2.6,<0.3",
         "orbax-checkpoint>=0.12,<0.13",
         "pyarrow>=18,<28",
+        "pydantic>=2.11,<3",
         "rapidfuzz>=3.10,<5",
         "regex>=2024.11,<2028",
         "rouge-score>=0.1.2,<0.2",
         "safetensors>=0.5,<1",
-        "scipy>=1.13,<2",
+        "scipy>=1.15,<2",
         "spacy>=3.8,<3.9",  # The official metric's tokens are spaCy's.
         "tensorboardX>=2.6,<3",
         "tensorflow-datasets>=4.9.9,<5",

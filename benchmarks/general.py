@@ -23,7 +23,7 @@ from msmrc_jax.evaluation.intervals import mean_interval
 from msmrc_jax.evaluation.metrics import measure
 from msmrc_jax.inference.pipeline import Pipeline
 from msmrc_jax.inference.reader import open_pipeline
-from msmrc_jax.tasks.extractive.pointer import best_pointer_span
+from msmrc_jax.tasks.spans.evidence import best_pointer_span
 from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.scores import Scores
 from msmrc_jax.text.casing import lower_cased

@@ -23,8 +23,8 @@ from msmrc_jax import read_examples
 from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.devices.cpu import keep_freed_memory
 from msmrc_jax.inference.reader import open_pipeline
-from msmrc_jax.tasks.multispan.composers.ngram import compose_ngrams
-from msmrc_jax.tasks.multispan.composers.syntactic import compose_constituents, sentences_to_parse
+from msmrc_jax.tasks.spans.composers.ngram import compose_ngrams
+from msmrc_jax.tasks.spans.composers.syntactic import compose_constituents, sentences_to_parse
 from msmrc_jax.text.parsing import Parser
 from msmrc_jax.text.words import Words, split_words
 

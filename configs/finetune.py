@@ -10,7 +10,6 @@ def get_config() -> ConfigDict:
     # Any export, run, or public SQuAD, T5 or BART checkpoint will do.
     config.model.backbone = "deepset/tinyroberta-squad2"
     config.model.inherit = True
-    config.model.attention_dropout = 0.0
     config.data.hold_out_one_in = 5
     config.data.negatives = 1
     config.data.borrow_share = 0.15

@@ -8,9 +8,6 @@ from msmrc_jax import load_config
 def get_config() -> ConfigDict:
     config = load_config()
     config.model.backbone = "FacebookAI/roberta-base"
-    config.model.dtype = "auto"
-    # The fused kernels have no dropout, and the small recipe scores within noise without it.
-    config.model.attention_dropout = 0.0
     config.data.train = "msmarco/v2.1/all:train"
     config.data.negatives = 5
     config.data.borrow_share = 0.12

@@ -8,7 +8,6 @@ from msmrc_jax import load_config
 def get_config() -> ConfigDict:
     config = load_config("multispan_general_base")
     config.model.backbone = "deepset/tinyroberta-squad2"
-    config.model.dtype = "float32"
     config.model.max_length = 384
     # One pass is too short to overfit.
     config.model.dropout = 0.0

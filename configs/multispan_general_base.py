@@ -9,8 +9,6 @@ def get_config() -> ConfigDict:
     config = load_config()
     config.model.backbone = "deepset/roberta-base-squad2"
     config.model.null_answer = "yes"
-    config.model.dtype = "auto"
-    config.model.attention_dropout = 0.0
     # A cross-encoder ranks, so no training is spent on learning that.
     config.model.relevance_head = False
     config.decode.ranker = "cross-encoder/ms-marco-MiniLM-L6-v2"

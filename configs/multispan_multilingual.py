@@ -12,7 +12,6 @@ def get_config() -> ConfigDict:
     config.model.backbone = _CROSS_ENCODER
     # Its top layers serve ranking alone, and make all of a passage's tokens alike.
     config.model.layers = 9
-    config.model.dtype = "float32"
     config.model.max_length = 384
     # One pass is too short to overfit.
     config.model.dropout = 0.0

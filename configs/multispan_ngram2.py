@@ -9,7 +9,7 @@ def get_config() -> ConfigDict:
     config = load_config()
     config.data.train = "msmarco/v2.1/answerable:train"
     config.data.dev = "msmarco/v2.1/answerable:dev"
-    config.model.dtype = "auto"
+    config.model.attention_dropout = 0.1
     config.model.relevance_head = False
     config.model.yes_no_head = False
     config.loss.word_weight = 1.0

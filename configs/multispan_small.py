@@ -8,7 +8,6 @@ from msmrc_jax import load_config
 def get_config() -> ConfigDict:
     config = load_config("multispan_base")
     config.model.backbone = "cross-encoder/ms-marco-MiniLM-L6-v2"
-    config.model.dtype = "float32"
     config.model.max_length = 256
     config.data.train = ()
     config.train.batch_size = 16

@@ -10,9 +10,6 @@ def get_config() -> ConfigDict:
     config.task = "reag"
     config.model.backbone = "google/flan-t5-base"
     config.model.prompt = "flan"
-    config.model.dtype = "auto"
-    # The fused kernels have no dropout.
-    config.model.attention_dropout = 0.0
     config.model.max_answer_length = 64
     config.data.train = "msmarco/v2.1/well_formed:train"
     config.data.references = "well_formed"
@@ -28,12 +25,9 @@ def get_config() -> ConfigDict:
     config.decode.pointer_weight = 0.2
     config.decode.length_weight = 0.4
 
-    # It acts on the answer, in the decoder and in the choice among the beams.
+    # The decoder sees the rationale, and a beam that its source does not support is passed over.
     config.model.rationale_feedback = True
     config.decode.length_penalty = 0.6
-    config.decode.choice = "minimum_risk"
-    config.decode.beam_temperature = 0.15
-    config.decode.rationale_weight = 0.75
     config.decode.prefer_supported = True
 
     # A cross-encoder ranks, and the best passages are each read whole.

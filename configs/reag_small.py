@@ -8,15 +8,12 @@ from msmrc_jax import load_config
 def get_config() -> ConfigDict:
     config = load_config("reag_base")
     config.model.backbone = "google/flan-t5-small"
-    config.model.dtype = "float32"
     # One pass is too short to overfit.
     config.model.dropout = 0.0
     config.data.train = ()
     config.data.references = "answers"
     config.data.negatives = 1
     config.decode.read_passages = 1
-    # This suits answers that quote the passage. `reag_base` writes whole sentences.
-    config.decode.rationale_candidate = True
     config.train.epochs = 1
     config.train.batch_size = 16
     config.train.microbatches = 1

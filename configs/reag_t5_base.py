@@ -9,7 +9,7 @@ def get_config() -> ConfigDict:
     config = load_config()
     config.task = "reag"
     config.model.backbone = "google-t5/t5-base"
-    config.model.dtype = "auto"
+    config.model.attention_dropout = 0.1
     config.data.train = "msmarco/v2.1/well_formed:train"
     config.data.references = "well_formed"
     config.train.batch_size = 64

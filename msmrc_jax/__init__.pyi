@@ -1,6 +1,6 @@
 # The public names. lazy_loader reads this file, and accepts only relative imports.
 from .answer import Answer, QuestionSpan, Span
-from .config import load_config
+from .config.loading import load_config
 from .dataset.reading import read_examples
 from .errors import InfrastructureError, InputError
 from .evaluation.scoring import score
@@ -9,15 +9,14 @@ from .experiment import train
 from .inference.reader import Reader
 from .plugins import load_plugin
 from .tasks.compose import Composer
-from .tasks.extractive.compose import SpanChoice
-from .tasks.extractive.model import Head
 from .tasks.features import Features, Featurizer
 from .tasks.losses import ForwardPass, Loss, register_loss
 from .tasks.model import Model
-from .tasks.multispan.composers import register_composer
-from .tasks.multispan.span_composer import SpanComposer
 from .tasks.registry import register_task, task_parts
 from .tasks.scores import PassageScores, Scores
+from .tasks.spans.composers import register_composer
+from .tasks.spans.composers.base import SpanChoice, SpanComposer
+from .tasks.spans.model import Head
 from .tasks.task import TaskParts
 
 __version__: str

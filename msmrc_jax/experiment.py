@@ -1,31 +1,35 @@
-"""`train`: joins a config, its data and its task to the training loop, and tunes the result."""
+"""`train`: from a config to a trained, tuned model in a run's folder."""
 
-import contextlib
 import dataclasses
 import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
+import jax
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from msmrc_jax import finetuning, storage
-from msmrc_jax.artifacts import stored, truncation
-from msmrc_jax.artifacts.checkpoints import read_params
-from msmrc_jax.artifacts.metadata import ModelMetadata
-from msmrc_jax.config import flatten, load_config, resolve
-from msmrc_jax.dataset import sources
+from msmrc_jax.artifacts import checkpoints, exports, stored, truncation
+from msmrc_jax.artifacts.metadata import Metadata, TrainingRecord
+from msmrc_jax.artifacts.stored import StoredModel
+from msmrc_jax.config.loading import chosen_values, flatten, load_config, resolve
+from msmrc_jax.dataset import prepare, sources
+from msmrc_jax.dataset.sources import Fingerprints
+from msmrc_jax.dataset.store import Store
 from msmrc_jax.devices import hosts, sharding
 from msmrc_jax.devices.report import log_devices
 from msmrc_jax.errors import InputError
-from msmrc_jax.evaluation.selection import Selection
-from msmrc_jax.evaluation.tuning import Tuning, tune
+from msmrc_jax.evaluation import tuning
 from msmrc_jax.example import Example
 from msmrc_jax.formats.names import parse_columns
-from msmrc_jax.inference.pipeline import Pipeline, has_own_threshold
+from msmrc_jax.inference.networks import Runtime
+from msmrc_jax.inference.reader import Reader
+from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.registry import build_task, check_names
-from msmrc_jax.training import loop, prepare, run_folder, trackers
+from msmrc_jax.tasks.task import Task
+from msmrc_jax.training import loop, run_folder, trackers
 from msmrc_jax.training.logs import Callback
 from msmrc_jax.training.state import check_mesh
 
@@ -33,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 
 def train(
-    config: ConfigDict | str | os.PathLike[str],
+    config: ConfigDict | str | os.PathLike[str] | None,
     workdir: str | os.PathLike[str],
     *,
     callbacks: Iterable[Callback] = (),
@@ -43,133 +47,157 @@ def train(
     After SIGTERM it saves a checkpoint and raises `SystemExit(143)`.
 
     Args:
-        config: What `load_config` returned, or a config's name or file.
+        config: What `load_config` returned, or a config's name or file. None resumes the run with
+            the config that it has stored.
         workdir: The run's folder, local or `gs://`.
         callbacks: Functions that are called, in every process, with each new line of
             `metrics.jsonl`: a dict of "step", "split" ("train" or "dev") and the figures. An
             exception from one stops the run, which can be resumed.
     """
-    requested = config if isinstance(config, ConfigDict) else load_config(config)
-    # Mistakes are refused here, before any waiting.
-    checked = resolve(flatten(requested))
-    check_names(checked)
-    parse_columns(checked.data.columns)
-    callbacks = _checked_callbacks(callbacks)
     folder = storage.as_path(workdir)
-
-    hosts.connect()
-    log_devices()
-    settings = run_folder.settings_for(folder, requested)
-    with hosts.failing_together():
-        fingerprints = sources.fingerprints(settings.config)
-        revision = stored.backbone_revision(settings.config, folder)
-        inherited = finetuning.with_inherited(settings.config, requested, revision)
-        settings = settings._replace(config=inherited)
-        mesh = sharding.make_mesh(settings.config.mesh)
-    with run_folder.claimed(folder, settings.config, fingerprints) as is_finished:
-        if is_finished:
-            logger.info("%s has finished training already.", folder)
-        else:
-            _train_and_tune(folder, settings, fingerprints, mesh, callbacks)
-    return folder
-
-
-def _checked_callbacks(callbacks: Iterable[Callback]) -> list[Callback]:
+    requested = _checked_config(config, folder)  # Mistakes are refused here, before any waiting.
     listed = list(callbacks) if isinstance(callbacks, Iterable) else None
     if listed is None or not all(map(callable, listed)):
         raise InputError(f"callbacks must be a list of functions, not {callbacks!r}")
-    return listed
+
+    hosts.connect()
+    with hosts.failing_together():
+        earlier = run_folder.started_run(folder)
+        settings = run_folder.continuing(requested, earlier)
+        fingerprints = sources.fingerprints(settings)
+        mesh = sharding.make_mesh(settings.mesh)
+    with run_folder.claimed(folder, settings, fingerprints) as is_finished:
+        if is_finished:
+            logger.info("%s has finished training already.", folder)
+        else:
+            _train_and_tune(folder, settings, earlier, fingerprints, mesh, listed)
+    return folder
+
+
+def prepared_store(task: Task, fingerprints: Fingerprints) -> Store:
+    """Opens the task's prepared rows. The hosts that lack them share the work of making them."""
+    folder = prepare.store_folder(task.featurizer, task.parts.fingerprint, fingerprints)
+    with hosts.failing_together():
+        store = Store.open(folder)
+    writers = [process for process, lacks in enumerate(hosts.gather(store is None)) if lacks]
+    # Each file has one writer, since Cloud Storage allows one write a second to an object.
+    if len(writers) > 1 and not storage.is_remote(folder) and not hosts.is_shared(folder):
+        writers = [jax.process_index()]
+    with hosts.failing_together():
+        if store is None:
+            writer = writers.index(jax.process_index())
+            shards = prepare.write_missing_shards(task.featurizer, folder, writer, len(writers))
+    with hosts.failing_together():
+        if store is None:
+            store = Store.seal(folder, shards, write_manifest=writer == 0)
+        return prepare.checked(store, folder, task.config)
+
+
+def _checked_config(given: ConfigDict | str | os.PathLike[str] | None, folder: Path) -> ConfigDict:
+    if given is None:
+        config = run_folder.stored_config(folder)
+    elif isinstance(given, ConfigDict):
+        config = resolve(chosen_values(given), defaults=flatten(given))
+    else:
+        config = load_config(given)
+    check_names(config)
+    parse_columns(config.data.columns)
+    return config
 
 
 def _train_and_tune(
     folder: Path,
-    settings: run_folder.RunSettings,
-    fingerprints: run_folder.Fingerprints,
+    config: ConfigDict,
+    earlier: Metadata | None,
+    fingerprints: Fingerprints,
     mesh: Mesh,
     callbacks: list[Callback],
 ) -> None:
-    config = settings.config
     with hosts.failing_together():
-        revision = stored.backbone_revision(config, folder)
-        backbone = stored.open_model(config.model.backbone, revision=revision)
-        architecture = truncation.kept_architecture(config, backbone.metadata.architecture)
-        task = build_task(config, architecture, backbone.tokenizer)
-    hosts.require_same({"the Hub commit of model.backbone": backbone.commit})
-    _ = task.model  # All hosts build it together, so it comes before a block that one may leave.
+        # A run keeps the commit that it began with, even if the branch has moved since.
+        revision = (earlier and earlier.backbone_commit) or config.model.revision
+        start = stored.open_weights(config.model.backbone, revision=revision)
+    hosts.require_same({"the weights of model.backbone": start.weights_checksum})
+    if earlier is None:
+        config = finetuning.with_inherited(config, start)
+
+    with hosts.failing_together():
+        architecture = truncation.kept_architecture(start.spec.architecture, config.model.layers)
+        tokenizer = start.tokenizer
+        if earlier:
+            tokenizer = run_folder.own_tokenizer(folder, earlier, start, architecture)
+        task = build_task(config, architecture, tokenizer)
+        task.composer.answers([], task.decoding)  # Misses a parser now, and not after training.
+        holder = (earlier, folder) if earlier and earlier.ranker_folders else (start, start.folder)
+        rankers = stored.open_rankers(task.decoding, *holder)
+    log_devices("Training", jax.devices(), task.describe())
     with hosts.failing_together():
         check_mesh(task, mesh)
-        pipeline = Pipeline(task, mesh=mesh)
 
-    store = prepare.prepare(task, fingerprints)
-    dev_examples = sources.dev_examples(config, store)
-    selection = Selection(pipeline, dev_examples)
-    has_dev_data = bool(selection.examples)
-    if not has_dev_data:
-        logger.warning("There is no dev data, so the last checkpoint is used, untuned.")
-    metadata = ModelMetadata(
-        config,
-        task.architecture,
+    store = prepared_store(task, fingerprints)
+    record = TrainingRecord(
+        config=flatten(config),
+        chosen=sorted(chosen_values(config)),
         data=fingerprints,
-        backbone_commit=backbone.commit,
-        shipped_configs=settings.shipped_configs,
+        backbone_checksum=start.weights_checksum,
+        freezes_final_norm=bool(
+            earlier and earlier.training and earlier.training.freezes_final_norm
+        ),
     )
-    run_folder.describe(folder, metadata, task.tokenizer, store.counts)
+    knows_styles = task.spec.knows_styles or store.counts[sources.STYLED] > 0
+    model = StoredModel(
+        spec=dataclasses.replace(task.spec, knows_styles=knows_styles),
+        decoding=task.decoding,
+        params={},
+        tokenizer=tokenizer,
+        rankers=rankers,
+        backbone_commit=start.commit,
+        training=record,
+    )
+    runtime = Runtime(config.data.workers, config.model.attention_backend, uses_all_devices=True)
+    with Reader(model, runtime) as reader, trackers.tracking(folder, config) as send_to_trackers:
+        dev_examples = list(map(reader.check, sources.dev_examples(config, store)))
+        selection = tuning.Selection(dev_examples)
+        if not selection.examples:
+            logger.warning("There is no dev data, so the last checkpoint is used, untuned.")
+        run_folder.describe(folder, model, store.counts)
 
-    pretrained = truncation.kept_params(backbone, architecture) if config.model.pretrained else {}
-    evaluate = selection if has_dev_data else None
-    with contextlib.closing(pipeline), trackers.tracking(folder, config) as send_to_trackers:
+        def evaluate(params: Params, step: int) -> dict[str, float]:
+            return selection.measure(reader.with_params(sharding.whole_params(params, mesh)), step)
+
         loop.fit(
             task,
-            pretrained,
+            truncation.kept_params(start, architecture) if config.model.pretrained else {},
             store,
             mesh,
             folder,
-            evaluate,
+            evaluate if selection.examples else None,
             [send_to_trackers, *callbacks],
-            freeze_final_norm=settings.started_in_version_1,
+            freeze_final_norm=record.freezes_final_norm,
         )
-        if config.train.tune and has_dev_data:
-            hosts.gather(None)  # The first process may still be writing the last score.
-            params, best_step = read_params(folder, None)
-            tuning = tune(
-                pipeline,
-                pipeline.place(params),
-                dev_examples,
-                selection.best_scores.get(best_step),
-                min_questions=finetuning.MIN_QUESTIONS_TO_CALIBRATE if config.model.inherit else 0,
-                keep_threshold=has_own_threshold(config),
-            )
-            metadata = _with_tuning(metadata, tuning, len(dev_examples))
-            if config.model.inherit:
-                trained = stored.StoredModel(metadata, task.tokenizer, params)
-                _compare(backbone, trained, selection.examples)
-        if config.model.inherit and not metadata.calibration:
-            metadata = finetuning.with_starting_abstention(metadata, backbone.metadata)
-        hosts.on_first(lambda: dataclasses.replace(metadata, finished=True).save(folder))
+
+        if config.train.tune and selection.examples:
+            model = _tuned(reader, folder, config, dev_examples, selection)
+        if config.model.inherit:
+            model = finetuning.finish(model, start, selection.examples, runtime)
+    finished = dataclasses.replace(model, training=dataclasses.replace(record, finished=True))
+    hosts.on_first(lambda: exports.save_settings(finished, folder))
 
 
-def _with_tuning(metadata: ModelMetadata, tuning: Tuning, question_count: int) -> ModelMetadata:
-    chosen = ", ".join(f"{name}={value}" for name, value in tuning.settings.items())
-    logger.info("Tuned on %d dev questions: %s.", question_count, chosen or "nothing was changed")
-    if not tuning.calibration and not metadata.config.model.inherit:
+def _tuned(
+    reader: Reader,
+    folder: Path,
+    config: ConfigDict,
+    examples: list[Example],
+    selection: tuning.Selection,
+) -> StoredModel:
+    """The run's best checkpoint, with the decoding and calibration that suit the dev examples."""
+    hosts.gather(None)  # The first process may still be writing the last score.
+    params, step = checkpoints.read_params(folder, None)
+    reader = reader.with_params(params, step)
+    min_questions = finetuning.MIN_QUESTIONS_TO_CALIBRATE if config.model.inherit else 0
+    result = tuning.tune(reader, examples, selection.best_scores.get(step), min_questions)
+    logger.info("Tuned on %d dev questions: %s.", len(examples), result.summary())
+    if not result.model.calibration and not config.model.inherit:
         logger.warning("That is too few to calibrate on; run `msmrc tune` on more rows.")
-    return dataclasses.replace(
-        metadata,
-        tuned=tuning.settings,
-        calibration=tuning.calibration,
-        confidence_calibration=tuning.confidence_calibration,
-    )
-
-
-def _compare(
-    starting: stored.StoredModel, trained: stored.StoredModel, examples: list[Example]
-) -> None:
-    before = finetuning.rouge_l_of(starting, examples)
-    after = finetuning.rouge_l_of(trained, examples)
-    logger.log(
-        logging.INFO if after >= before else logging.WARNING,
-        "ROUGE-L on the %d answerable dev questions: %.1f before training, and %.1f after.",
-        len(examples),
-        before,
-        after,
-    )
+    return result.model

@@ -8,10 +8,10 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Generic, TypeVar
+from typing import NoReturn, TypeVar
 
 import cloudpickle
 
@@ -38,45 +38,37 @@ def load_plugin(file_or_module: str | os.PathLike[str]) -> ModuleType:
         raise InputError(f"plugin {name} failed to load: {_describe(error)}") from error
 
 
-class Registry(Generic[Entry]):
+class Registry(dict[str, Entry]):
     """The built-in and added things of one kind, by name. It can be pickled, as a copy.
 
     `key` is the config key that names one of them.
     """
 
     def __init__(self, kind: str, key: str, built_in: Mapping[str, Entry]) -> None:
+        super().__init__(built_in)
         self._kind = kind
         self._key = key
-        self._entries = dict(built_in)
         # For each added name, the file or notebook that registered it.
         self._sources: dict[str, str] = {}
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._entries)
-
-    def __getitem__(self, name: str) -> Entry:
-        self.require(name)
-        return self._entries[name]
-
-    def require(self, name: str) -> None:
+    def __missing__(self, name: str) -> NoReturn:
         """Refuses an unknown name, with the nearest known one and the way to load a plugin."""
-        if name in self._entries:
-            return
-        known = f"one of {', '.join(self._entries)}" if self._entries else "registered"
-        nearest = difflib.get_close_matches(name.lower(), self._entries, n=1)
+        known = f"one of {', '.join(self)}" if self else "registered"
+        nearest = difflib.get_close_matches(name.lower(), self, n=1)
         suggestion = f" Did you mean {nearest[0]!r}?" if nearest else ""
         raise InputError(
             f"{self._key} must be {known}, not {name!r}.{suggestion} If a plugin registers that"
             f" {self._kind}, pass --plugin FILE_OR_MODULE, or import it first in Python"
         )
 
-    def is_built_in(self, name: str) -> bool:
-        return name in self._entries and name not in self._sources
+    def require(self, name: str) -> None:
+        if name not in self:
+            self.__missing__(name)
 
     def add(self, name: str, entry: Entry) -> None:
         """Registers `entry`. Only the file or notebook that took a name may register it again."""
         check_name(self._kind, name)
-        if self.is_built_in(name):
+        if name in self and name not in self._sources:
             raise InputError(f"{name!r} is a built-in {self._kind}; choose another name")
         source = _calling_source()
         if self._sources.setdefault(name, source) != source:
@@ -84,7 +76,7 @@ class Registry(Generic[Entry]):
                 f"the {self._kind} {name!r} is already registered by {self._sources[name]};"
                 " choose another name"
             )
-        self._entries[name] = entry
+        self[name] = entry
 
 
 def check_name(kind: str, name: str) -> None:

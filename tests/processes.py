@@ -11,7 +11,7 @@ from pathlib import Path
 import orbax.checkpoint as ocp
 from etils import epath
 
-from msmrc_jax.config import flatten
+from msmrc_jax.config.loading import flatten
 
 METHODS = [("multispan", "bert"), ("reag", "t5")]
 _LAUNCHER = Path(__file__).parents[1] / "launch" / "local.py"

@@ -10,7 +10,7 @@ import pytest
 from msmrc_jax import load_config
 from msmrc_jax.cli import flags, process
 from msmrc_jax.cli.main import main
-from msmrc_jax.config import loading
+from msmrc_jax.config.GONE import loading
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

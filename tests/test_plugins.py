@@ -22,7 +22,7 @@ from msmrc_jax.cli import process
 from msmrc_jax.cli.main import main
 from msmrc_jax.dataset import sources
 from msmrc_jax.tasks.losses import EXTRA_LOSSES
-from msmrc_jax.tasks.multispan.composers import COMPOSERS
+from msmrc_jax.tasks.spans.composers import COMPOSERS
 from msmrc_jax.tasks.registry import TASKS, build_task, check_names
 from msmrc_jax.text.words import split_words
 
@@ -172,7 +172,7 @@ from msmrc_jax import Example
 example = Example("how", ["the 4 7 of 9"], ["4 7 9"], selected=[True])
 (row,) = featurizer.label(featurizer.features(example, [0]), collections.Counter())
 (answer,) = composer.answers([scores], composer.config.decode)
-import msmrc_jax.tasks.onespan.compose
+import msmrc_jax.tasks.spans.compose
 imported = [name for name in ("jax", "flax", "optax") if name in sys.modules]
 print(json.dumps([row["begins"][row["in_passage"]].tolist(), answer.text, imported]))
 """

@@ -5,7 +5,7 @@ import json
 import random
 
 from msmrc_jax import Example, load_config, train
-from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.artifacts.stored import open_weights
 from msmrc_jax.tasks.registry import build_task
 from tests.tiny import make_checkpoint
 
@@ -75,8 +75,8 @@ class Toy:
 
     def task(self, *arguments, **overrides):
         config = self.config(*arguments, **overrides)
-        model = open_model(config.model.backbone)
-        return build_task(config, model.metadata.architecture, model.tokenizer)
+        model = open_weights(config.model.backbone)
+        return build_task(config, model.spec.architecture, model.tokenizer)
 
     @functools.cached_property
     def multispan(self):

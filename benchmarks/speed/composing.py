@@ -13,8 +13,8 @@ from benchmarks.speed.harness import OURS
 from benchmarks.speed.options import Options
 from msmrc_jax import read_examples
 from msmrc_jax.evaluation.inspection import label
-from msmrc_jax.tasks.multispan.composers.expected_overlap import compose_expected_overlap_batch
-from msmrc_jax.tasks.multispan.composers.ngram import compose_ngrams_batch
+from msmrc_jax.tasks.spans.composers.expected_overlap import compose_expected_overlap_batch
+from msmrc_jax.tasks.spans.composers.ngram import compose_ngrams_batch
 from msmrc_jax.text import labels
 from msmrc_jax.text.words import split_words
 

@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks.speed import harness, jax_answering, jax_training, random_models, training
 from benchmarks.speed.options import Options
 from msmrc_jax import Example, read_examples
-from msmrc_jax.config import with_settings
+from msmrc_jax.config.GONE import with_settings
 from msmrc_jax.dataset.batches import BatchPlan
 from msmrc_jax.dataset.packing import Batch, Row
 from msmrc_jax.dataset.store import Store
@@ -187,7 +187,7 @@ def _without_model(task: Task, workers: int) -> Pipeline:
         shape = batch["tokens"].shape
         if shape not in outputs_by_shape:
             shapes = jax.eval_shape(task.model.predict, parameter_shapes(task), batch)
-            if task.generative:
+            if task.spec.generative:
                 # The memory stays on the device, so its width costs the host nothing.
                 shapes["token"]["memory"] = jax.ShapeDtypeStruct((*shape, 1), np.float32)
             outputs_by_shape[shape] = jax.tree.map(

@@ -13,7 +13,7 @@ from msmrc_jax import read_examples
 from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.evaluation.intervals import mean_interval
 from msmrc_jax.evaluation.metrics import measure
-from msmrc_jax.tasks.reag.prompt import template_of
+from msmrc_jax.tasks.generators.prompt import template_of
 
 _PEER_BEAMS = 5
 

@@ -3,21 +3,19 @@
 from collections.abc import Iterator
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from msmrc_jax.analysis.table import Table
+from msmrc_jax.config.answering import Decoding, SpanDecoding
 from msmrc_jax.errors import InputError
-from msmrc_jax.tasks.multispan.composers.syntactic import load_parser, longest_constituent
 from msmrc_jax.tasks.scores import PassageScores
+from msmrc_jax.tasks.spans.composers.syntactic import load_parser, longest_constituent
 from msmrc_jax.text.words import Words
 
 
-def candidates(passage: PassageScores, settings: ConfigDict) -> Table:
+def candidates(passage: PassageScores, settings: Decoding) -> Table:
     """Returns a passage's candidates, best first. A score is the geometric mean of its words'."""
-    if settings.composer not in ("ngram", "syntactic"):
-        raise InputError(
-            f'{settings.composer} has no candidates; give composer="ngram" or "syntactic"'
-        )
+    if not isinstance(settings, SpanDecoding) or settings.composer not in ("ngram", "syntactic"):
+        raise InputError('only a span reader\'s composer="ngram" or "syntactic" has candidates')
     log_scores = np.log(np.maximum(passage.word_scores, 1e-300))
     rows = []
     for first, stop in _word_ranges(passage.words, settings):
@@ -28,7 +26,7 @@ def candidates(passage: PassageScores, settings: ConfigDict) -> Table:
     return Table(sorted(rows, key=lambda row: -row["score"]))
 
 
-def _word_ranges(words: Words, settings: ConfigDict) -> Iterator[tuple[int, int]]:
+def _word_ranges(words: Words, settings: SpanDecoding) -> Iterator[tuple[int, int]]:
     """Yields each sentence's constituents if it is parsed, and otherwise its n-grams."""
     sentence_numbers = np.unique(words.sentences).tolist()
     trees = {}

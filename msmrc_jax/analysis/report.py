@@ -41,7 +41,7 @@ def report(study: Study, data: str, run: str | os.PathLike[str] | None, shown: i
         data=data,
         version=__version__,
         metrics=study.metrics(),
-        settings=runs.decoding_settings(study.config),
+        settings=study.model.settings(),
         curves=_training_curves(runs.whole_log(run)) if run else {},
         breakdowns={by: study.breakdown(by) for by in breakdowns.GROUPINGS},
         shown=np.linspace(0, count, min(shown, count), endpoint=False, dtype=int).tolist(),

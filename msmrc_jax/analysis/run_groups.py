@@ -62,10 +62,8 @@ def _members(folder: Path, runs: list[Run], group: str) -> dict[object, list[_Me
 def _only_evaluation(run: Run, evaluations: list[Evaluation]) -> Evaluation:
     """Of several on the same data: that of the latest step, with the model's own settings."""
 
-    def preference(saved: Evaluation) -> tuple[int, bool, bool]:
-        # An evaluation that was repeated to get each question's scores replaces the older one.
-        has_scores = evaluating.has_scores(run.folder, saved)
-        return saved.step or 0, not run.overrides(saved.settings), has_scores
+    def preference(saved: Evaluation) -> tuple[int, bool]:
+        return saved.step or 0, not run.overrides(saved.settings)
 
     highest = max(map(preference, evaluations))
     best, *ties = (saved for saved in evaluations if preference(saved) == highest)

@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ml_collections import ConfigDict
-
 from msmrc_jax import storage
 from msmrc_jax.analysis.table import Table
-from msmrc_jax.artifacts.metadata import METADATA_FILE, ModelMetadata
+from msmrc_jax.artifacts.hub import METADATA_FILE
+from msmrc_jax.artifacts.metadata import read_metadata
 from msmrc_jax.artifacts.stored import is_run
-from msmrc_jax.config import KEYS, Trait, flatten, resolve, values_with, values_without
+from msmrc_jax.config.key import Trait
+from msmrc_jax.config.keys import KEYS, values_without
+from msmrc_jax.config.loading import flatten, resolve
 from msmrc_jax.errors import InputError
+from msmrc_jax.evaluation import evaluating
 from msmrc_jax.training.logs import read_log
 
 if TYPE_CHECKING:
@@ -35,26 +37,25 @@ class Run:
 
     @classmethod
     def read(cls, name: str, folder: Path) -> "Run":
-        metadata = ModelMetadata.load(folder)
-        training = values_without(metadata.config, Trait.FREE_ON_RESUME) | {"seed": None}
+        metadata = read_metadata(folder)
+        record = metadata.training
+        settings = metadata.settings()
+        config = flatten(record.as_config() if record else resolve(settings))
+        training = values_without(config, Trait.FREE_ON_RESUME) | {"seed": None}
         return cls(
             name=name,
             folder=folder,
-            family=metadata.architecture.family,
-            is_finished=metadata.finished,
-            config=flatten(metadata.config),
-            decoding=decoding_settings(metadata.settings({})),
-            untuned_decoding=decoding_settings(metadata.config),
-            recipe=[training, metadata.data],
+            family=metadata.spec.architecture.family,
+            is_finished=record is None or record.finished,
+            config=config,
+            decoding=settings,
+            untuned_decoding={key: config[key] for key in settings},
+            recipe=[training, record and record.data],
         )
 
     def overrides(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Those of an evaluation's `settings` that depart from the model's own."""
-        return {key: value for key, value in settings.items() if value != self.decoding.get(key)}
-
-
-def decoding_settings(config: ConfigDict) -> dict[str, Any]:
-    return values_with(config, Trait.STORED)
+        return evaluating.departures(settings, self.decoding)
 
 
 def parse_settings(texts: Mapping[str, str]) -> dict[str, Any]:

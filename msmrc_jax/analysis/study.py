@@ -1,6 +1,5 @@
 """`Study`: a model's scores on labelled data, computed once and then looked at in many ways."""
 
-import contextlib
 import dataclasses
 import itertools
 import os
@@ -9,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
-from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from msmrc_jax.analysis import breakdowns
@@ -18,7 +16,9 @@ from msmrc_jax.analysis.cards import Cards, card
 from msmrc_jax.analysis.table import Table
 from msmrc_jax.answer import Answer, Span, in_context
 from msmrc_jax.artifacts.stored import open_model
-from msmrc_jax.config import Trait, settings_with, with_settings
+from msmrc_jax.config.key import Trait
+from msmrc_jax.config.keys import READER_SETTINGS
+from msmrc_jax.config.loading import resolve
 from msmrc_jax.dataset.reading import read_examples
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import evaluating
@@ -26,10 +26,12 @@ from msmrc_jax.evaluation.inspection import label
 from msmrc_jax.evaluation.metrics import Measurements, measure
 from msmrc_jax.example import Example, with_references
 from msmrc_jax.formats.files import Source
-from msmrc_jax.inference.reader import open_pipeline
+from msmrc_jax.inference.decide import Policy
+from msmrc_jax.inference.networks import Runtime
+from msmrc_jax.inference.reader import open_reader
 from msmrc_jax.table import with_interval
-from msmrc_jax.tasks.model import Params
-from msmrc_jax.tasks.scores import PassageScores, Scores
+from msmrc_jax.tasks import overrides
+from msmrc_jax.tasks.scores import PassageScores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,6 +48,7 @@ class Study:
         examples: The questions that were answered.
         answers: The answer to each.
         measurements: How good each answer is, as arrays such as `rouge_l` and `answered`.
+        model: The stored model.
         config: The model's config, with its tuned settings and then `settings` applied.
         abstain: Whether the model was allowed to abstain.
         is_calibrated: Whether tuning has fitted the answers' scores.
@@ -64,22 +67,28 @@ class Study:
         **settings: Any,
     ) -> None:
         self.examples = _labelled_examples(data, references, limit)
-        stored = open_model(model, step, revision)
-        self.name = os.fspath(model)
-        if stored.step is not None:
-            self.name += f" at step {stored.step}"
-        self._pipeline = open_pipeline(stored, settings)
-        self.config = self._pipeline.task.config
+        runtime = Runtime(workers=READER_SETTINGS["workers"].check(settings.pop("workers", 0)))
+        stored = open_model(model, step, revision, settings)
+        self.name = stored.name if stored.step is None else f"{stored.name} at step {stored.step}"
+        trained_with = (
+            stored.training.config if stored.training else {"model.backbone": stored.name}
+        )
+        self.config = resolve(trained_with | stored.settings())
         self.abstain = abstain
-        self.is_calibrated = self._pipeline.abstention.calibration is not None
+        self.is_calibrated = stored.calibration is not None
+        self.model = stored
 
-        self._scores = self._run_model(stored.params)
-        self.answers = self._pipeline.answers(self._scores, abstain)
+        # Composing runs in this process, so the reader's workers are not needed afterwards.
+        with open_reader(stored, runtime, warns_if_uncalibrated=False) as self._reader:
+            stream = self._reader.score_stream(self.examples)
+            bar = tqdm(stream, "Answering", len(self.examples), leave=False, disable=None)
+            self._scores = list(bar)
+        self.answers = self._reader.decide(self._scores, self._reader.policy_for(abstain))
         self.measurements = self._measure(self.answers)
 
     def metrics(self) -> Table:
         """Returns the figures of `msmrc evaluate`, with their intervals."""
-        generative = self._pipeline.task.generative
+        generative = self.model.spec.generative
         figures = evaluating.all_figures(self.answers, self.examples, "answers", generative)
         intervals = figures.pop("intervals")
         del figures["unlabelled"], figures["errors"]
@@ -118,12 +127,13 @@ class Study:
 
         Each setting has one value or several, as in `sweep(composer="ngram", n_max=[1, 2, 3])`.
         """
+        combinations = itertools.product(*map(_as_list, grid.values()))
         rows = []
-        for values in itertools.product(*map(_as_list, grid.values())):
-            settings = self._decode_settings(dict(zip(grid, values, strict=True)))
-            changed = {name: settings[name] for name in grid}
-            answers = self._pipeline.answers(self._scores, self.abstain, **changed)
-            figures = self._measure(answers).summary()
+        for policy in self._policies(
+            [dict(zip(grid, values, strict=True)) for values in combinations]
+        ):
+            changed = {name: getattr(policy.decoding, name) for name in grid}
+            figures = self._measure(self._reader.decide(self._scores, policy)).summary()
             del figures["count"], figures["answerable"]
             rows.append({name: _as_cell(value) for name, value in changed.items()} | figures)
         return Table(rows)
@@ -170,15 +180,9 @@ class Study:
 
     def candidates(self, index: int, count: int | None = 10, **settings: Any) -> Table:
         """Returns the best n-grams or constituents of that passage, and whether each passes."""
-        table = candidates(self._best_passage(index), self._decode_settings(settings))
+        (policy,) = self._policies([settings])
+        table = candidates(self._best_passage(index), policy.decoding)
         return dataclasses.replace(table, rows=table.rows[:count])
-
-    def _run_model(self, stored_params: Params) -> list[Scores]:
-        params = self._pipeline.place(stored_params)
-        stream = self._pipeline.score_stream(params, self.examples)
-        # Composing runs in this process, so the pipeline's workers are not needed afterwards.
-        with contextlib.closing(self._pipeline):
-            return list(tqdm(stream, "Answering", len(self.examples), leave=False, disable=None))
 
     def _best_passage(self, index: int) -> PassageScores:
         scores = self._scores[index]
@@ -186,15 +190,19 @@ class Study:
             raise InputError(f"question {index} has no passage with any text; choose another")
         return scores.passages[scores.ranking()[0]]
 
-    def _decode_settings(self, overrides: dict[str, Any]) -> ConfigDict:
-        """Returns the `decode` settings with `overrides`, if the kept scores can follow those."""
-        fixed = settings_with(Trait.NEEDS_MODEL)
-        if self.config.decode.ranker != "model":
+    def _policies(self, trials: list[dict[str, Any]]) -> list[Policy]:
+        """Returns the policy with each trial's settings, if the kept scores can follow those."""
+        policies = [self._reader.policy_for(self.abstain, **trial) for trial in trials]
+        names = {name for trial in trials for name in trial}
+        fixed = {name for name in names if Trait.NEEDS_MODEL in READER_SETTINGS[name].traits}
+        if self.model.decoding.ranker != "model":
             # With another ranker, the model has read only the passages that it answers from.
-            fixed.add("answer_passages")
-        if refused := sorted(fixed & overrides.keys()):
-            raise InputError(f"{refused[0]} changes the scores; give it to a new Study")
-        return with_settings(self.config, overrides).decode
+            fixed |= names & {"answer_passages"}
+        if fixed:
+            raise InputError(f"{min(fixed)} changes the scores; give it to a new Study")
+        decodings = [policy.decoding for policy in policies]
+        overrides.refuse_unread(names, self.model.spec, decodings, self.model.params)
+        return policies
 
     def _measure(self, answers: list[Answer]) -> Measurements:
         references = [example.answers or () for example in self.examples]

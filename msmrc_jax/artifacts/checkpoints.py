@@ -193,6 +193,11 @@ def saved_steps(workdir: Path) -> list[int]:
     return sorted(int(path.name) for path in paths if _is_finished(path))
 
 
+def best_step(workdir: Path) -> int:
+    """The saved step with the best score, whether or not its checkpoint is whole."""
+    return _best_first(saved_steps(workdir), _read_scores(workdir))[0]
+
+
 def _folder(workdir: Path) -> Path:
     return storage.resolved(workdir) / "checkpoints"
 

@@ -1,48 +1,145 @@
-"""An export's files: a backbone that transformers loads, our heads, a tokenizer and metadata."""
+"""Writes a model as one folder that opens offline, and says nothing of the machine that made it."""
 
 import dataclasses
+import logging
+import os
+import re
 import shutil
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
 
 import numpy as np
 import safetensors.numpy
-from flax.traverse_util import flatten_dict, unflatten_dict
+from flax.traverse_util import flatten_dict
 
-from msmrc_jax.artifacts import checksums, pretrained
-from msmrc_jax.artifacts.hub import CONFIG, HEADS
-from msmrc_jax.artifacts.metadata import ModelMetadata
-from msmrc_jax.artifacts.pretrained import Params
-from msmrc_jax.errors import InputError
-from msmrc_jax.text.tokenizer import Tokenizer
+from msmrc_jax import atomic, errors, storage
+from msmrc_jax.artifacts import checksums, hub, pretrained
+from msmrc_jax.artifacts.metadata import TrainingRecord, write_metadata
+from msmrc_jax.artifacts.model_card import MODEL_CARD, Figures, data_name, model_card
+from msmrc_jax.artifacts.stored import StoredModel
+from msmrc_jax.config.answering import Decoding, SpanDecoding
+from msmrc_jax.config.source import DataSource
+from msmrc_jax.errors import InfrastructureError, InputError
+
+logger = logging.getLogger(__name__)
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def write_files(
-    folder: Path, metadata: ModelMetadata, tokenizer: Tokenizer, params: Params
+def check_export_folder(out: Path) -> None:
+    """Refuses a place where an export would replace something."""
+    if out.exists() and (not out.is_dir() or storage.children(out)):
+        raise InputError(f"{out} already exists; export to a new or empty folder")
+
+
+def export_model(
+    model: StoredModel,
+    out: Path,
+    figures: Sequence[Figures] = (),
+    extra_files: Mapping[str, bytes] | None = None,
 ) -> None:
-    """Writes a whole export into a new local folder."""
-    # Only where the pointer gives the answer would transformers answer as this model does.
-    pointer = params.get("pointer") if metadata.config.task == "onespan" else None
-    pretrained.save_backbone(folder, metadata.architecture, params["backbone"], pointer)
-    heads = {name: tree for name, tree in params.items() if name != "backbone"}
-    tensors = {
-        name: np.ascontiguousarray(array) for name, array in flatten_dict(heads, sep="/").items()
+    """Writes an export, whose backbone transformers loads too. `figures` go into its card."""
+    check_export_folder(out)
+    model = without_local_paths(model)
+    try:
+        with atomic.staged(storage.resolved(out)) as folder:
+            _write_files(model, folder)
+            # These are for other programs and for people to edit, so they have no checksums.
+            for name, content in (extra_files or {}).items():
+                (folder / name).write_bytes(content)
+            card = model_card(model, _public_name(model.name, model.commit), figures)
+            (folder / MODEL_CARD).write_text(card, encoding="utf-8", errors="replace")
+    except (OSError, safetensors.SafetensorError) as error:
+        failure = f"{out} could not be written ({errors.summary(error)})"
+        if errors.is_infrastructure_fault(error):
+            raise InfrastructureError(f"{failure}; run the same command again") from error
+        raise InputError(f"{failure}; free some space, or export to another folder") from error
+
+
+def save_settings(model: StoredModel, folder: Path) -> None:
+    """Writes a model's `msmrc.json`, after a copy of each of its rankers that `folder` lacks."""
+    ranker_folders = {name: _folder_name(ranker) for name, ranker in model.rankers.items()}
+    for name, ranker in model.rankers.items():
+        copy = folder / ranker_folders[name]
+        if not (copy / hub.WEIGHTS).exists():
+            with atomic.staged(copy) as temporary:
+                _write_files(ranker, temporary)
+    write_metadata(folder, dataclasses.replace(model, ranker_folders=ranker_folders))
+
+
+def without_local_paths(model: StoredModel) -> StoredModel:
+    """Names each file without its folder, and a local ranker by its copy."""
+    names = {
+        name: name if ranker.backbone_commit else _folder_name(ranker)
+        for name, ranker in model.rankers.items()
     }
-    safetensors.numpy.save_file(tensors, folder / HEADS)
+    decoding = dataclasses.replace(
+        model.decoding,
+        ranker=names.get(model.decoding.ranker, model.decoding.ranker),
+        shortlist_ranker=names.get(model.decoding.shortlist_ranker, SpanDecoding.shortlist_ranker),
+    )
+    if isinstance(decoding, SpanDecoding) and decoding.parser:
+        is_needed = decoding.composer == "syntactic"
+        if is_needed:
+            logger.warning("An export holds no parser. Open it with --parser %s.", decoding.parser)
+        parser = PurePath(decoding.parser).name if is_needed else ""
+        decoding = dataclasses.replace(decoding, parser=parser)
+    calibration = model.calibration
+    if calibration:
+        calibration = dataclasses.replace(calibration, ranker=decoding.ranker, step=None)
+    return dataclasses.replace(
+        model,
+        decoding=decoding,
+        calibration=calibration,
+        rankers={names[name]: ranker for name, ranker in model.rankers.items()},
+        training=model.training and _public_record(model.training, decoding, model.backbone_commit),
+    )
+
+
+def _public_record(
+    record: TrainingRecord, decoding: Decoding, commit: str | None
+) -> TrainingRecord:
+    config = record.config
+    public = {
+        "model.backbone": _public_name(config["model.backbone"], commit),
+        "data.train": list(map(_public_source, config["data.train"])),
+        "data.dev": _public_source(config["data.dev"]),
+        "data.cache_dir": "",
+        "decode.ranker": decoding.ranker,
+        "decode.shortlist_ranker": decoding.shortlist_ranker,
+        "decode.parser": getattr(decoding, "parser", ""),
+    }
+    return dataclasses.replace(record, config=config | public, data={}, finished=True)
+
+
+def _public_name(name: str, commit: str | None) -> str:
+    """A Hub id as it is, or a folder's last name."""
+    repository = name.partition("@")[0]
+    if commit and _HUB_ID.fullmatch(repository):
+        return repository
+    return os.path.basename(name.rstrip("/"))
+
+
+def _public_source(text: str) -> str:
+    path = DataSource.parse(text).path
+    return data_name(path) + text.removeprefix(path)
+
+
+def _folder_name(ranker: StoredModel) -> str:
+    return hub.RANKER_PREFIX + ranker.weights_checksum
+
+
+def _write_files(model: StoredModel, folder: Path) -> None:
+    """Writes the weights, the tokenizer and the settings into a new local folder."""
+    params = model.params
+    # Only where the pointer gives the answer would transformers answer as this model does.
+    pointer = params.get("pointer") if model.spec.task == "onespan" else None
+    pretrained.save_backbone(folder, model.spec.architecture, params["backbone"], pointer)
+    heads = flatten_dict({name: params[name] for name in params if name != "backbone"}, sep="/")
+    tensors = {name: np.ascontiguousarray(array) for name, array in heads.items()}
+    safetensors.numpy.save_file(tensors, folder / hub.HEADS)
     for weights in folder.glob("*.safetensors"):
         # safetensors makes its files private, whatever the user's umask.
-        shutil.copymode(folder / CONFIG, weights)
-    tokenizer.save(folder)
-    metadata = dataclasses.replace(
-        metadata, data={}, finished=True, checksums=checksums.of_folder(folder)
-    )
-    metadata.save(folder)
-
-
-def read_params(folder: Path, metadata: ModelMetadata) -> Params:
-    """Checks the files of a local export, and returns its parameters as NumPy arrays."""
-    checksums.verify(folder, metadata.checksums)
-    try:
-        heads = unflatten_dict(safetensors.numpy.load_file(folder / HEADS), sep="/")
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(f"{folder / HEADS} can't be read ({error}); export again") from error
-    return {"backbone": pretrained.load_backbone(folder, metadata.architecture), **heads}
+        shutil.copymode(folder / hub.CONFIG, weights)
+    model.tokenizer.save(folder)
+    save_settings(dataclasses.replace(model, checksums=checksums.of_folder(folder)), folder)

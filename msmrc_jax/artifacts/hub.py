@@ -16,8 +16,8 @@ WEIGHTS = "model.safetensors"
 # An export adds these two files to those that transformers reads.
 HEADS = "heads.safetensors"
 METADATA_FILE = "msmrc.json"
-# An export's outside ranker is another export, in this folder within it.
-RANKER_FOLDER = "ranker"
+# A stored model's ranker is an export within it, in a folder whose name starts like this.
+RANKER_PREFIX = "ranker-"
 
 _WEIGHTS_INDEX = "model.safetensors.index.json"
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sp*.model", "sentencepiece*.model")
@@ -47,7 +47,7 @@ def resolve(id_or_folder: str | Path, revision: str | None = None) -> Path:
             raise InputError(f"{name} has no {WEIGHTS}. {_NO_PICKLES}.")
         return folder
 
-    patterns = [*_FILES, *(f"{RANKER_FOLDER}/{file}" for file in _FILES)]
+    patterns = [*_FILES, *(f"{RANKER_PREFIX}*/{file}" for file in _FILES)]
     folder = _snapshot(name, revision, patterns, lambda cached: not _missing_files(cached))
     if missing := _missing_files(folder):
         message = (
@@ -150,8 +150,8 @@ def _missing_files(folder: Path) -> list[str]:
     elif (folder / "vocab.json").is_file() and not (folder / "tokenizer.json").is_file():
         needed.append(folder / "merges.txt")
     missing = [path.name for path in needed if not path.is_file()]
-    if (folder / RANKER_FOLDER).is_dir():
-        missing += [f"{RANKER_FOLDER}/{name}" for name in _missing_files(folder / RANKER_FOLDER)]
+    for ranker in folder.glob(f"{RANKER_PREFIX}*"):
+        missing += [f"{ranker.name}/{name}" for name in _missing_files(ranker)]
     return missing
 
 

@@ -2,106 +2,103 @@
 
 import dataclasses
 import json
+import logging
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import pydantic
 from ml_collections import ConfigDict
 
 from msmrc_jax import atomic, errors
-from msmrc_jax.artifacts.hub import METADATA_FILE
-from msmrc_jax.config import flatten, resolve, with_settings
+from msmrc_jax.artifacts import migrate
+from msmrc_jax.artifacts.hub import METADATA_FILE, RANKER_PREFIX
+from msmrc_jax.config.answering import (
+    Calibration,
+    Decoding,
+    ModelSpec,
+    as_config_values,
+)
+from msmrc_jax.config.keys import KEYS
+from msmrc_jax.config.loading import resolve
 from msmrc_jax.errors import InputError
-from msmrc_jax.models.architecture import Architecture
+from msmrc_jax.tasks.registry import TASKS
 
-FORMAT_VERSION = 2
+logger = logging.getLogger(__name__)
 
-
-@dataclasses.dataclass(frozen=True)
-class Calibration:
-    """The score is sigmoid(relevance * r + confidence * c + bias), for logits from `ranker`."""
-
-    ranker: str
-    relevance: float
-    confidence: float
-    bias: float
+FORMAT_VERSION = 3
+# A downloaded model must not point outside its own folder.
+_RankerFolder = Annotated[str, pydantic.Field(pattern=rf"^{RANKER_PREFIX}\w+$")]
 
 
 @dataclasses.dataclass(frozen=True)
-class ConfidenceCalibration:
-    """The weight of each signal of an answer's confidence, for passages that `ranker` ranks."""
+class TrainingRecord:
+    """How a model was trained. Resuming and fine-tuning read it, and answering never does."""
 
-    ranker: str
-    weights: dict[str, float]
-
-
-@dataclasses.dataclass(frozen=True)
-class ModelMetadata:
-    """How a model was configured, how it is built, and what tuning chose for it."""
-
-    config: ConfigDict
-    architecture: Architecture
-    # The `decode` settings that tuning chose. They apply over the config's.
-    tuned: dict[str, Any] = dataclasses.field(default_factory=dict)
-    calibration: Calibration | None = None
-    confidence_calibration: ConfidenceCalibration | None = None
-    # In a run: the fingerprints of its data, and whether training has ended.
-    data: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    config: dict[str, Any]  # Every key's value, by its dotted name.
+    chosen: list[str]  # The keys that were given. The others took a default, or were inherited.
+    data: dict[str, list[str]]  # The fingerprints of `data.train` and `data.dev`.
     finished: bool = False
-    # The Hub commit that `model.backbone` was read from. None if it was a folder.
-    backbone_commit: str | None = None
-    # In an export: the checksum of each other file, by name. This file has none of its own, so
-    # `tune` can rewrite it.
+    backbone_checksum: str | None = None  # Of the weights that it started from.
+    # Whether T5's last encoder norm is frozen with its layers, and so has no optimiser state.
+    freezes_final_norm: bool = False
+
+    def as_config(self, overrides: dict[str, Any] | None = None) -> ConfigDict:
+        chosen = {name: self.config[name] for name in self.chosen}
+        return resolve(chosen | (overrides or {}), defaults=self.config)
+
+
+@pydantic.with_config(extra="forbid")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Metadata:
+    """The fields of `msmrc.json`."""
+
+    spec: ModelSpec
+    decoding: Decoding
+    calibration: Calibration | None = None
+    # For each cross-encoder that `decoding` names, the folder beside this file that holds a copy.
+    ranker_folders: dict[str, _RankerFolder] = dataclasses.field(default_factory=dict)
+    backbone_commit: str | None = None  # None if the backbone was a folder, and not on the Hub.
+    # In an export: each other file's checksum. This file has none, so `tune` can rewrite it.
     checksums: dict[str, str] = dataclasses.field(default_factory=dict)
-    # In a run: the shipped configs that its config was built on, as they were when it started.
-    # None in a run from the first release, which did not record them.
-    shipped_configs: dict[str, dict[str, Any]] | None = None
+    training: TrainingRecord | None = None  # None for a model that we did not train.
 
-    def settings(self, overrides: dict[str, Any]) -> ConfigDict:
-        """Returns the config with the tuned `decode` settings, then `overrides`, applied."""
-        return with_settings(self.config, self.tuned | overrides)
-
-    def save(self, folder: Path) -> None:
-        """Writes `msmrc.json` in `folder`, in the newest format."""
-        fields = dataclasses.asdict(self) | {"config": flatten(self.config)}
-        atomic.write_json(folder / METADATA_FILE, {"format_version": FORMAT_VERSION, **fields})
-
-    @classmethod
-    def load(cls, folder: Path) -> "ModelMetadata":
-        """Reads the `msmrc.json` in `folder`, in any format that has been released."""
-        path = folder / METADATA_FILE
-        try:
-            fields = _migrated(json.loads(path.read_bytes()))
-            fields["config"] = resolve(fields["config"])
-            fields["architecture"] = Architecture(**fields["architecture"])
-            if fields["calibration"]:
-                fields["calibration"] = Calibration(**fields["calibration"])
-            if stored := fields.get("confidence_calibration"):
-                fields["confidence_calibration"] = ConfidenceCalibration(**stored)
-            fields["checksums"] = dict(fields["checksums"])
-            return cls(**fields)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            if errors.is_infrastructure_fault(error):
-                raise
-            raise InputError(f"{path} is damaged ({error!r}); restore it from a copy") from error
+    def settings(self) -> dict[str, Any]:
+        """All that the model answers by, as config keys, with the threshold that is in force."""
+        values = as_config_values(self.spec, self.decoding)
+        if self.decoding.abstain_threshold is None:
+            values["decode.abstain_threshold"] = getattr(self.calibration, "threshold", 0.5)
+        return values
 
 
-def _migrated(fields: dict[str, Any]) -> dict[str, Any]:
-    """Brings a stored file's fields up to the newest format."""
-    version = fields.pop("format_version")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"format version {version} is newer than this msmrc_jax; upgrade the package"
-        )
-    if version < 2:
-        fields |= {"backbone_commit": None, "checksums": {}}
-    config = fields["config"]
-    if "decode.joining" not in config and _is_papers_recipe(config):
-        config["decode.joining"] = "plain"
-    return fields
+_SCHEMA = pydantic.TypeAdapter(Metadata)
 
 
-def _is_papers_recipe(config: dict[str, Any]) -> bool:
-    """The multi-span paper's shipped configs all started from its n-gram or syntactic composer."""
-    return config.get("decode.composer") in ("ngram", "syntactic")
+def write_metadata(folder: Path, metadata: Metadata) -> None:
+    fields = _SCHEMA.dump_python(metadata, mode="json")
+    atomic.write_json(folder / METADATA_FILE, {"format_version": FORMAT_VERSION, **fields})
+
+
+def read_metadata(folder: Path) -> Metadata:
+    """Reads the `msmrc.json` in `folder`, in any format that has been released."""
+    path = folder / METADATA_FILE
+    try:
+        fields = json.loads(path.read_bytes())
+        version = fields.pop("format_version")
+        if version > FORMAT_VERSION:
+            raise InputError(f"format version {version} is newer than this msmrc_jax; upgrade it")
+        if version < FORMAT_VERSION:
+            generative_tasks = [name for name in TASKS if TASKS[name].generative]
+            fields, notices = migrate.upgrade(fields, generative_tasks)
+            for notice in notices:
+                logger.warning("%s: %s.", folder, notice)
+        metadata = _SCHEMA.validate_python(fields)
+        for name, value in metadata.settings().items():
+            KEYS[name].check(value)
+        return metadata
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        if errors.is_infrastructure_fault(error):
+            raise
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"{path} is damaged ({cause}); restore it from a copy") from error

@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from msmrc_jax.artifacts.metadata import ModelMetadata
-from msmrc_jax.config import KEYS, flatten
+from msmrc_jax.artifacts.metadata import Metadata
 from msmrc_jax.config.key import Trait
+from msmrc_jax.config.keys import KEYS
 from msmrc_jax.config.source import DataSource
+from msmrc_jax.table import Table
 
 MODEL_CARD = "README.md"
 
@@ -20,46 +21,50 @@ _DATA_TERMS = {
     "boolq:": "BoolQ (Clark et al.) is under CC BY-SA 3.0.",
     "sample:": "The sample that ships with msmrc_jax is model-written, and under the MIT licence.",
 }
-_METRICS = {"rouge_l": "ROUGE-L", "bleu_1": "BLEU-1", "f1": "F1", "count": "Questions"}
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_METRICS = ("rouge_l", "bleu_1", "f1", "count")
 
 # The name of some data, and the figures that `evaluate` gave on it.
 Figures = tuple[str, Mapping[str, Any]]
 
 
-def model_card(metadata: ModelMetadata, figures: list[Figures]) -> str:
-    """Returns the card as Markdown. It names files without their folders, which may be private."""
-    config = metadata.settings({})
-    backbone = config.model.backbone
-    is_public = bool(metadata.backbone_commit and _HUB_ID.fullmatch(backbone))
-    backbone = backbone if is_public else PurePath(backbone).name
+def model_card(model: Metadata, name: str, figures: Sequence[Figures]) -> str:
+    """Returns the card as Markdown. `model` holds no local path, and was opened as `name`."""
+    config: dict[str, Any] = {"model.backbone": name, "data.train": ()}
+    config |= model.training.config if model.training else {}
+    backbone = config["model.backbone"]
     header = ["library_name: msmrc_jax", "pipeline_tag: question-answering"]
-    header += [f"base_model: {backbone}"] if is_public else []
-    sources = [DataSource.parse(text).path for text in config.data.train]
+    header += [f"base_model: {backbone}"] if model.backbone_commit and "/" in backbone else []
+    sources = [DataSource.parse(text).path for text in config["data.train"]]
+    changed = {
+        key: value
+        for key, value in (config | model.settings()).items()
+        if KEYS[key].check(value) != KEYS[key].default and Trait.PER_HOST not in KEYS[key].traits
+    }
     sections = [
         "\n".join(["---", *header, "---"]),
-        f"# A {_code(config.task)} reader from {_code(backbone)}",
+        f"# A {_code(model.spec.task)} reader from {_code(backbone)}",
         'It answers questions from passages: `msmrc_jax.Reader.load("FOLDER")`.',
         "## Training data",
-        "\n".join(f"- {_code(_data_name(source))}" for source in sources) or "None was added.",
+        "\n".join(f"- {_code(source)}" for source in sources) or "None was added.",
         "## Figures",
         _figures_table(figures),
         "## Terms",
         "\n".join(f"- {line}" for line in _terms(backbone, sources)),
         "## Config",
         "These keys differ from their defaults. `msmrc.json` has them all.",
-        f"```json\n{json.dumps(_changed_keys(flatten(config)), indent=2)}\n```",
+        f"```json\n{json.dumps(changed, indent=2)}\n```",
     ]
     return "\n\n".join(sections) + "\n"
 
 
-def _figures_table(figures: list[Figures]) -> str:
+def _figures_table(figures: Sequence[Figures]) -> str:
     if not figures:
         return "None were saved. `msmrc evaluate --save` keeps them for a later export."
-    rows = [["Data", *_METRICS.values()], ["---"] * (1 + len(_METRICS))]
-    for data, values in figures:
-        rows.append([_code(_data_name(data)), *(str(round(values[name], 1)) for name in _METRICS)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    rows = [
+        {"data": _code(data_name(data))} | {name: values[name] for name in _METRICS}
+        for data, values in figures
+    ]
+    return str(Table(rows))
 
 
 def _terms(backbone: str, sources: list[str]) -> list[str]:
@@ -75,18 +80,8 @@ def _terms(backbone: str, sources: list[str]) -> list[str]:
     return lines
 
 
-def _changed_keys(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Leaves out the keys that hold paths."""
-    return {
-        name: PurePath(value).name if isinstance(value, str) and value[:1] in ("/", "~") else value
-        for name, value in values.items()
-        if value != KEYS[name].default
-        and Trait.PER_HOST not in KEYS[name].traits
-        and name != "model.backbone"
-    }
-
-
-def _data_name(source: str) -> str:
+def data_name(source: str) -> str:
+    """A named split as it is, or a file's name without its folder."""
     return source if source.startswith(tuple(_DATA_TERMS)) else PurePath(source).name
 
 

@@ -14,8 +14,8 @@ from jaxtyping import Float
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.attention.inputs import MASKED
 from msmrc_jax.models.families import bert, family_of
-from msmrc_jax.tasks.extractive.model import ExtractiveModel
 from msmrc_jax.tasks.model import Params
+from msmrc_jax.tasks.spans.model import ExtractiveModel
 from msmrc_jax.tasks.task import Task
 
 try:
@@ -44,13 +44,13 @@ def check_supported(task: Task) -> None:
     if not has_our_heads or family_of(task.architecture).module is not bert.Encoder:
         raise InputError(
             "ONNX is for span readers and rankers on BERT, DistilBERT, RoBERTa, XLM-R or ELECTRA,"
-            f" not for task {task.config.task} on {task.config.model.backbone}"
+            f" not for task {task.spec.task} on {task.architecture.family}"
         )
 
 
 def sequence_heads(task: Task) -> tuple[str, ...]:
     """The heads whose logits are [rows, outputs]. The others' are [rows, length, outputs]."""
-    return () if task.config.model.joint_passages else ExtractiveModel.sequence_heads
+    return () if task.spec.joint_passages else ExtractiveModel.sequence_heads
 
 
 def build(task: Task, params: Params, int8: bool) -> ModelProto:
@@ -58,7 +58,7 @@ def build(task: Task, params: Params, int8: bool) -> ModelProto:
     check_supported(task)
     params = jax.device_get(params)
     if sum(array.nbytes for array in jax.tree.leaves(params)) > _MAX_BYTES:
-        raise InputError(f"{task.config.model.backbone} is larger than an ONNX file's 2 GB")
+        raise InputError("the model is larger than an ONNX file's 2 GB")
     heads = {name: tree for name, tree in params.items() if name != "backbone"}
     pooled_heads = heads.keys() & set(sequence_heads(task))
 

@@ -1,90 +1,133 @@
 """Opens a model wherever it is stored: in a run, an export or a public checkpoint."""
 
 import dataclasses
+import functools
+import logging
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-import safetensors
-from ml_collections import ConfigDict
+import jax
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import unflatten_dict
 
-from msmrc_jax import atomic, errors, storage
-from msmrc_jax.artifacts import exports, hub, pretrained
+from msmrc_jax import storage
+from msmrc_jax.artifacts import checksums, hub, pretrained
 from msmrc_jax.artifacts.hub import METADATA_FILE
-from msmrc_jax.artifacts.metadata import ModelMetadata
-from msmrc_jax.artifacts.model_card import MODEL_CARD, Figures, model_card
+from msmrc_jax.artifacts.metadata import Metadata, read_metadata
 from msmrc_jax.artifacts.pretrained import Params
-from msmrc_jax.config import resolve
-from msmrc_jax.errors import InfrastructureError, InputError
+from msmrc_jax.config.answering import Decoding, GeneratorDecoding, ModelSpec, SpanDecoding
+from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.families import architecture_from_config
+from msmrc_jax.tasks import overrides
 from msmrc_jax.text.tokenizer import Tokenizer
 
+logger = logging.getLogger(__name__)
 
-@dataclasses.dataclass(frozen=True)
-class StoredModel:
-    """A model in the host's memory, and where it came from."""
 
-    metadata: ModelMetadata
-    tokenizer: Tokenizer
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StoredModel(Metadata):
+    """All that a model needs to answer: its `spec`, `decoding` and `calibration`, and these."""
+
     params: Params
-    # The run or export whose metadata `tune` may rewrite. None for any other model.
+    tokenizer: Tokenizer
+    # The cross-encoders that `decoding` names. `open_weights` leaves them out.
+    rankers: Mapping[str, "StoredModel"] = dataclasses.field(default_factory=dict)
+
+    # Where it came from, which is never stored.
+    name: str = ""
     folder: Path | None = None
-    # The checkpoint's step, for a run.
-    step: int | None = None
-    # The commit that was read, for a model on the Hub.
-    commit: str | None = None
+    step: int | None = None  # Of a run's checkpoint.
+    commit: str | None = None  # Of a model on the Hub.
+
+    @property
+    def is_writable(self) -> bool:
+        """Whether it is the user's own run or export, which can keep settings and figures."""
+        return bool(self.folder and not self.commit and (self.folder / METADATA_FILE).exists())
+
+    @functools.cached_property
+    def weights_checksum(self) -> str:
+        checksum = 0
+        for array in jax.tree.leaves(self.params):
+            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+        return f"{checksum:08x}"
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "StoredModel":
+        """Applies keywords of `Reader.load`, and refuses one that this model would not read."""
+        spec, decoding = overrides.with_settings(self.spec, self.decoding, settings)
+        if settings:
+            overrides.refuse_unread(settings, spec, [decoding], self.params)
+        calibration = self.calibration
+        if calibration and calibration.ranker != decoding.ranker:
+            calibration = None
+        return dataclasses.replace(self, spec=spec, decoding=decoding, calibration=calibration)
+
+
+def open_model(
+    name: str | os.PathLike[str],
+    step: int | None = None,
+    revision: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> StoredModel:
+    """Reads a run, an export, or a Hugging Face folder or id, with the rankers that it needs.
+
+    A run opens at `step`, or else at its best checkpoint. `revision` pins a model on the Hub to a
+    branch, tag or commit. `settings` are keywords of `Reader.load`.
+    """
+    model = open_weights(name, step, revision).with_settings(settings or {})
+    return dataclasses.replace(model, rankers=open_rankers(model.decoding, model, model.folder))
+
+
+def open_weights(
+    name: str | os.PathLike[str], step: int | None = None, revision: str | None = None
+) -> StoredModel:
+    """Like `open_model`, but reads no other model."""
+    name = os.fspath(name)
+    folder = storage.as_path(name)
+    is_folder = storage.is_remote(folder) or folder.is_dir()
+    if is_folder:
+        hub.refuse_revision(name, revision)
+    commit = None
+    if is_run(folder):
+        model = _open_run(folder, step)
+    elif step is not None:
+        raise InputError(f"{name} is not a run's folder, so it has no steps; leave the step out")
+    elif storage.is_remote(folder):
+        model = _open_through_copy(folder)
+    elif is_folder:
+        model = _open_folder(folder)
+    else:
+        folder = hub.resolve(name, revision)
+        commit = folder.name  # The Hub's client names each snapshot for its commit.
+        model = _open_folder(folder, commit)
+    return dataclasses.replace(model, name=name, folder=folder, commit=commit)
+
+
+def open_rankers(
+    decoding: Decoding, holder: Metadata, holder_folder: Path | None
+) -> dict[str, StoredModel]:
+    """The cross-encoders that `decoding` names: the copies that `holder` has, or else by name."""
+    rankers = {}
+    for name in decoding.cross_encoders():
+        if holder_folder and name in holder.ranker_folders:
+            copy = holder_folder / holder.ranker_folders[name]
+            if not (copy / METADATA_FILE).is_file():
+                raise InputError(f"{copy} is missing; copy or export the model again")
+            rankers[name] = open_weights(copy)
+        else:
+            rankers[name] = _as_ranker(open_weights(name))
+    return rankers
 
 
 def is_run(folder: Path) -> bool:
     """Whether `folder` is a training run's. An export has metadata too, beside its weights."""
     is_export = (folder / hub.WEIGHTS).exists() or (folder / hub.HEADS).exists()
     return (folder / METADATA_FILE).is_file() and not is_export
-
-
-def open_model(
-    name: str | os.PathLike[str], step: int | None = None, revision: str | None = None
-) -> StoredModel:
-    """Reads a run, an export, or a Hugging Face folder or id.
-
-    A run opens at `step`, or else at its best checkpoint. `revision` pins a model on the Hub to a
-    branch, tag or commit; None and "" both mean the main branch.
-    """
-    name = os.fspath(name)
-    folder = storage.as_path(name)
-    is_folder = storage.is_remote(folder) or folder.is_dir()
-    if is_folder:
-        hub.refuse_revision(name, revision)
-    if is_run(folder):
-        return _open_run(folder, step)
-    if step is not None:
-        raise InputError(f"{name} is not a run's folder, so it has no steps; leave the step out")
-    if storage.is_remote(folder):
-        return _open_through_copy(folder)
-    if is_folder:
-        return _open_folder(name, folder)
-
-    snapshot = hub.resolve(name, revision)
-    commit = snapshot.name  # The Hub's client names each snapshot for its commit.
-    model = _open_folder(name, snapshot, commit)
-    # The Hub's cache is not ours to write to.
-    return dataclasses.replace(model, folder=None, commit=commit)
-
-
-def backbone_revision(config: ConfigDict, workdir: Path) -> str | None:
-    """The revision of `model.backbone` that a run in `workdir` must start from.
-
-    A run that has begun keeps the commit that it began with, even if the branch has moved since.
-    """
-    if is_run(workdir):
-        earlier = ModelMetadata.load(workdir)
-        is_same_backbone = all(
-            earlier.config.model[key] == config.model[key] for key in ("backbone", "revision")
-        )
-        if is_same_backbone and earlier.backbone_commit:
-            return earlier.backbone_commit
-    return config.model.revision or None
 
 
 def describe_model(name: str, revision: str | None = None) -> tuple[Architecture, list[str]]:
@@ -97,9 +140,9 @@ def describe_model(name: str, revision: str | None = None) -> tuple[Architecture
         config_path = hub.config_file(name, revision)
 
     if (folder / METADATA_FILE).is_file():
-        metadata = ModelMetadata.load(folder)
-        architecture = metadata.architecture
-        has_relevance_head = metadata.config.model.relevance_head
+        metadata = read_metadata(folder)
+        architecture = metadata.spec.architecture
+        has_relevance_head = metadata.training and metadata.training.config["model.relevance_head"]
     else:
         config = hub.read_json(config_path)
         architecture = architecture_from_config(config)
@@ -107,85 +150,78 @@ def describe_model(name: str, revision: str | None = None) -> tuple[Architecture
     return architecture, ["relevance"] if has_relevance_head else []
 
 
-def check_export_folder(out: Path) -> None:
-    """Refuses a place where an export would replace something."""
-    if out.exists() and (not out.is_dir() or storage.children(out)):
-        raise InputError(f"{out} already exists; export to a new or empty folder")
-
-
-def export_model(
-    model: StoredModel,
-    out: Path,
-    figures: Sequence[Figures] = (),
-    extra_files: Mapping[str, bytes] | None = None,
-) -> None:
-    """Writes one folder that opens offline, and whose backbone transformers loads too.
-
-    `figures` go into its model card.
-    """
-    check_export_folder(out)
-    try:
-        with atomic.staged(storage.resolved(out)) as folder:
-            exports.write_files(folder, model.metadata, model.tokenizer, model.params)
-            # These are for other programs, and opening the export does not wait to check them.
-            for name, content in (extra_files or {}).items():
-                (folder / name).write_bytes(content)
-            # The card is there to be edited, so it has no checksum.
-            card = model_card(model.metadata, list(figures))
-            (folder / MODEL_CARD).write_text(card, encoding="utf-8", errors="replace")
-    except (OSError, safetensors.SafetensorError) as error:
-        failure = f"{out} could not be written ({errors.summary(error)})"
-        if errors.is_infrastructure_fault(error):
-            raise InfrastructureError(f"{failure}; run the same command again") from error
-        raise InputError(f"{failure}; free some space, or export to another folder") from error
+def _as_ranker(model: StoredModel) -> StoredModel:
+    """Keeps only what ranking needs, and the commit that it was read at."""
+    if "relevance" not in model.params:
+        raise InputError(
+            f"{model.name} can't rank passages: it has no one-label relevance head. Use a"
+            " cross-encoder such as cross-encoder/ms-marco-MiniLM-L6-v2. `ranker` may also be"
+            " 'model' or 'order'"
+        )
+    return StoredModel(
+        spec=model.spec,
+        decoding=SpanDecoding(),
+        backbone_commit=model.commit,
+        params={part: model.params[part] for part in ("backbone", "relevance")},
+        tokenizer=model.tokenizer,
+    )
 
 
 def _open_run(folder: Path, step: int | None) -> StoredModel:
     # Orbax takes seconds to import, and only runs need it.
-    from msmrc_jax.artifacts.checkpoints import read_params
+    from msmrc_jax.artifacts import checkpoints
 
-    metadata = ModelMetadata.load(folder)
+    metadata = read_metadata(folder)
     if metadata.checksums:
         raise InputError(f"{folder / hub.WEIGHTS} is missing; copy or export the model again")
-    params, step = read_params(folder, step)
-    return StoredModel(metadata, Tokenizer.load(folder), params, folder, step)
+    params, step = checkpoints.read_params(folder, step)
+    if metadata.calibration:
+        calibrated_step = metadata.calibration.step or checkpoints.best_step(folder)
+        if step != calibrated_step:
+            logger.warning("%s was calibrated at step %d, not %d.", folder, calibrated_step, step)
+            metadata = dataclasses.replace(metadata, calibration=None)
+    return StoredModel(**vars(metadata), params=params, tokenizer=Tokenizer.load(folder), step=step)
 
 
-def _open_folder(name: str, folder: Path, commit: str | None = None) -> StoredModel:
+def _open_folder(folder: Path, commit: str | None = None) -> StoredModel:
     """Opens the export or public checkpoint in a local folder."""
     if (folder / METADATA_FILE).is_file():
-        metadata = ModelMetadata.load(folder)
-        params = exports.read_params(folder, metadata)
-        return StoredModel(metadata, Tokenizer.load(folder), params, folder)
-    if (folder / hub.HEADS).exists():
+        metadata = read_metadata(folder)
+        checksums.verify(folder, metadata.checksums)
+        architecture = metadata.spec.architecture
+        try:
+            heads = unflatten_dict(safetensors.numpy.load_file(folder / hub.HEADS), sep="/")
+        except (OSError, safetensors.SafetensorError) as error:
+            raise InputError(
+                f"{folder / hub.HEADS} can't be read ({error}); export again"
+            ) from error
+    elif (folder / hub.HEADS).exists():
         # Taken for a public checkpoint, it would answer without its heads and its settings.
         raise InputError(f"{folder / METADATA_FILE} is missing; copy or export the model again")
-
-    architecture = pretrained.read_architecture(hub.resolve(folder))
-    params = {
-        "backbone": pretrained.load_backbone(folder, architecture),
-        **pretrained.load_heads(folder, architecture),
-    }
-    config = _public_config(name, architecture)
-    metadata = ModelMetadata(config, architecture, backbone_commit=commit)
-    return StoredModel(metadata, Tokenizer.load(folder), params)
+    else:
+        architecture = pretrained.read_architecture(hub.resolve(folder))
+        metadata = _public_metadata(architecture, commit)
+        heads = pretrained.load_heads(folder, architecture)
+    params = {"backbone": pretrained.load_backbone(folder, architecture), **heads}
+    return StoredModel(**vars(metadata), params=params, tokenizer=Tokenizer.load(folder))
 
 
-def _public_config(name: str, architecture: Architecture) -> ConfigDict:
-    """The settings with which a checkpoint that we did not train answers questions."""
+def _public_metadata(architecture: Architecture, commit: str | None) -> Metadata:
+    """How a checkpoint that we did not train answers questions."""
+    generative = architecture.generative
     length = min(architecture.max_length, 512)
-    values = {
-        "task": "reag" if architecture.generative else "onespan",
-        "model.backbone": name,
-        "model.dtype": "auto",
-        "model.null_answer": "no" if architecture.generative else "auto",
-        "model.max_length": length,
-        "model.max_question_length": min(64, length // 4),
-        "model.window_overlap": length // 4,
-        # SQuAD's answers are short, and its readers are usually decoded with this limit.
-        "decode.max_span_length": 30,
-    }
-    return resolve(values)
+    spec = ModelSpec(
+        architecture,
+        generative,
+        task="reag" if generative else "onespan",
+        null_answer="no" if generative else "auto",
+        max_length=length,
+        max_question_length=min(64, length // 4),
+        window_overlap=length // 4,
+    )
+    # SQuAD's answers are short, and its readers are usually decoded with this limit.
+    decoding = GeneratorDecoding() if generative else SpanDecoding(max_span_length=30)
+    return Metadata(spec=spec, decoding=decoding, backbone_commit=commit)
 
 
 def _open_through_copy(remote: Path) -> StoredModel:
@@ -197,7 +233,6 @@ def _open_through_copy(remote: Path) -> StoredModel:
         for path in files:
             storage.copy_file(path, Path(scratch, path.name))
         try:
-            model = _open_folder(str(remote), Path(scratch))
+            return _open_folder(Path(scratch))
         except InputError as error:
             raise InputError(str(error).replace(scratch, str(remote))) from error
-    return dataclasses.replace(model, folder=remote if model.folder else None)

@@ -31,8 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
     with answering.opened_by_first(arguments.output, arguments) as file:
         default_style = "text" if is_one_question and file.isatty() else "jsonl"
         style = arguments.output_format or default_style
-        reader, model = answering.open_reader(arguments, arguments.input)
-        journal = journal_of(arguments, model, style)
+        reader = answering.open_reader(arguments, arguments.input)
+        journal = journal_of(arguments, reader.model, style)
         resumed, had_faults = _copy_earlier_entries(journal, file)
         with reader:
             remaining = itertools.islice(records, resumed, None)

@@ -9,14 +9,12 @@ from tqdm import tqdm
 
 from msmrc_jax.answer import Answer
 from msmrc_jax.cli import answering, destinations, flags, output
-from msmrc_jax.config import Trait, values_with
 from msmrc_jax.dataset.reading import fingerprint, read_examples
 from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.example import Example
 from msmrc_jax.inference.reader import Reader
-from msmrc_jax.tasks.registry import TASKS
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -32,19 +30,19 @@ def run(arguments: argparse.Namespace) -> None:
             stack.enter_context(answering.opened_by_first(name, arguments)) if name else None
             for name in (arguments.output, arguments.per_example)
         )
-        reader, model = answering.open_reader(arguments, arguments.data)
-        stack.enter_context(reader)
-        if arguments.save and model.folder is None:
+        reader = stack.enter_context(answering.open_reader(arguments, arguments.data))
+        model = reader.model
+        if arguments.save and not model.is_writable:
             raise InputError(f"{arguments.model} is not your own run or export; leave out --save")
         answers = _answers(reader, examples, abstain)
         figures = evaluating.all_figures(
             answers,
             examples,
             arguments.references,
-            TASKS[model.metadata.config.task].generative,
+            model.spec.generative,
             per_example=bool(scores_file or arguments.save),
             generic_rouge=arguments.generic_rouge,
-            language=arguments.language or model.metadata.settings({}).data.language or None,
+            language=model.spec.language or None,
         )
         question_rows = figures.pop("examples", [])
         if answers_file:
@@ -63,7 +61,6 @@ def run(arguments: argparse.Namespace) -> None:
     output.print_figures(figures, arguments.json)
 
     if arguments.save and model.folder and hosts.is_first():
-        config = model.metadata.settings(flags.reader_settings(arguments))
         passage_count = sum(len(example.passages) for example in examples)
         evaluation = evaluating.Evaluation(
             data=arguments.data,
@@ -72,7 +69,7 @@ def run(arguments: argparse.Namespace) -> None:
             abstain=abstain,
             passages_per_question=passage_count / len(examples),
             step=model.step,
-            settings=values_with(config, Trait.STORED),
+            settings=model.settings(),
             figures=figures,
         )
         evaluating.save(

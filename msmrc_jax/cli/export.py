@@ -3,12 +3,12 @@
 import argparse
 
 from msmrc_jax import storage
+from msmrc_jax.artifacts.exports import export_model
 from msmrc_jax.artifacts.model_card import Figures
-from msmrc_jax.artifacts.stored import StoredModel, export_model, open_model
-from msmrc_jax.config.key import Trait
-from msmrc_jax.config.keys import values_with
+from msmrc_jax.artifacts.stored import StoredModel, open_model
 from msmrc_jax.evaluation import evaluating
-from msmrc_jax.tasks.registry import build_task
+from msmrc_jax.tasks.registry import TASKS
+from msmrc_jax.tasks.task import Task
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _onnx_files(model: StoredModel) -> dict[str, bytes]:
     from msmrc_jax.artifacts import onnx_graph
 
-    task = build_task(model.metadata.settings({}), model.metadata.architecture, model.tokenizer)
+    task = Task(TASKS[model.spec.task], model.spec, model.decoding, model.tokenizer)
     return {
         name: onnx_graph.build(task, model.params, int8).SerializeToString()
         for name, int8 in [("model.onnx", False), ("model.int8.onnx", True)]
@@ -29,9 +29,8 @@ def _onnx_files(model: StoredModel) -> dict[str, bytes]:
 
 def _saved_figures(model: StoredModel) -> list[Figures]:
     """Those of this checkpoint, with the settings that the export will have."""
-    settings = values_with(model.metadata.settings({}), Trait.STORED)
     return [
         (saved.data if saved.abstain else f"{saved.data} --no-abstain", saved.figures)
         for saved in (evaluating.saved(model.folder) if model.folder else [])
-        if saved.step == model.step and saved.settings.items() <= settings.items()
+        if saved.step == model.step and not evaluating.departures(saved.settings, model.settings())
     ]

@@ -6,19 +6,20 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from msmrc_jax import __version__
-from msmrc_jax.config import READER_SETTINGS
 from msmrc_jax.config.key import Key
+from msmrc_jax.config.keys import READER_SETTINGS
 from msmrc_jax.errors import InputError
 
 _OVERRIDE_PREFIX = "--config."
+_COMMON_SETTINGS = ("top_k", "abstain_threshold", "style", "ranker", "engine", "dtype", "workers")
 _OVERRIDE_HELP = "Override any setting with --config.KEY=VALUE, as in --config.train.steps=100."
 
 
 class Flag:
     """One argument. A flag with no `metavar` and no `choices` is a switch.
 
-    `group` is a heading in the help. Exactly one of a command's `alternative` flags must be given.
-    `options` go to `add_argument`.
+    Only `--help-all` lists a `rare` flag. Exactly one of a command's `alternative` flags must be
+    given. `options` go to `add_argument`.
     """
 
     def __init__(
@@ -27,12 +28,12 @@ class Flag:
         metavar: str | None,
         help: str,
         *,
-        group: str | None = None,
+        rare: bool = False,
         alternative: bool = False,
         **options: Any,
     ) -> None:
         self.name = name
-        self.group = group
+        self.rare = rare
         self.alternative = alternative
         is_switch = metavar is None and "choices" not in options
         kind = {"action": "store_true"} if is_switch else {"metavar": metavar}
@@ -68,7 +69,7 @@ def _setting_flag(key: Key) -> Flag:
         f"--{key.short_name.replace('_', '-')}",
         None if key.range.choices else metavar,
         without_links.replace("`", "'").replace("%", "%%"),
-        group="settings (default: the model's own)",
+        rare=key.short_name not in _COMMON_SETTINGS,
         choices=key.range.choices or None,
     )
 
@@ -91,7 +92,11 @@ _MODEL = [
     Flag("--revision", "NAME", "a Hugging Face model's commit, branch or tag"),
     _PLUGIN,
 ]
-_READER = [*_MODEL, *map(_setting_flag, READER_SETTINGS.values())]
+_SETTINGS = [
+    _setting_flag(READER_SETTINGS[name])
+    for name in dict.fromkeys([*_COMMON_SETTINGS, *READER_SETTINGS])
+]
+_READER = [*_SETTINGS, *_MODEL]
 _COLUMN = Flag("--column", "FIELD=NAME", "the data's own name for a field", **_REPEATED)
 _LAYOUT = [
     Flag("--format", "NAME", "the data's layout, where it can't be recognised"),
@@ -118,8 +123,12 @@ _SCORING = [
 # Each is run by the module of the same name in this folder.
 COMMANDS = {
     "train": Command(
-        "Train a model. The same line again resumes.",
-        [*_CONFIG, Flag("--workdir", "DIR", "the run's folder", required=True)],
+        "Train a model. The same line again resumes, and so does --workdir alone.",
+        [
+            Flag("--config", "NAME_OR_FILE", "a shipped config, or your own (default: the run's)"),
+            Flag("--workdir", "DIR", "the run's folder", required=True),
+            _PLUGIN,
+        ],
     ),
     "sweep": Command(
         "Train or resume each run of a config's get_sweep(), in a folder of its own.",
@@ -133,7 +142,6 @@ COMMANDS = {
     "answer": Command(
         "Answer one question, or a file of them.",
         [
-            *_READER,
             Flag("--question", "TEXT", "one question", alternative=True),
             Flag("--input", "FILE", "a data file; - for standard input", alternative=True),
             Flag(
@@ -148,6 +156,7 @@ COMMANDS = {
                 choices=("text", "jsonl", "marco"),
             ),
             _NO_ABSTAIN,
+            *_READER,
             *_LAYOUT,
         ],
     ),
@@ -192,6 +201,7 @@ COMMANDS = {
             *_READER,
             Flag("data", "DATA", "labelled rows that you will not report on"),
             Flag("--output", "DIR", "save to a new export, not to MODEL"),
+            Flag("--grid", None, "print every setting that was tried, with its figures"),
             _JSON,
             *_REFERENCES,
         ],
@@ -261,28 +271,29 @@ COMMANDS = {
 }
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(shows_all: bool = False) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="msmrc", description="Train and run readers whose answers are tied to their source."
     )
     parser.add_argument("--version", action="version", version=f"msmrc_jax {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
+        takes_config = any(flag.name == "--config" for flag in command.flags)
         subparser = subparsers.add_parser(
             name,
             help=command.summary,
             description=command.summary,
-            epilog=_OVERRIDE_HELP if _CONFIG[0] in command.flags else None,
+            epilog=_OVERRIDE_HELP if takes_config else None,
             allow_abbrev=False,
         )
-        _add_flags(subparser, command.flags)
+        _add_flags(subparser, command.flags, shows_all)
     return parser
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """The command's arguments. Every `--config.KEY=VALUE` is gathered in `overrides`."""
     other_words, overrides = _split_overrides(argv)
-    parser = build_parser()
+    parser = build_parser(shows_all="--help-all" in other_words)
     arguments = parser.parse_args(other_words)
     if overrides and "config" not in arguments:
         parser.error(f"{_OVERRIDE_PREFIX}KEY=VALUE goes only with a command that takes --config")
@@ -292,10 +303,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def reader_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """The settings that were given, as keywords for `Reader.load`."""
+    given = {name: getattr(arguments, name) for name in READER_SETTINGS}
     return {
-        name: key.check(getattr(arguments, name))
-        for name, key in READER_SETTINGS.items()
-        if getattr(arguments, name) is not None
+        name: READER_SETTINGS[name].check(text) for name, text in given.items() if text is not None
     }
 
 
@@ -307,17 +317,20 @@ def layout(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"format": arguments.format, "columns": columns, "encoding": arguments.encoding}
 
 
-def _add_flags(parser: argparse.ArgumentParser, flags: list[Flag]) -> None:
-    groups = {
-        title: parser.add_argument_group(title) for title in {flag.group for flag in flags} if title
-    }
+def _add_flags(parser: argparse.ArgumentParser, flags: list[Flag], shows_all: bool) -> None:
+    rare_flags = parser.add_argument_group("decoding settings (default: the model's own)")
     alternatives = None
     for flag in flags:
         if flag.alternative:
             alternatives = alternatives or parser.add_mutually_exclusive_group(required=True)
             alternatives.add_argument(flag.name, **flag.options)
+        elif flag.rare:
+            hidden: dict[str, Any] = {} if shows_all else {"help": argparse.SUPPRESS}
+            rare_flags.add_argument(flag.name, **(flag.options | hidden))
         else:
-            groups.get(flag.group or "", parser).add_argument(flag.name, **flag.options)
+            parser.add_argument(flag.name, **flag.options)
+    if any(flag.rare for flag in flags):
+        parser.add_argument("--help-all", action="help", help="also show the decoding settings")
 
 
 def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:

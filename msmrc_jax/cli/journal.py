@@ -10,18 +10,13 @@ import dataclasses
 import hashlib
 import json
 import time
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import jax
-import numpy as np
+from typing import NamedTuple
 
 from msmrc_jax import __version__, atomic, storage
 from msmrc_jax.artifacts.stored import StoredModel
 from msmrc_jax.cli import destinations, flags
-from msmrc_jax.config import Trait, values_without
 from msmrc_jax.dataset.named_splits import local_digest
 from msmrc_jax.dataset.reading import fingerprint
 from msmrc_jax.devices import hosts
@@ -89,21 +84,10 @@ def journal_of(arguments: argparse.Namespace, model: StoredModel, style: str) ->
         "data": [fingerprint(arguments.input), local_digest(arguments.input)],
         "layout": flags.layout(arguments),
         "output": [style, arguments.no_abstain],
-        "model": _identity(model, flags.reader_settings(arguments)),
+        "model": [model.spec, model.decoding, model.calibration],
+        # A model's name is not enough: a run may have gone on.
+        "weights": [part.weights_checksum for part in (model, *model.rankers.values())],
         "plugins": [fingerprint(name) for name in arguments.plugin if Path(name).is_file()],
     }
     digest = hashlib.sha256(json.dumps(job, sort_keys=True, default=str).encode()).hexdigest()
     return Journal(target.parent / f"{atomic.hidden_name(target)}.journal", digest[:16])
-
-
-def _identity(model: StoredModel, settings: dict[str, Any]) -> list[Any]:
-    """All that a model's answers depend on. Its name is not enough: a run may have gone on."""
-    metadata = model.metadata
-    weights = [zlib.crc32(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(model.params)]
-    return [
-        values_without(metadata.settings(settings), Trait.PER_HOST),
-        "abstain_threshold" in settings,
-        metadata.calibration and dataclasses.asdict(metadata.calibration),
-        metadata.confidence_calibration and dataclasses.asdict(metadata.confidence_calibration),
-        weights,
-    ]

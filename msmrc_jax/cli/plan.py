@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from msmrc_jax.config import load_config
+from msmrc_jax.config.loading import load_config
 from msmrc_jax.devices import topologies
 from msmrc_jax.table import Table
 
@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     mesh = sharding.make_mesh(config.mesh, devices)
     whole, heads = stored.describe_model(config.model.backbone, config.model.revision)
-    architecture = truncation.kept_architecture(config, whole)
+    architecture = truncation.kept_architecture(whole, config.model.layers)
     heads = heads if architecture == whole else []
     task = build_task(config, architecture, Tokenizer.placeholder(), devices and devices[0])
     result = plan(task, mesh, heads, arguments.rows_per_question)

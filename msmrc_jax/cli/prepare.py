@@ -5,16 +5,16 @@ import argparse
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from msmrc_jax.artifacts.stored import open_model
-from msmrc_jax.config import load_config
+from msmrc_jax.artifacts.stored import open_weights
+from msmrc_jax.config.loading import load_config
 from msmrc_jax.dataset import sources
 from msmrc_jax.example import Example
+from msmrc_jax.experiment import prepared_store
 from msmrc_jax.finetuning import with_inherited
 from msmrc_jax.table import Table
-from msmrc_jax.tasks.multispan.composers.syntactic import load_parser
 from msmrc_jax.tasks.registry import build_task, check_names
+from msmrc_jax.tasks.spans.composers.syntactic import load_parser
 from msmrc_jax.text.words import split_words
-from msmrc_jax.training import prepare
 
 _PASSAGES_AT_ONCE = 200
 
@@ -26,10 +26,11 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.parse:
         # Fails now, and not after preparing, if it is missing.
         load_parser(config.decode.parser, config.data.language)
-    config = with_inherited(config, config, config.model.revision)
-    backbone = open_model(config.model.backbone, revision=config.model.revision)
-    task = build_task(config, backbone.metadata.architecture, backbone.tokenizer)
-    store = prepare.prepare(task, fingerprints)
+    start = open_weights(config.model.backbone, revision=config.model.revision)
+    config = with_inherited(config, start)
+    store = prepared_store(
+        build_task(config, start.spec.architecture, start.tokenizer), fingerprints
+    )
     counts = {name: count for name, count in store.counts.items() if count}
     if arguments.parse:
         counts |= _fill_parse_cache(config, sources.dev_examples(config, store))

@@ -9,7 +9,6 @@ from msmrc_jax.analysis.study import Study
 from msmrc_jax.artifacts.stored import is_run
 from msmrc_jax.cli import destinations, flags
 from msmrc_jax.dataset.reading import read_examples
-from msmrc_jax.devices.report import log_devices
 from msmrc_jax.evaluation.evaluating import labelled
 
 logger = logging.getLogger(__name__)
@@ -18,7 +17,6 @@ logger = logging.getLogger(__name__)
 def run(arguments: argparse.Namespace) -> None:
     examples = list(read_examples(arguments.data, **flags.layout(arguments)))
     with destinations.opened(arguments.output, arguments) as file:
-        log_devices()
         study = Study(
             arguments.model,
             labelled(examples, arguments.references, arguments.data),

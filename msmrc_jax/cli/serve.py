@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     with server.listen(arguments.host, arguments.port) as listener:
         if not options.api_key and not server.is_loopback(listener):
             logger.warning("Anyone who can reach this port may use it; set %s.", _KEY_VARIABLE)
-        reader, _ = answering.open_reader(arguments, data=None)
+        reader = answering.open_reader(arguments, data=None)
         with reader:
             figures = metrics.Metrics()
             on_batch = figures.batch_questions.observe

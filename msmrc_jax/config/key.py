@@ -17,6 +17,7 @@ _TYPE_WORDING = {
     bool: "true or false",
     int: "a whole number",
     float: "a number",
+    type(None): "a number, or auto",
     str: "text",
     tuple: "text, or a list of texts",
 }
@@ -26,10 +27,6 @@ class Trait(enum.Flag):
     """How a key is treated outside the code that it configures."""
 
     NONE = 0
-    # A flag of the answering commands, and a keyword of `Reader.load`.
-    READER = enum.auto()
-    # `tune` stores it with the model, and `evaluate --save` with the figures.
-    STORED = enum.auto()
     # It acts before or inside the model, so cached scores can't follow a change.
     NEEDS_MODEL = enum.auto()
     # It may change when a run resumes.
@@ -81,13 +78,14 @@ WEIGHT_PAIRS = Range(
 
 @dataclasses.dataclass(frozen=True)
 class Key:
-    """One setting. Its type is that of its default; a tuple stands for a list of strings.
+    """One setting. Its type is that of its default.
 
+    A tuple stands for a list of strings, and None for a number that need not be chosen.
     `meaning` is Markdown. It fills the manual's table of keys, and the help of the key's flag.
     """
 
     name: str
-    default: bool | int | float | str | tuple[str, ...]
+    default: bool | int | float | str | tuple[str, ...] | None
     meaning: str
     range: Range = ANY
     traits: Trait = Trait.NONE
@@ -99,6 +97,8 @@ class Key:
 
     def check(self, value: Any) -> Any:
         """Converts a value, or its spelling as text, to this key's type, and checks its range."""
+        if self.default is None and value in (None, "auto"):
+            return None
         try:
             converted = self._convert(value)
         except InputError as error:
@@ -125,10 +125,28 @@ class Key:
                 return tuple(spell_source(source) for source in sources if source)
             return tuple(os.fspath(item) for item in value if item)
         number = float(value)
-        converted = type(self.default)(number)
+        converted = int(number) if isinstance(self.default, int) else number
         if isinstance(value, bool) or not math.isfinite(number) or converted != number:
             raise ValueError(value)
         return converted
+
+
+def setting(
+    section: str, default: Any, meaning: str, range: Range = ANY, traits: Trait = Trait.NONE
+) -> Any:
+    """Declares a dataclass field that the config key `section.FIELD` sets."""
+    metadata = {"section": section, "key": Key("", default, meaning, range, traits)}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def keys_of(settings: Any) -> dict[str, Key]:
+    """The config keys of a dataclass's fields, by the field's name."""
+    keys = {}
+    for field in dataclasses.fields(settings):
+        if field.metadata:
+            name = f"{field.metadata['section']}.{field.name}".removeprefix(".")
+            keys[field.name] = dataclasses.replace(field.metadata["key"], name=name)
+    return keys
 
 
 def _split_list(text: str, pairs: bool) -> list[str]:

@@ -1,17 +1,21 @@
-"""The manual's table of keys. `python -m msmrc_jax.config.manual docs/configs.md` rewrites it."""
+"""The manual's tables of keys. `python -m msmrc_jax.config.manual docs/settings.md` writes them."""
 
-import re
 import sys
 from pathlib import Path
 
-from msmrc_jax.config.key import Key, Trait
+from msmrc_jax.config.answering import CommonDecoding, GeneratorDecoding, ModelSpec, SpanDecoding
+from msmrc_jax.config.key import Key, Trait, keys_of
 from msmrc_jax.config.keys import KEYS
 
-_HEADER = "| Key | Default | Allowed | Meaning | Marks |\n|---|---|---|---|---|\n"
-# docs/configs.md explains the marks, above the table.
+_GROUPS = {
+    "What a model is": keys_of(ModelSpec),
+    "Answering, with any model": keys_of(CommonDecoding),
+    "Answering, with a span reader": keys_of(SpanDecoding),
+    "Answering, with a generator": keys_of(GeneratorDecoding),
+    "Training": KEYS,
+}
+# The page explains the marks, above its tables.
 _MARKS = {
-    "flag": Trait.READER,
-    "stored": Trait.STORED,
     "model": Trait.NEEDS_MODEL,
     "free": Trait.FREE_ON_RESUME,
     "host": Trait.PER_HOST,
@@ -19,25 +23,31 @@ _MARKS = {
 }
 
 
-def with_current_table(page: str) -> str:
-    """The text of docs/configs.md, with its table of keys made afresh from the declarations."""
-    before, after = re.split(r"^\| Key \| Default \|.*\n(?:\|.*\n)*", page, flags=re.MULTILINE)
-    return before + _HEADER + "".join(map(_row, KEYS.values())) + after
+def with_current_tables(page: str) -> str:
+    """The page's introduction, followed by tables that are made afresh from the declarations."""
+    lines = [page.partition("\n## ")[0].rstrip()]
+    listed: set[str] = set()
+    for title, keys in _GROUPS.items():
+        lines += ["", f"## {title}", "", "| Key | Default | Meaning | Marks |", "|---|---|---|---|"]
+        lines += [_row(key) for key in keys.values() if key.name not in listed]
+        listed |= {key.name for key in keys.values()}
+    return "\n".join(lines) + "\n"
 
 
 def _row(key: Key) -> str:
-    allowed = ", ".join(f"`{choice}`" for choice in key.range.choices) or key.range.wording
+    meaning = key.meaning
+    if not all(f"`{choice}`" in meaning for choice in key.range.choices):
+        meaning += ". One of " + ", ".join(f"`{choice}`" for choice in key.range.choices)
     marks = ", ".join(mark for mark, traits in _MARKS.items() if traits & key.traits)
-    cells = [f"`{key.name}`", _default(key), allowed, key.meaning, marks]
-    return f"| {' | '.join(cells)} |\n"
+    return f"| `{key.name}` | {_default(key)} | {meaning} | {marks} |"
 
 
 def _default(key: Key) -> str:
     if isinstance(key.default, str | tuple):
         return f"`{key.default}`" if key.default else "empty"
-    return str(key.default).lower()
+    return "`auto`" if key.default is None else str(key.default).lower()
 
 
 if __name__ == "__main__":
     path = Path(sys.argv[1])
-    path.write_text(with_current_table(path.read_text(encoding="utf-8")), encoding="utf-8")
+    path.write_text(with_current_tables(path.read_text(encoding="utf-8")), encoding="utf-8")

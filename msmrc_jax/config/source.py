@@ -9,13 +9,10 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.formats.values import STYLES
-
-if TYPE_CHECKING:
-    from ml_collections import ConfigDict
 
 _OPTIONS = ("weight", "style", "format", "encoding", "column")
 _OPTION_START = re.compile(f":(?=(?:{'|'.join(_OPTIONS)})=)")
@@ -90,7 +87,7 @@ def _checked_weight(value: str, source: str) -> float:
     return weight
 
 
-def knows_styles(config: "ConfigDict") -> bool:
-    """Whether a model trained with this config has been told the style of its answers."""
-    sources = map(DataSource.parse, config.data.train)
-    return bool(config.decode.style) or any(source.style for source in sources)
+def knows_styles(config: Mapping[str, Any]) -> bool:
+    """Whether a config names the style of the answers that it trains on."""
+    sources = map(DataSource.parse, config["data.train"])
+    return bool(config["decode.style"]) or any(source.style for source in sources)

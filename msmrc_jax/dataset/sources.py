@@ -8,8 +8,9 @@ from collections.abc import Iterator
 
 from ml_collections import ConfigDict
 
-from msmrc_jax.config.source import DataSource, knows_styles
+from msmrc_jax.config.source import DataSource
 from msmrc_jax.dataset import reading
+from msmrc_jax.dataset.named_splits import local_digest
 from msmrc_jax.dataset.store import Store
 from msmrc_jax.dataset.supervision import Counts, question_hash
 from msmrc_jax.errors import InputError
@@ -22,7 +23,11 @@ logger = logging.getLogger(__name__)
 HELD_OUT_DEV = ""
 NO_DEV = "none"
 
+# Digests of the data's files, under "data.train", "data.dev" and the names of local splits.
+Fingerprints = dict[str, list[str]]
+
 QUESTIONS_READ = "questions read"
+STYLED = "questions that name a style"
 SKIPPED = "skipped: bad record"
 
 _CHUNK_QUESTIONS = 4096
@@ -42,12 +47,15 @@ class Chunk:
     counts: Counts = dataclasses.field(default_factory=collections.Counter)
 
 
-def fingerprints(config: ConfigDict) -> dict[str, list[str]]:
+def fingerprints(config: ConfigDict) -> Fingerprints:
     """Digests of the contents of `data.train` and `data.dev`, whatever their files are called."""
     if not config.data.train:
         raise InputError("there is no data to train on; add --config.data.train=FILE")
     dev = config.data.dev
-    return {
+    # A named split's fingerprint is its name, so the local file that it is built from counts too.
+    paths = [DataSource.parse(text).path for text in config.data.train]
+    local_splits = {path: [digest] for path in paths if (digest := local_digest(path))}
+    return local_splits | {
         "data.train": list(map(_fingerprint, config.data.train)),
         "data.dev": [dev if dev in (HELD_OUT_DEV, NO_DEV) else _fingerprint(dev)],
     }
@@ -64,11 +72,6 @@ def dev_examples(config: ConfigDict, store: Store) -> list[Example]:
             " data. --config=finetune holds out rows of your own."
         )
     dev = DataSource.parse(config.data.dev)
-    if dev.style and not knows_styles(config):
-        raise InputError(
-            f"data.dev has the style {dev.style}, but the model won't learn one; leave it out, or"
-            " name the style of a source in data.train"
-        )
     examples = (example for example in _read(config, dev) if example)
     labelled = (with_references(example, config.data.references) for example in examples)
     return [example for example in labelled if example]
@@ -124,6 +127,7 @@ def _chunks_of(
             chunk.counts["dropped: repeats a held-out question"] += 1
         else:
             chunk.examples.append(labelled)
+            chunk.counts[STYLED] += bool(labelled.style)
     if blank_count:
         logger.warning(
             "%s: %d questions have a blank answer, and are dropped. To teach that a question has no"

@@ -114,11 +114,6 @@ class AnswerLabeller:
         return labels.best_rouge_span(words, self._answers, self._passage_count)
 
 
-def gold_words(example: Example, index: int, words: Words) -> tuple[Bool[np.ndarray, " w"], float]:
-    """`AnswerLabeller.gold_words`, for a single passage."""
-    return AnswerLabeller(example).gold_words(index, words)
-
-
 def _marked_passages(example: Example) -> set[int]:
     selected = {index for index, is_selected in enumerate(example.selected or ()) if is_selected}
     return selected | {span.passage for span in example.gold_spans}

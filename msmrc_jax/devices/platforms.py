@@ -75,11 +75,11 @@ GPU = Platform(
     prediction_batch_rows=(1, 8, 32, 128),
     prediction_batch_tokens=128 * 512,
     prediction_min_fill=0.25,
-    # About half a million tokens, or 16 of the largest batches.
-    prediction_chunking=Chunking(questions=2048, characters=2_000_000),
+    # A worker takes a whole chunk, which fills about two of the largest batches.
+    prediction_chunking=Chunking(questions=512, characters=500_000),
     # One core tokenises this in about the time that workers take to start.
     prediction_characters_before_workers=4_000_000,
-    search_chunking=Chunking(questions=2048, characters=2_000_000),
+    search_chunking=Chunking(questions=512, characters=2_000_000),
     search_pool_sizes=(1, 16, 64),
     search_refill_share=0.25,
     search_shrinks_to_one=False,

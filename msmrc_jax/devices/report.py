@@ -1,9 +1,10 @@
 """Says what a process computes on."""
 
 import collections
-import functools
 import logging
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -13,13 +14,15 @@ logger = logging.getLogger(__name__)
 NVIDIA_DEVICE_FILE = Path("/dev/nvidiactl")
 
 
-@functools.cache
-def log_devices() -> None:
-    """Logs the devices of all processes, once, and warns if an NVIDIA GPU is left idle."""
-    kinds = collections.Counter(device.device_kind for device in jax.devices())
+def log_devices(work: str, devices: Sequence[Any], manner: str) -> None:
+    """Logs, say, "Training on the CPU, in float32." Warns if an NVIDIA GPU is left idle."""
+    kinds = collections.Counter(device.device_kind for device in devices)
     listed = ", ".join(f"{count} × {kind}" for kind, count in kinds.items())
-    processes = jax.process_count()
-    logger.info("Devices: %s%s.", listed, f", in {processes} processes" if processes > 1 else "")
+    listed = "the CPU" if listed == "1 × cpu" else listed
+    processes = len({device.process_index for device in devices})
+    if processes > 1:
+        listed += f" in {processes} processes"
+    logger.info("%s on %s, %s.", work, listed, manner)
     if jax.default_backend() == "cpu" and NVIDIA_DEVICE_FILE.exists():
         logger.warning(
             'This machine has an NVIDIA GPU, but JAX runs on the CPU. Install ".[cuda]", or'

@@ -51,11 +51,6 @@ def make_mesh(sizes: Mapping[str, int], devices: Sequence[Any] | None = None) ->
     return Mesh(grid, AXES, axis_types=(AxisType.Auto,) * len(AXES))
 
 
-def data_parallel_mesh() -> Mesh:
-    """All devices, each with the whole model."""
-    return make_mesh({"data": -1, "fsdp": 1, "tensor": 1})
-
-
 def batch_shards(mesh: Mesh) -> int:
     """Into how many parts the mesh splits a batch."""
     return math.prod(mesh.shape[axis] for axis in RULES["batch"])
@@ -124,6 +119,12 @@ def shard_batch(batch: Batch, mesh: Mesh) -> dict[str, jax.Array]:
 
 def shard_params(params: Any, mesh: Mesh) -> Any:
     return jax.tree.map(distribute, params, state_shardings(params, mesh))
+
+
+def whole_params(params: Any, mesh: Mesh) -> Any:
+    """Sharded parameters, whole on one of this host's devices. All hosts call this together."""
+    copies = jax.device_put(params, replicated(mesh))
+    return jax.tree.map(lambda array: array.addressable_data(0), copies)
 
 
 def distribute(array: np.ndarray, sharding: NamedSharding) -> jax.Array:

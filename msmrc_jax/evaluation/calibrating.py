@@ -1,25 +1,20 @@
 """Fits an answer's score and its confidence to labelled questions, by logistic regression."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+import scipy.optimize
 from jaxtyping import Bool, Float
-from ml_collections import ConfigDict
 
-from msmrc_jax.artifacts.metadata import ConfidenceCalibration
 from msmrc_jax.evaluation.confidence import overlaps
-from msmrc_jax.inference.abstention import Abstention
-from msmrc_jax.inference.confidence import UNCALIBRATED, confidence_signals
-from msmrc_jax.inference.pipeline import Pipeline
+from msmrc_jax.inference import decide
+from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.scores import Scores, sigmoid
 
 # The L2 penalty on a weight, and on a bias.
 _RIDGE = 1.0
 _BIAS_RIDGE = 1e-3
-_NEWTON_STEPS = 100
-_NEWTON_STEP_SIZE = 0.5
 
 
 def answerability_weights(
@@ -34,57 +29,50 @@ def answerability_weights(
     negatives = (~truth).sum()
     # With Platt's soft targets, separable data gives finite weights.
     targets = np.where(truth, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    is_used = np.ones(3, bool)
-    while True:
-        weights = _logistic_regression(inputs * is_used, targets, prior=np.zeros(3))
-        lowest = weights[:-1].argmin()
-        if weights[lowest] >= 0:
-            return weights
-        is_used[lowest] = False
+    bounds = [(0, None), (0, None), (None, None)]
+    return _logistic_regression(inputs, targets, np.zeros(3), bounds)
 
 
-def fit_confidence(
-    pipeline: Pipeline,
-    batch: Sequence[Scores],
-    abstention: Abstention,
-    overrides: Mapping[str, Any],
-) -> ConfidenceCalibration | None:
-    """Fits confidence to the ROUGE-L of the answers that these `decode` overrides give.
+def confidence_weights(
+    batch: Sequence[Scores], composer: Composer, policy: decide.Policy
+) -> dict[str, float] | None:
+    """Fits confidence to the ROUGE-L of the answers that the policy composes.
 
     The weights are drawn toward the uncalibrated estimate, so few questions change it little.
     """
-    settings = ConfigDict(pipeline.settings.to_dict() | dict(overrides))
     rows = []
     texts = []
     references = []
-    for scores, answer in zip(batch, pipeline.task.composer.answers(batch, settings), strict=True):
+    for scores, answer in zip(batch, composer.answers(batch, policy.decoding), strict=True):
         if answer.text is not None:
-            scored = dataclasses.replace(answer, score=abstention.answerability(scores))
-            rows.append(confidence_signals(scores, scored, settings.style))
+            scored = dataclasses.replace(answer, score=decide.answerability(scores, policy))
+            rows.append(decide.confidence_signals(scores, scored, policy.decoding.style))
             texts.append(answer.text)
             references.append(scores.example.answers or ())
     if not rows:
         return None
-    names = list(rows[0])
     weights = _logistic_regression(
         inputs=np.array([list(row.values()) for row in rows]),
         targets=overlaps(texts, references),
-        prior=np.array([UNCALIBRATED.get(name, 0.0) for name in names]),
+        prior=np.array([decide.UNCALIBRATED_WEIGHTS.get(name, 0.0) for name in rows[0]]),
     )
-    return ConfidenceCalibration(settings.ranker, dict(zip(names, weights.tolist(), strict=True)))
+    return dict(zip(rows[0], weights.tolist(), strict=True))
 
 
 def _logistic_regression(
     inputs: Float[np.ndarray, "questions signals"],
     targets: Float[np.ndarray, " questions"],
     prior: Float[np.ndarray, " signals"],
+    bounds: Sequence[tuple[float | None, float | None]] | None = None,
 ) -> Float[np.ndarray, " signals"]:
-    """Newton's method, with a penalty on the distance from `prior`. The last signal is the bias."""
-    ridge = np.diag([_RIDGE] * (len(prior) - 1) + [_BIAS_RIDGE])
-    weights = np.zeros(len(prior))
-    for _ in range(_NEWTON_STEPS):
-        probabilities = sigmoid(inputs @ weights)
-        gradient = inputs.T @ (probabilities - targets) + ridge @ (weights - prior)
-        hessian = (inputs.T * probabilities * (1 - probabilities)) @ inputs + ridge
-        weights -= _NEWTON_STEP_SIZE * np.linalg.solve(hessian, gradient)
-    return weights
+    """With a penalty on the distance from `prior`. The last signal is the bias."""
+    ridge = np.array([_RIDGE] * (len(prior) - 1) + [_BIAS_RIDGE])
+
+    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = inputs @ weights
+        loss = (
+            np.sum(np.logaddexp(0, logits) - targets * logits) + ridge @ (weights - prior) ** 2 / 2
+        )
+        return loss, inputs.T @ (sigmoid(logits) - targets) + ridge * (weights - prior)
+
+    return scipy.optimize.minimize(loss_and_gradient, prior, jac=True, bounds=bounds, tol=1e-12).x

@@ -17,6 +17,8 @@ from jaxtyping import Float
 
 from msmrc_jax import atomic, storage
 from msmrc_jax.answer import Answer
+from msmrc_jax.artifacts.migrate import upgrade_evaluation
+from msmrc_jax.config.keys import KEYS
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.confidence import abstention_figures, confidence_figures
 from msmrc_jax.evaluation.drift import drift_figures
@@ -25,6 +27,7 @@ from msmrc_jax.evaluation.scoring import score_examples
 from msmrc_jax.example import Example, references_of
 
 _FOLDER = "evaluations"
+_SAME_WORK = ("fingerprint", "references", "abstain", "passages_per_question", "step")
 
 
 class Evaluation(NamedTuple):
@@ -38,6 +41,7 @@ class Evaluation(NamedTuple):
     step: int | None
     settings: dict[str, Any]
     figures: dict[str, Any]
+    name: str = ""  # Of its files, once it is saved.
 
 
 class QuestionScores(NamedTuple):
@@ -99,14 +103,30 @@ def all_figures(
     return figures
 
 
+def departures(settings: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of an evaluation's settings that differ from a model's `own`, or that are gone."""
+    unread = KEYS.keys() - own.keys()
+    return {
+        key: value for key, value in settings.items() if key not in unread and own.get(key) != value
+    }
+
+
 def save(folder: Path, evaluation: Evaluation, scores: QuestionScores | None = None) -> None:
     """Replaces any earlier record of the same rows, checkpoint and settings."""
+    record = evaluation._asdict()
+    del record["name"]
+    name = hashlib.sha256(json.dumps(record | {"figures": {}}).encode()).hexdigest()[:16]
+    for earlier in saved(folder):
+        is_same_work = all(getattr(earlier, field) == record[field] for field in _SAME_WORK)
+        if is_same_work and not departures(earlier.settings, evaluation.settings):
+            name = earlier.name
+    stem = folder / _FOLDER / name
     if scores is not None:
         arrays = scores._asdict()
         arrays |= dataclasses.asdict(arrays.pop("measurements"))
-        with atomic.staged(_path(folder, evaluation, ".npz")) as path, path.open("wb") as file:
+        with atomic.staged(stem.with_suffix(".npz")) as path, path.open("wb") as file:
             np.savez_compressed(file, **arrays)
-    atomic.write_json(_path(folder, evaluation, ".json"), evaluation._asdict())
+    atomic.write_json(stem.with_suffix(".json"), record)
 
 
 def saved(folder: Path) -> list[Evaluation]:
@@ -121,16 +141,11 @@ def saved(folder: Path) -> list[Evaluation]:
     return evaluations
 
 
-def has_scores(folder: Path, evaluation: Evaluation) -> bool:
-    """Whether each question's scores were saved too. The first release kept none."""
-    return _path(folder, evaluation, ".npz").exists()
-
-
 def saved_scores(folder: Path, evaluation: Evaluation) -> QuestionScores:
     """Each question's scores in a saved evaluation."""
-    path = _path(folder, evaluation, ".npz")
+    path = folder / _FOLDER / f"{evaluation.name}.npz"
     advice = f"run `msmrc evaluate {folder} {evaluation.data} --save` again"
-    if not has_scores(folder, evaluation):
+    if not path.exists():
         raise InputError(f"{folder} was evaluated without keeping each question's scores; {advice}")
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
@@ -147,12 +162,6 @@ def _read(path: Path) -> Evaluation:
     # A config holds its lists as tuples.
     settings = {
         key: tuple(value) if isinstance(value, list) else value
-        for key, value in evaluation.settings.items()
+        for key, value in upgrade_evaluation(evaluation.settings).items()
     }
-    return evaluation._replace(settings=settings)
-
-
-def _path(folder: Path, evaluation: Evaluation, suffix: str) -> Path:
-    """The name follows from the data's content, the checkpoint and the settings."""
-    identity = json.dumps(evaluation._replace(data="", figures={}))
-    return folder / _FOLDER / (hashlib.sha256(identity.encode()).hexdigest()[:16] + suffix)
+    return evaluation._replace(settings=settings, name=path.stem)

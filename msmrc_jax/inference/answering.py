@@ -1,100 +1,123 @@
-"""From scores to answers: abstains or composes, and adds confidence, relevance and alternatives."""
+"""From a chunk of examples to their answers. It imports no JAX, so that a worker can run it."""
 
 import dataclasses
+import heapq
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-from ml_collections import ConfigDict
+import regex
 
-from msmrc_jax.answer import Answer, in_context
-from msmrc_jax.inference import confidence
-from msmrc_jax.inference.abstention import Abstention
+from msmrc_jax.answer import Answer
+from msmrc_jax.config.answering import Decoding, GeneratorDecoding, SpanDecoding
+from msmrc_jax.example import Example
+from msmrc_jax.inference.decide import Policy, decide
+from msmrc_jax.inference.engine import Engine
 from msmrc_jax.tasks.compose import Composer
-from msmrc_jax.tasks.scores import Scores, sigmoid
-from msmrc_jax.text.words import terms
+from msmrc_jax.tasks.features import Featurizer
+from msmrc_jax.tasks.scores import Scores
+
+# Anything but spaces, control and format characters, marks with no letter to sit on, invisible
+# fillers, the blank Braille cell, and the placeholders of a lost object or character.
+_READABLE = regex.compile(r"[^\p{Z}\p{C}\p{M}\p{Default_Ignorable_Code_Point}\u2800\ufffc\ufffd]")
+
+# The indices of the passages of a question that a model is to read.
+Order = list[int]
 
 
 @dataclasses.dataclass(frozen=True)
-class Answering:
-    """All that turns scores into answers, apart from the task's composer."""
+class Network:
+    """A reader or a ranker: text goes in, and scores come out."""
 
-    settings: ConfigDict  # The config's `decode` section.
-    abstention: Abstention
-    confidence_weights: Mapping[str, float]
-    abstain: bool
-    # Whether an answer keeps its passages and word scores, to show itself in a notebook.
-    keep_context: bool = True
+    featurizer: Featurizer
+    engine: Engine
+    composer: Composer
 
-    def answers(self, composer: Composer, batch: Sequence[Scores]) -> list[Answer]:
-        """One answer for each question. Those that it abstains on are not composed."""
-        estimates = list(map(self.abstention.answerability, batch))
-        reasons = list(map(self._reason_to_abstain, batch, estimates))
-        accepted = [scores for scores, reason in zip(batch, reasons, strict=True) if not reason]
-        composed = iter(composer.answers(accepted, self.settings))
-
-        answers = []
-        for scores, estimate, reason in zip(batch, estimates, reasons, strict=True):
-            answer = Answer(None, reason=reason) if reason else next(composed)
-            answer = self._with_estimates(scores, answer, estimate)
-            answer = dataclasses.replace(
-                answer,
-                warnings=(*scores.warnings, *answer.warnings),
-                alternatives=self._alternatives(composer, scores, answer),
-                relevance=_relevance(scores),
-            )
-            answers.append(in_context(answer, scores.context()) if self.keep_context else answer)
-        return answers
-
-    def scores_and_answers(
-        self, composer: Composer, batch: Sequence[Scores]
-    ) -> list[tuple[Scores, Answer]]:
-        return list(zip(batch, self.answers(composer, batch), strict=True))
-
-    def _reason_to_abstain(self, scores: Scores, estimate: float) -> str | None:
-        if not scores.passages:
-            return "no passage has any text"
-        if not self.abstain:
-            return None
-        return self.abstention.reason(scores, estimate, self.settings.abstain_threshold)
-
-    def _with_estimates(self, scores: Scores, answer: Answer, answerability: float) -> Answer:
-        """Gives a composer's answer its id, its score and its final confidence."""
-        answer = dataclasses.replace(answer, id=scores.example.id, score=answerability)
-        if answer.text is None:
-            return answer
-        signals = confidence.confidence_signals(scores, answer, self.settings.style)
-        estimate = confidence.estimate(signals, self.confidence_weights)
-        return dataclasses.replace(answer, confidence=estimate)
-
-    def _alternatives(self, composer: Composer, scores: Scores, best: Answer) -> tuple[Answer, ...]:
-        """The best answers that differ from `best` and from each other. None outranks `best`."""
-        if self.settings.top_k == 1 or not scores.passages:
-            return ()
-        candidates = [
-            self._with_estimates(scores, answer, best.score)
-            for answer in composer.alternatives(scores, self.settings)
-            if answer.text
+    def score(self, examples: Sequence[Example], orders: Sequence[Order]) -> list[Scores]:
+        features = list(map(self.featurizer.features, examples, orders))
+        outputs = self.engine.run([question.rows for question in features])
+        return [
+            self.composer.scores(question, rows)
+            if rows
+            else Scores(question.example, warnings=question.warnings)
+            for question, rows in zip(features, outputs, strict=True)
         ]
-        ceiling = 1.0 if best.text is None else best.confidence
-        seen = {_wording(best.text or "")}
-        alternatives = []
-        for answer in sorted(candidates, key=lambda answer: -answer.confidence):
-            wording = _wording(answer.text or "")
-            if wording not in seen:
-                seen.add(wording)
-                capped = min(answer.confidence, ceiling)
-                alternatives.append(dataclasses.replace(answer, confidence=capped))
-        return tuple(alternatives[: self.settings.top_k - 1])
 
 
-def _wording(text: str) -> tuple[str, ...]:
-    """What two answers must share to be the same: all but case, punctuation and articles."""
-    return tuple(term for term in terms(text) if term not in ("a", "an", "the"))
+# By role: "reader", and "ranker" and "shortlist_ranker" if the decoding names them.
+Networks = Mapping[str, Network]
 
 
-def _relevance(scores: Scores) -> tuple[float | None, ...]:
-    """The ranker's view of each passage, or with no ranker, the reader's."""
-    logits = scores.relevance or {index: scores.merit(index) for index in scores.passages}
-    values = sigmoid(np.array(list(logits.values())))
-    probabilities = dict(zip(logits, values.round(6).tolist(), strict=True))
-    return tuple(map(probabilities.get, range(len(scores.example.passages))))
+def answer(networks: Networks, examples: Sequence[Example], policy: Policy) -> list[Answer]:
+    """Scores the examples, and then gives each its answer or a refusal."""
+    scores = score(networks, examples, policy)
+    return decide(scores, networks["reader"].composer, policy)
+
+
+def score(networks: Networks, examples: Sequence[Example], policy: Policy) -> list[Scores]:
+    """Ranks each example's passages, and has the reader read the best."""
+    decoding = policy.decoding
+    reader = networks["reader"]
+    orders = [_readable_passages(example) for example in examples]
+
+    if shortlister := networks.get("shortlist_ranker"):
+        size = max(decoding.shortlist, _passages_to_answer_from(decoding))
+        orders = _shortlists(shortlister, examples, orders, size)
+
+    rankings = None
+    if ranker := networks.get("ranker"):
+        rankings = [scores.relevance for scores in ranker.score(examples, orders)]
+        orders = list(map(_best_first, orders, rankings))
+
+    if limit := _passages_to_read(decoding):
+        orders = [
+            _first_with_tokens(reader, example, order, limit)
+            for example, order in zip(examples, orders, strict=True)
+        ]
+
+    batch = reader.score(examples, orders)
+    for scores, relevance in zip(batch, rankings or (), strict=False):
+        scores.relevance = relevance
+    return batch
+
+
+def _readable_passages(example: Example) -> Order:
+    return [index for index, text in enumerate(example.passages) if _READABLE.search(text)]
+
+
+def _shortlists(
+    ranker: Network, examples: Sequence[Example], orders: Sequence[Order], size: int
+) -> list[Order]:
+    """Each example's best `size` passages, in their given order."""
+    to_rank = [order if len(order) > size else [] for order in orders]
+    return [
+        sorted(heapq.nlargest(size, ranked.relevance, key=ranked.relevance.__getitem__)) or order
+        for ranked, order in zip(ranker.score(examples, to_rank), orders, strict=True)
+    ]
+
+
+def _best_first(order: Order, relevance: Mapping[int, float]) -> Order:
+    return sorted(order, key=lambda index: -relevance.get(index, -math.inf))
+
+
+def _first_with_tokens(reader: Network, example: Example, order: Order, limit: int) -> Order:
+    """A passage that the reader's tokenizer turns into nothing must not take a place."""
+    encode = reader.featurizer.tokenizer.encode
+    with_tokens = (index for index in order if len(encode(example.passages[index]).ids))
+    return list(itertools.islice(with_tokens, limit))
+
+
+def _passages_to_read(decoding: Decoding) -> int:
+    """How many of a question's passages the reader reads, best first. 0 is all."""
+    if isinstance(decoding, GeneratorDecoding):
+        return decoding.read_passages
+    if decoding.ranker == "order":
+        return decoding.answer_passages
+    return 0 if decoding.ranker == "model" else _passages_to_answer_from(decoding)
+
+
+def _passages_to_answer_from(decoding: Decoding) -> int:
+    """A span reader's alternatives come from other passages, and a generator's from other beams."""
+    return (
+        max(decoding.answer_passages, decoding.top_k) if isinstance(decoding, SpanDecoding) else 1
+    )

@@ -1,7 +1,6 @@
 """Searches for many questions' answers at once, in a pool where one that ends makes room.
 
 Answers differ tenfold in length, so a fixed batch would spend most steps on those that have ended.
-On a mesh, whose devices move in step, the pool is refilled only once all have ended.
 
 A place in the pool is a group: one question with all its beams. In the state of a search, the first
 axis of every array is the group, and a scalar belongs to the whole pool.
@@ -10,7 +9,6 @@ axis of every array is the group, and a scalar belongs to the whole pool.
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -21,8 +19,7 @@ from jaxtyping import Array, Bool, Float, Int
 from msmrc_jax.dataset.packing import Row, round_up, round_up_to_bits
 from msmrc_jax.devices.platforms import Platform
 from msmrc_jax.inference import cpu_search
-from msmrc_jax.inference.memory import Memory, MemoryStore, TokenIndices
-from msmrc_jax.inference.shards import Shards
+from msmrc_jax.inference.memory import Memory, TokenIndices
 from msmrc_jax.models.generator import Searcher
 from msmrc_jax.models.search import Generated, Search
 from msmrc_jax.tasks.model import Params
@@ -35,7 +32,7 @@ _IDLE = -1
 
 
 class PoolShape(NamedTuple):
-    groups: int  # In one shard.
+    groups: int
     memory_length: int
 
 
@@ -49,57 +46,43 @@ class _Running:
 
 
 class SearchPool:
-    """Holds only compiled functions, so threads may share it. All hosts call it together."""
+    """Holds only compiled functions, so threads may share it."""
 
-    def __init__(self, searcher: Searcher, platform: Platform, shards: Shards) -> None:
-        self.memory_store = MemoryStore(shards)
+    def __init__(self, searcher: Searcher, platform: Platform) -> None:
         self._searcher = searcher
         self._platform = platform
-        self._shards = shards
+        self._is_transposed = platform.search_transposes_kernels and cpu_search.suits(searcher)
+        stepper = cpu_search.transposed(searcher) if self._is_transposed else searcher
         self._begin = jax.jit(searcher.begin)
-        self._advance: Callable[..., Search] = jax.jit(searcher.advance, donate_argnums=1)
-        if platform.search_transposes_kernels and cpu_search.suits(searcher):
-            self._advance = cpu_search.TransposedAdvance(searcher)
+        self._advance = jax.jit(stepper.advance, donate_argnums=1)
         self._admit = jax.jit(self._with_new_questions, donate_argnums=1)
         self._resize = jax.jit(self._with_new_shape, static_argnums=3)
-        self._search_to_end = shards.jit(self._whole_search)
 
-    def search(self, params: Params, memory: Memory) -> dict[int, list[Row]]:
-        """For each question of this host's shards, the fields of `Generated`, best first.
+    def step_params(self, params: Params) -> Params:
+        """The parameters as the search's steps want them."""
+        return cpu_search.transpose_kernels(params) if self._is_transposed else params
 
-        A question with no tokens gets no fields.
+    def search(self, params: Params, step_params: Params, memory: Memory) -> list[Row]:
+        """For each question, the fields of `Generated`, best first. One with no tokens gets none.
+
+        Whenever enough groups are idle, waiting questions take their places.
         """
-        if self._shards.mesh:
-            found = self._search_in_rounds(params, memory)
-        else:
-            found = {0: self._search_with_refills(params, memory)}
-        return {
-            shard: [found[shard].get(number, {}) for number in range(len(questions))]
-            for shard, questions in memory.questions.items()
-        }
-
-    def _search_with_refills(self, params: Params, memory: Memory) -> dict[int, Row]:
-        """On one device: whenever enough groups are idle, waiting questions take their places."""
-        questions = memory.questions[0]
+        questions = memory.questions
         # Longest first, so that the pool's memory only ever shrinks.
         waiting = collections.deque(_longest_first(questions))
         found: dict[int, Row] = {}
-
-        def read(numbers: list[int], shape: PoolShape) -> tuple[Array, Array]:
-            return self.memory_store.read(memory, {0: numbers}, *shape)
-
         # This repeats only if a whole pool ends at once.
         while waiting:
             shape = self._shape_for(len(waiting), len(questions[waiting[0]]))
             first = _take(waiting, shape.groups)
-            state = self._begin(params, *read(first, shape))
+            state = self._begin(params, *memory.read(first, *shape))
             running = _Running(state, shape, dict(enumerate(first)))
-            found |= self._advance_until_room(params, running, more_are_waiting=bool(waiting))
+            found |= self._advance_until_room(step_params, running, bool(waiting))
             while running.questions:
                 self._shrink_to_fit(params, running, waiting, questions)
-                self._refill(params, running, waiting, read)
-                found |= self._advance_until_room(params, running, more_are_waiting=bool(waiting))
-        return found
+                self._refill(params, running, waiting, memory)
+                found |= self._advance_until_room(step_params, running, bool(waiting))
+        return [found.get(number, {}) for number in range(len(questions))]
 
     def _advance_until_room(
         self, params: Params, running: _Running, more_are_waiting: bool
@@ -134,44 +117,17 @@ class SearchPool:
             running.questions = dict(enumerate(busy))
 
     def _refill(
-        self,
-        params: Params,
-        running: _Running,
-        waiting: collections.deque[int],
-        read: Callable[[list[int], PoolShape], tuple[Array, Array]],
+        self, params: Params, running: _Running, waiting: collections.deque[int], memory: Memory
     ) -> None:
         """Gives idle groups to waiting questions, always the same number at a time."""
         count = self._refill_size(running.shape.groups)
         while waiting and running.shape.groups - len(running.questions) >= count:
             idle = [g for g in range(running.shape.groups) if g not in running.questions][:count]
             admitted = _take(waiting, count)
-            vectors, mask = read(admitted, running.shape._replace(groups=count))
+            vectors, mask = memory.read(admitted, count, running.shape.memory_length)
             groups = np.array(idle, np.int32)
             running.state = self._admit(params, running.state, groups, vectors, mask)
             running.questions |= zip(idle, admitted, strict=False)
-
-    def _search_in_rounds(self, params: Params, memory: Memory) -> dict[int, dict[int, Row]]:
-        """On a mesh, whose devices move in step: each round fills the pool, and runs to its end."""
-        orders = {shard: _longest_first(own) for shard, own in memory.questions.items()}
-        own_lengths = {
-            shard: [len(memory.questions[shard][number]) for number in order]
-            for shard, order in orders.items()
-        }
-        # The longest of all shards' first questions, of their second questions, and so on.
-        by_rank = itertools.zip_longest(*self._shards.gather(own_lengths), fillvalue=0)
-        longest = [max(lengths) for lengths in by_rank]
-
-        found: dict[int, dict[int, Row]] = {shard: {} for shard in orders}
-        done = 0
-        while done < len(longest):
-            shape = self._shape_for(len(longest) - done, longest[done])
-            numbers = {shard: order[done : done + shape.groups] for shard, order in orders.items()}
-            ended = self._search_to_end(params, *self.memory_store.read(memory, numbers, *shape))
-            for shard, own_ended in self._shards.fetch(ended).items():
-                for group, number in enumerate(numbers[shard]):
-                    found[shard][number] = _fields(own_ended, group)
-            done += shape.groups
-        return found
 
     def _shape_for(self, questions: int, longest: int, is_under_way: bool = False) -> PoolShape:
         """The smallest pool that holds the questions, or else the largest that fits the device."""
@@ -193,15 +149,6 @@ class SearchPool:
         return max(int(groups * self._platform.search_refill_share), 1)
 
     # The rest is compiled.
-
-    def _whole_search(
-        self,
-        params: Params,
-        memory: Float[Array, "groups length width"],
-        mask: Bool[Array, "groups length"],
-    ) -> Generated:
-        state = self._searcher.begin(params, memory, mask)
-        return self._searcher.advance(params, state, jnp.int32(0)).ended
 
     def _with_new_questions(
         self,

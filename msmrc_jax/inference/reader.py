@@ -1,40 +1,61 @@
 """`Reader`: load a model, and answer questions with it."""
 
+import copy
 import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from jax.sharding import Mesh
+import jax
 
 from msmrc_jax.answer import Answer
 from msmrc_jax.artifacts.stored import StoredModel, open_model
-from msmrc_jax.config import READER_SETTINGS
-from msmrc_jax.config.source import knows_styles
+from msmrc_jax.config.keys import READER_SETTINGS
+from msmrc_jax.devices.platforms import platform_of
+from msmrc_jax.devices.report import log_devices
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
-from msmrc_jax.inference.null_answer import has_null_answer
-from msmrc_jax.inference.pipeline import Pipeline, has_own_threshold
-from msmrc_jax.tasks.registry import build_task
+from msmrc_jax.inference import answering, networks, streaming
+from msmrc_jax.inference.decide import Policy, decide
+from msmrc_jax.inference.networks import Runtime
+from msmrc_jax.inference.workers import Work, Workers
+from msmrc_jax.tasks import overrides
+from msmrc_jax.tasks.model import Params
+from msmrc_jax.tasks.scores import Scores
+from msmrc_jax.workers import available_cores
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# One process hands out the work and drives the devices, and it can't keep more than this busy.
+_MAX_DEFAULT_WORKERS = 32
 
 
 class Reader:
     """Answers questions from passages. Get one from `Reader.load`; threads may share it."""
 
-    def __init__(
-        self, model: StoredModel, settings: Mapping[str, Any], mesh: Mesh | None = None
-    ) -> None:
-        self._pipeline = open_pipeline(model, settings, mesh)
-        self._params = self._pipeline.place(model.params)
-        self._knows_styles = knows_styles(model.metadata.config)
-        if self._pipeline.abstention.calibration is None:
-            logger.warning(
-                "This model's scores are not calibrated, so they are only a guide;"
-                " `msmrc tune` calibrates them on labelled data."
-            )
+    def __init__(self, model: StoredModel, runtime: Runtime) -> None:
+        self.model = model
+        self.runtime = runtime
+        self.task = networks.reader_task(model, runtime)
+        self._predictor = networks.predictor(self.task, runtime)
+        self._networks = networks.ranker_networks(model, runtime)
+        self._networks["reader"] = networks.network(self.task, self._predictor, model.params)
+
+        self._platform = platform_of()
+        default_workers = min(available_cores(), _MAX_DEFAULT_WORKERS)
+        if self._platform.prediction_characters_before_workers is None:
+            default_workers = 1
+        self._workers = Workers(self._networks, runtime.workers or default_workers)
+        self._characters_seen = 0
+
+        self.policy = Policy(model.decoding, model.calibration, model.spec.null_answer == "yes")
+        if model.spec.null_answer == "auto" and model.spec.task == "onespan":
+            null_answer = networks.has_null_answer(self._networks, self.policy)
+            self.policy = dataclasses.replace(self.policy, null_answer=null_answer)
 
     @classmethod
     def load(
@@ -43,20 +64,21 @@ class Reader:
         *,
         step: int | None = None,
         revision: str | None = None,
+        workers: int = 0,
         **settings: Any,
     ) -> "Reader":
         """Opens a run's folder, an export, or a Hugging Face id or folder.
 
-        A run opens at its best checkpoint unless `step` names another. `revision` pins a model on
-        the Hub to a branch, tag or commit. `settings` override the config's `decode` keys, as in
-        `Reader.load(run, composer="ngram", threshold=0.3)`. Two more say how the work is done:
-
-        dtype: "float32", "bfloat16", or "auto", which is bfloat16 on an accelerator. By default a
-            trained model keeps its own, and a public checkpoint takes "auto".
-        workers: how many processes tokenise and compose for a batch or a stream. 1 keeps that in
-            this process. By default a large job on an accelerator gets one for each core.
+        Args:
+            step: A run's checkpoint. By default its best.
+            revision: The branch, tag or commit of a model on the Hub.
+            workers: How many processes tokenise and compose for a batch or a stream. 1 keeps that
+                in this process. By default a large job on an accelerator gets one for each core.
+            settings: These override the model's own, as in `composer="ngram", threshold=0.3` or
+                `dtype="float32"`. One that the model would not read is refused.
         """
-        return cls(open_model(model, step, revision), settings)
+        runtime = Runtime(workers=READER_SETTINGS["workers"].check(workers))
+        return open_reader(open_model(model, step, revision, settings), runtime)
 
     def answer(
         self,
@@ -72,10 +94,8 @@ class Reader:
         `top_k` is the most answers to give, with the alternatives. It and `abstain_threshold`
         overrule the reader's own settings for this call.
         """
-        examples = [Example(question, passages)]
-        return self.answer_batch(
-            examples, abstain=abstain, top_k=top_k, abstain_threshold=abstain_threshold
-        )[0]
+        policy = self.policy_for(abstain, top_k=top_k, abstain_threshold=abstain_threshold)
+        return answering.answer(self._networks, [Example(question, passages)], policy)[0]
 
     def answer_batch(
         self,
@@ -86,11 +106,8 @@ class Reader:
         abstain_threshold: float | None = None,
     ) -> list[Answer]:
         """One answer for each example, in order."""
-        return list(
-            self.answer_stream(
-                examples, abstain=abstain, top_k=top_k, abstain_threshold=abstain_threshold
-            )
-        )
+        policy = self.policy_for(abstain, top_k=top_k, abstain_threshold=abstain_threshold)
+        return list(self._stream(answering.answer, examples, policy))
 
     def answer_stream(
         self,
@@ -101,23 +118,17 @@ class Reader:
         abstain_threshold: float | None = None,
     ) -> Iterator[Answer]:
         """Like `answer_batch`, but reads only as far ahead as keeps the device busy."""
-        given = {"top_k": top_k, "abstain_threshold": abstain_threshold}
-        overrides = {
-            name: READER_SETTINGS[name].check(value)
-            for name, value in given.items()
-            if value is not None
-        }
-        checked = _checked(examples, self._knows_styles)
-        return self._pipeline.answer_stream(self._params, checked, abstain, **overrides)
+        policy = self.policy_for(abstain, top_k=top_k, abstain_threshold=abstain_threshold)
+        return self._stream(answering.answer, examples, policy)
 
     def warm_up(self) -> None:
         """Compiles ahead of time what `answer` needs, so that no first question waits for it."""
-        self._pipeline.warm_up(self._params)
+        networks.warm_up(self._networks)
         self.answer("Is it ready?", ["It is ready."], abstain=False)
 
     def close(self) -> None:
         """Ends any worker processes now. Otherwise they end when the reader is deleted."""
-        self._pipeline.close()
+        self._workers.close()
 
     def __enter__(self) -> Self:
         return self
@@ -125,53 +136,82 @@ class Reader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    # Training, tuning and studies use the rest.
 
-def open_pipeline(
-    model: StoredModel, settings: Mapping[str, Any], mesh: Mesh | None = None
-) -> Pipeline:
-    """The pipeline of a model that can answer, with `settings` over its own."""
-    metadata = model.metadata
-    if metadata.config.task == "onespan" and "pointer" not in model.params:
-        other_use = "as the ranker, or " if "relevance" in model.params else ""
-        raise InputError(
-            f"{metadata.config.model.backbone} has no head that was trained to answer questions."
-            f" Use it {other_use}as model.backbone in `msmrc train`; to answer without training,"
-            " use a SQuAD checkpoint such as distilbert/distilbert-base-cased-distilled-squad, or a"
-            " T5 or BART"
-        )
-    # The stored number of workers suited the machine that trained the model.
-    config = metadata.settings({"workers": 0, **settings})
-    if config.decode.style and not knows_styles(metadata.config):
-        raise _style_error(config.decode.style)
-    task = build_task(config, metadata.architecture, model.tokenizer)
-    pipeline = Pipeline(task, metadata.calibration, mesh, metadata.confidence_calibration)
+    def score_stream(self, examples: Iterable[Example]) -> Iterator[Scores]:
+        """The first half of answering, which needs the model."""
+        return self._stream(answering.score, examples, self.policy)
 
-    null_answer = pipeline.abstention.null_answer
-    if config.model.null_answer == "auto" and config.task == "onespan":
-        null_answer = has_null_answer(pipeline, pipeline.place(model.params))
-    # A threshold that was stored with no calibration is one that the user gave to `tune`.
-    was_stored = "abstain_threshold" in metadata.tuned and not metadata.calibration
-    user_threshold = "abstain_threshold" in settings or has_own_threshold(metadata.config)
-    pipeline.abstention = dataclasses.replace(
-        pipeline.abstention, null_answer=null_answer, user_threshold=user_threshold or was_stored
-    )
-    return pipeline
+    def decide(self, batch: Sequence[Scores], policy: Policy) -> list[Answer]:
+        """The second half, which can be repeated under other policies."""
+        return decide(batch, self.task.composer, policy)
 
+    def policy_for(self, abstain: bool, **settings: Any) -> Policy:
+        """The reader's policy, with some `decode` settings changed. None changes nothing."""
+        decoding = self.policy.decoding
+        if given := {name: value for name, value in settings.items() if value is not None}:
+            _, decoding = overrides.with_settings(self.model.spec, decoding, given)
+        return dataclasses.replace(self.policy, decoding=decoding, abstain=abstain)
 
-def _style_error(style: str) -> InputError:
-    return InputError(
-        "this model was not trained on answers of a named style, so it can't give"
-        f" {style} ones; leave the style out"
-    )
+    def with_params(self, params: Params, step: int | None = None) -> "Reader":
+        """The same reader with other weights. The two share compiled programs and workers."""
+        reader = copy.copy(self)
+        reader.model = dataclasses.replace(self.model, params=params, step=step)
+        network = networks.network(self.task, self._predictor, params)
+        reader._networks = self._networks | {"reader": network}
+        return reader
 
-
-def _checked(examples: Iterable[Example], allow_style: bool) -> Iterator[Example]:
-    for example in examples:
+    def check(self, example: Example) -> Example:
+        """Returns the example, unless this model can't answer it as it asks."""
         if not isinstance(example, Example):
             raise InputError(
                 f"expected an Example, not a {type(example).__name__};"
                 " use Example(question, passages) or read_examples(file)"
             )
-        if example.style and not allow_style:
-            raise _style_error(example.style)
-        yield example
+        networks.check_style(example.style, self.model.spec)
+        return example
+
+    def _stream(self, work: Work[T], examples: Iterable[Example], policy: Policy) -> Iterator[T]:
+        """Runs `work` on chunks of the examples, with all the threads, workers and hosts."""
+        generative = self.model.spec.generative
+        chunking = (
+            self._platform.search_chunking if generative else self._platform.prediction_chunking
+        )
+        # With one more than there are devices, a chunk is tokenised while another is read.
+        threads = len(self.runtime.devices) + chunking.overlapped
+        if self._workers.count > 1:
+            threads = max(threads, self._workers.count + 1)
+        is_shared = self.runtime.uses_all_devices and jax.process_count() > 1
+        if is_shared:
+            # The context is most of an answer's bytes, and no notebook runs on several hosts.
+            policy = dataclasses.replace(policy, keep_context=False)
+
+        run_chunk = functools.partial(self._run_chunk, work, policy)
+        stream = functools.partial(
+            streaming.overlapped, run_chunk, chunking=chunking, threads=threads
+        )
+        checked = map(self.check, examples)
+        return streaming.across_hosts(stream, checked) if is_shared else stream(checked)
+
+    def _run_chunk(self, work: Work[T], policy: Policy, chunk: list[Example]) -> list[T]:
+        """Workers that nobody asked for start only once there has been enough text."""
+        if self._workers.count > 1 and len(chunk) > 1:
+            self._characters_seen += sum(map(streaming.characters_of, chunk))
+            enough = self._platform.prediction_characters_before_workers or 0
+            if self.runtime.workers or self._characters_seen >= enough:
+                return self._workers.run(work, self._networks, chunk, policy)
+        return work(self._networks, chunk, policy)
+
+
+def open_reader(model: StoredModel, runtime: Runtime, warns_if_uncalibrated: bool = True) -> Reader:
+    """A reader for a user: refuses a model that can't answer, and says what it runs on."""
+    networks.check_can_answer(model)
+    reader = Reader(model, runtime)
+    devices = jax.devices() if runtime.uses_all_devices else runtime.devices
+    log_devices("Answering", devices, reader.task.describe())
+    if warns_if_uncalibrated and model.calibration is None:
+        logger.warning(
+            "This model's scores are not calibrated, so they are only a guide;"
+            " `msmrc tune` calibrates them on labelled data."
+        )
+    return reader

@@ -4,28 +4,18 @@ import abc
 from collections.abc import Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from msmrc_jax.answer import Answer
 from msmrc_jax.dataset.packing import Row
-from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.tasks.features import Features
+from msmrc_jax.tasks.part import TaskPart
 from msmrc_jax.tasks.scores import Scores
-from msmrc_jax.text.tokenizer import Tokenizer
 
 
-class Composer(abc.ABC):
+class Composer(TaskPart, abc.ABC):
     """Turns a model's outputs into answers. It may be pickled and run in a worker process.
 
     The work has two steps, so that tuning can try many settings on scores that are computed once.
     """
-
-    def __init__(
-        self, config: ConfigDict, architecture: Architecture, tokenizer: Tokenizer
-    ) -> None:
-        self.config = config
-        self.architecture = architecture
-        self.tokenizer = tokenizer
 
     @abc.abstractmethod
     def scores(self, features: Features, outputs: list[Row]) -> Scores:
@@ -36,14 +26,15 @@ class Composer(abc.ABC):
         """
 
     @abc.abstractmethod
-    def answers(self, batch: Sequence[Scores], settings: ConfigDict) -> list[Answer]:
+    def answers(self, batch: Sequence[Scores], settings: Any) -> list[Answer]:
         """Returns the best answer to each question. The caller decides whether to abstain.
 
-        `settings` is a config's `decode` section. `batch` may be empty. An answer's `confidence`
-        is the model's own estimate of its overlap with the truth, which the caller calibrates.
+        `settings` is a `SpanDecoding` or a `GeneratorDecoding`. `batch` may be empty. An answer's
+        `confidence` is the model's own estimate of its overlap with the truth, which the caller
+        calibrates.
         """
 
-    def alternatives(self, scores: Scores, settings: ConfigDict) -> list[Answer]:
+    def alternatives(self, scores: Scores, settings: Any) -> list[Answer]:
         """Returns other answers to a question, in any order and each with its `confidence`.
 
         The caller drops repeats, and keeps no more than `settings.top_k` in all.

@@ -2,18 +2,19 @@
 
 import abc
 import dataclasses
+import functools
+import hashlib
 from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 from jaxtyping import Float
-from ml_collections import ConfigDict
 
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.supervision import Counts, Sampling
 from msmrc_jax.example import Example
-from msmrc_jax.models.architecture import Architecture
-from msmrc_jax.text.tokenizer import Frame, Tokenizer
+from msmrc_jax.tasks.part import TaskPart
+from msmrc_jax.text.tokenizer import Frame
 from msmrc_jax.text.windows import Passage, Window, stitch, window_ranges
 
 # Follows a question that wants a long answer. A short one has no marker, so a SQuAD checkpoint
@@ -63,34 +64,32 @@ class Features:
         return self.passages[index].word_means(token_values)
 
 
-class Featurizer(abc.ABC):
-    """Turns examples into rows of tokens. It may be pickled and run in a worker process.
-
-    `prompt` is the text that the backbone expects before the question and before the passage, such
-    as T5's "question:" and "context:". Without one, the tokenizer's special tokens frame them.
-    """
+class Featurizer(TaskPart, abc.ABC):
+    """Turns examples into rows of tokens. It may be pickled and run in a worker process."""
 
     # Whether texts are tokenised as they would be in the middle of a sentence.
     mid_text: ClassVar[bool] = False
+    # The text that the backbone expects before the question and before the passage, such as T5's
+    # "question:" and "context:". `Task` sets it.
+    family_prompt: tuple[str, str] | None = None
 
-    def __init__(
-        self,
-        config: ConfigDict,
-        architecture: Architecture,
-        tokenizer: Tokenizer,
-        prompt: tuple[str, str] | None = None,
-    ) -> None:
-        self.config = config
-        self.architecture = architecture
-        self.tokenizer = tokenizer
-        self.frame = tokenizer.pair_frame()
-        if prompt:
-            before, between = (tokenizer.encode(text).ids.tolist() for text in prompt)
-            self.frame = Frame(before, between, self.frame.after, passage_type=0)
+    @functools.cached_property
+    def frame(self) -> Frame:
+        """The ids around a row's question and passage."""
+        special = self.tokenizer.pair_frame()
+        if not self.family_prompt:
+            return special
+        before, between = (self.tokenizer.encode(text).ids.tolist() for text in self.family_prompt)
+        return Frame(before, between, special.after, passage_type=0)
 
-    @abc.abstractmethod
     def features(self, example: Example, order: Sequence[int]) -> Features:
         """Returns the rows that hold the passages whose indices are in `order`."""
+        features, prefix = self.tokenize(example, order)
+        if self.spec.joint_passages:
+            self._add_joint_rows(features, prefix)
+        else:
+            self.add_window_rows(features, prefix)
+        return features
 
     @abc.abstractmethod
     def label(self, features: Features, counts: Counts) -> list[Row]:
@@ -100,6 +99,13 @@ class Featurizer(abc.ABC):
         in the batch under the same name.
         """
 
+    def training_rows(self, example: Example, order: Sequence[int], counts: Counts) -> list[Row]:
+        """Returns an example's labelled rows, and counts what became of it."""
+        features = self.features(example, order)
+        counts["questions with cut text"] += bool(features.warnings)
+        counts["dropped: no passage has any text"] += not features.rows
+        return self.label(features, counts) if features.rows else []
+
     def sampling(self) -> Sampling | None:
         """Says which passages to train on. None means all of them, in the given order."""
         return None
@@ -107,7 +113,7 @@ class Featurizer(abc.ABC):
     def tokenize(self, example: Example, order: Sequence[int]) -> tuple[Features, list[int]]:
         """Returns features that have passages but no rows yet, and the ids that start each row."""
         features = Features(example)
-        limit = self.config.model.max_question_length
+        limit = self.spec.max_question_length
         question = self.tokenizer.encode(example.question.strip(), mid_text=self.mid_text).ids
         if len(question) > limit:
             features.warnings.append(f"the question was cut from {len(question)} tokens to {limit}")
@@ -115,18 +121,22 @@ class Featurizer(abc.ABC):
             passage = self.read(example.passages[index])
             if not passage.is_blank:
                 features.passages[index] = passage
-        marker = []
-        if (example.style or self.config.decode.style) == "long":
-            marker = self.tokenizer.encode(_LONG_STYLE_MARKER, mid_text=True).ids.tolist()
+        marker = self.style_marker(example)
         question_ids = question[: max(limit - len(marker), 0)].tolist()
         start = len(self.frame.before)
         features.question_tokens = range(start, start + len(question_ids))
         prefix, features.suffix = self.around_passage(question_ids + marker)
         return features, prefix
 
+    def style_marker(self, example: Example) -> list[int]:
+        """Returns the ids that follow the question, to ask for a style of answer."""
+        if (example.style or self.decoding.style) != "long":
+            return []
+        return self.tokenizer.encode(_LONG_STYLE_MARKER, mid_text=True).ids.tolist()
+
     def read(self, text: str) -> Passage:
         """Returns a text's words and tokens."""
-        language = self.config.data.language
+        language = self.spec.language
         return Passage.read(text, self.tokenizer, mid_text=self.mid_text, language=language)
 
     def around_passage(self, question_ids: list[int]) -> tuple[list[int], list[int]]:
@@ -136,12 +146,12 @@ class Featurizer(abc.ABC):
     def room(self, features: Features, prefix: list[int]) -> int:
         """Returns how many tokens of a passage fit in a row."""
         taken = len(prefix) + len(features.suffix) + len(self.frame.after)
-        return self.config.model.max_length - taken
+        return self.spec.max_length - taken
 
     def add_window_rows(self, features: Features, prefix: list[int]) -> None:
         """Adds rows that hold every passage whole, in as many overlapping windows as it needs."""
         room = self.room(features, prefix)
-        overlap = min(self.config.model.window_overlap, room - 1)
+        overlap = min(self.spec.window_overlap, room - 1)
         for index, passage in features.passages.items():
             features.windows[index] = []
             for start, stop in window_ranges(len(passage.pieces.ids), room, overlap):
@@ -149,6 +159,43 @@ class Featurizer(abc.ABC):
                 features.windows[index].append(window)
                 body = passage.pieces.ids[start:stop].tolist()
                 features.rows.append(token_row(prefix, body, self.frame, features.suffix))
+
+    def _add_joint_rows(self, features: Features, prefix: list[int]) -> None:
+        """Adds rows of as many passages as fit: [CLS] question [SEP] [CLS] passage [SEP] [CLS] ...
+
+        The relevance and yes/no heads read the token that opens each passage.
+        """
+
+        def digest(index: int) -> bytes:
+            text = features.example.question + features.example.passages[index]
+            return hashlib.sha256(text.encode(errors="replace")).digest()
+
+        opening = self.frame.before[:1]
+        longest = self.room(features, prefix) - len(opening)
+        overlap = min(self.spec.window_overlap, longest - 1)
+        bodies: list[list[int]] = []
+        features.windows = {index: [] for index in features.passages}
+        for index in sorted(features.passages, key=digest):  # The order that it was trained on.
+            ids = features.passages[index].pieces.ids
+            for start, stop in window_ranges(len(ids), longest, overlap):
+                if bodies and len(bodies[-1]) + len(self.frame.after) + stop - start <= longest:
+                    bodies[-1] += self.frame.after
+                else:
+                    bodies.append([])
+                offset = len(prefix) + len(bodies[-1]) + len(opening)
+                features.windows[index].append(Window(start, stop, len(bodies) - 1, offset))
+                bodies[-1] += opening + ids[start:stop].tolist()
+        features.rows = [token_row(prefix, body, self.frame) for body in bodies]
+
+
+class RankerFeaturizer(Featurizer):
+    """Leaves out the marker of an example's style, which a ranker would read as the question."""
+
+    def style_marker(self, example: Example) -> list[int]:
+        return []
+
+    def label(self, features: Features, counts: Counts) -> list[Row]:
+        return []
 
 
 def token_row(

@@ -6,15 +6,14 @@ from typing import Any, ClassVar, cast
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
-from ml_collections import ConfigDict
 
 from msmrc_jax.dataset.supervision import Counts
 from msmrc_jax.errors import InputError
-from msmrc_jax.models.architecture import Architecture, Numerics
+from msmrc_jax.models.architecture import Numerics
 from msmrc_jax.models.generator import Searcher
 from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.tasks.losses import ForwardPass, Loss, extra_loss, extra_loss_weights
-from msmrc_jax.text.tokenizer import Tokenizer
+from msmrc_jax.tasks.part import TaskPart
 
 # "backbone", and one entry for each head.
 Params = dict[str, Any]
@@ -23,7 +22,7 @@ DeviceBatch = Mapping[str, Array]
 Coefficients = Mapping[str, Float[Array, ""] | float]
 
 
-class Model(abc.ABC):
+class Model(TaskPart, abc.ABC):
     """The part of a task that runs on the devices. Its methods are traced by `jax.jit`.
 
     A subclass defines `init`, `forward`, `task_losses`, `task_coefficients` and `predict`. Training
@@ -33,16 +32,8 @@ class Model(abc.ABC):
     # For each loss whose coefficient changes during training, the name that it is logged under.
     scheduled: ClassVar[Mapping[str, str]] = {}
 
-    def __init__(
-        self,
-        config: ConfigDict,
-        architecture: Architecture,
-        tokenizer: Tokenizer,
-        numerics: Numerics,
-    ) -> None:
-        self.config = config
-        self.architecture = architecture
-        self.tokenizer = tokenizer
+    def __init__(self, *part: Any, numerics: Numerics) -> None:
+        super().__init__(*part)
         self.numerics = numerics
 
     @abc.abstractmethod
@@ -75,7 +66,7 @@ class Model(abc.ABC):
         losses = self.task_losses(forward)
         for name in extra_loss_weights(self.config):
             if name in losses:
-                raise InputError(f"task {self.config.task!r} has a loss {name!r} of its own")
+                raise InputError(f"task {self.spec.task!r} has a loss {name!r} of its own")
             losses[name] = extra_loss(name, forward)
         return losses
 

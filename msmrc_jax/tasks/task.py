@@ -1,4 +1,4 @@
-"""A task's three parts, set up for one config and backbone."""
+"""A task's three parts, set up for one model."""
 
 import dataclasses
 import functools
@@ -6,9 +6,10 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from msmrc_jax.devices.numerics import choose_numerics
+from msmrc_jax.config.answering import Decoding, ModelSpec
+from msmrc_jax.devices import numerics
+from msmrc_jax.devices.platforms import platform_of
 from msmrc_jax.errors import InputError
-from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.families import FAMILIES, family_of
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.features import Featurizer
@@ -23,6 +24,7 @@ class TaskParts:
     Attributes:
         generative: Whether it writes its answers, and does not only copy spans.
         needs_decoder: Whether its backbone is an encoder-decoder, and not an encoder.
+        fingerprint: Changes with the source of a plugin's featurizer, and is otherwise empty.
     """
 
     featurizer: type[Featurizer]
@@ -30,68 +32,83 @@ class TaskParts:
     composer: type[Composer]
     generative: bool = False
     needs_decoder: bool = False
+    fingerprint: str = ""
 
 
 class Task:
-    """Holds a `featurizer`, a `model` and a `composer`, which share a config and a tokenizer.
+    """Holds a `featurizer`, a `model` and a `composer`.
 
-    `planned_device` is a device to compile the model for, in place of this process's own.
-    `featurizer_fingerprint` changes with a plugin featurizer's source, and is otherwise empty.
+    Only a task that is trained has a `config`. `planned_device` is a device to compile the model
+    for, in place of this process's own.
     """
 
     def __init__(
         self,
         parts: TaskParts,
-        config: ConfigDict,
-        architecture: Architecture,
+        spec: ModelSpec,
+        decoding: Decoding,
         tokenizer: Tokenizer,
+        config: ConfigDict | None = None,
+        attention_backend: str = "auto",
         planned_device: Any = None,
-        featurizer_fingerprint: str = "",
     ) -> None:
-        _check_backbone(parts, config, architecture, tokenizer)
-        self.config = config
-        self.architecture = architecture
+        _check_backbone(parts, spec, tokenizer)
+        self.parts = parts
+        self.spec = spec
+        self.decoding = decoding
         self.tokenizer = tokenizer
+        self.config = config or ConfigDict()
+        self.attention_backend = attention_backend
         self.planned_device = planned_device
-        self.featurizer_fingerprint = featurizer_fingerprint
-        self.generative = parts.generative
-        prompt = family_of(architecture).prompt
-        self.featurizer = parts.featurizer(config, architecture, tokenizer, prompt)
-        self.composer = parts.composer(config, architecture, tokenizer)
-        self._model_class = parts.model
+        self.architecture = spec.architecture
+        self.featurizer = parts.featurizer(spec, decoding, tokenizer, self.config)
+        self.featurizer.family_prompt = family_of(spec.architecture).prompt
+        self.composer = parts.composer(spec, decoding, tokenizer, self.config)
 
     @functools.cached_property
     def model(self) -> Model:
         """Made on first use, which checks the devices' kernels: all processes do that together."""
-        numerics = choose_numerics(self.config, self.architecture, self.planned_device)
-        return self._model_class(self.config, self.architecture, self.tokenizer, numerics)
+        chosen = numerics.choose_numerics(self.spec, self.attention_backend, self.planned_device)
+        if self.config:
+            chosen = numerics.for_training(chosen, self.config)
+        part = (self.spec, self.decoding, self.tokenizer, self.config)
+        return self.parts.model(*part, numerics=chosen)
+
+    def describe(self) -> str:
+        """How the model is computed, in a few words for the log."""
+        dtype = self.model.numerics.dtype
+        if self.decoding.engine != "jax" and not self.config:
+            return f"with the CPU's engine {self.decoding.engine}"
+        if not platform_of(self.planned_device).fused_attention:
+            return f"in {dtype}"
+        reason = self.why_unfused()
+        attention = f"unfused attention, since {reason}" if reason else "fused attention"
+        return f"in {dtype}, with {attention}"
+
+    def why_unfused(self) -> str | None:
+        """Why attention does not run in a fused kernel, or None if it does."""
+        backend = self.attention_backend
+        return numerics.why_unfused(self.spec, self.model.numerics, backend, self.planned_device)
 
 
-def _check_backbone(
-    parts: TaskParts, config: ConfigDict, architecture: Architecture, tokenizer: Tokenizer
-) -> None:
-    """Refuses a backbone that does not suit the task, the config or the tokenizer."""
-    model = config.model
+def _check_backbone(parts: TaskParts, spec: ModelSpec, tokenizer: Tokenizer) -> None:
+    """Refuses a backbone that does not suit the task, the lengths or the tokenizer."""
+    architecture = spec.architecture
     if architecture.generative != parts.needs_decoder:
         suitable = [
             name for name, family in FAMILIES.items() if family.has_decoder == parts.needs_decoder
         ]
         raise InputError(
-            f"task {config.task!r} needs a {' or '.join(suitable)} backbone, but"
-            f" {model.backbone} is a {architecture.family}; change task or model.backbone"
+            f"task {spec.task!r} needs a {' or '.join(suitable)} backbone, but this one is a"
+            f" {architecture.family}; change task or model.backbone"
         )
-    if model.null_answer == "yes" and (parts.generative or not config.loss.boundary_weight):
+    if spec.max_length > architecture.max_length:
         raise InputError(
-            "model.null_answer needs a span reader with a pointer, whose loss.boundary_weight is"
-            " above 0; set it to no"
-        )
-    if model.max_length > architecture.max_length:
-        raise InputError(
-            f"model.max_length is {model.max_length}, but {model.backbone} has only"
+            f"model.max_length is {spec.max_length}, but the backbone has only"
             f" {architecture.max_length} positions; lower it"
         )
     if tokenizer.size > architecture.vocab_size:
         raise InputError(
-            f"{model.backbone}: the tokenizer has {tokenizer.size} ids but the model only"
+            f"the tokenizer has {tokenizer.size} ids but the backbone only"
             f" {architecture.vocab_size}; use the tokenizer that the model was trained with"
         )

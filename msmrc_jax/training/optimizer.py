@@ -37,8 +37,7 @@ def trainable(task: Task, params: Params, freeze_final_norm: bool = False) -> Pa
 
     Everything below a frozen layer is frozen too, so the backward pass can stop there.
 
-    A run that was started in format version 1 needs `freeze_final_norm`: it froze T5's final
-    encoder norm with the layers, so its checkpoints hold no optimiser state for that norm.
+    `freeze_final_norm` also freezes the norm that follows a pre-norm encoder's last layer.
     """
     encoder_parts = [f"layer_{index}" for index in range(frozen_layers(task))]
     patterns = []

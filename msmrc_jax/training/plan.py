@@ -85,9 +85,9 @@ def full_batch(task: Task, depth: int) -> Batch:
     example = Example("a", ["a"], ["a"], selected=[True])
     features = task.featurizer.features(example, [0])
     (short_row,) = task.featurizer.label(features, collections.Counter())
-    length = task.config.model.max_length
+    length = task.spec.max_length
     target_length = 0
-    if task.generative:
+    if task.spec.generative:
         target_length = packing.round_up(task.config.model.max_answer_length + 1, 8)
 
     row = dict(short_row)
@@ -101,7 +101,7 @@ def full_batch(task: Task, depth: int) -> Batch:
 def _abstract_batch(task: Task, mesh: Mesh, rows: int) -> dict[str, jax.ShapeDtypeStruct]:
     train = task.config.train
     # A generator's rows of one question form one group; a span reader's are each their own.
-    depth = rows if task.generative else 1
+    depth = rows if task.spec.generative else 1
     groups = train.batch_size * rows // depth
     parts = sharding.batch_shards(mesh) * train.microbatches
     groups = parts * packing.round_up_to_bits(math.ceil(groups / parts))

@@ -2,68 +2,68 @@
 
 import contextlib
 import importlib.metadata
-import logging
 import platform
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import filelock
 from ml_collections import ConfigDict
 
 from msmrc_jax import __version__, atomic, storage
+from msmrc_jax.artifacts import exports
 from msmrc_jax.artifacts.checkpoints import saved_steps
-from msmrc_jax.artifacts.metadata import METADATA_FILE, ModelMetadata
-from msmrc_jax.config import Trait, first_release, flatten, resolve, resuming, values_without
-from msmrc_jax.config.origin import ShippedValues
+from msmrc_jax.artifacts.hub import METADATA_FILE, RANKER_PREFIX
+from msmrc_jax.artifacts.metadata import Metadata, TrainingRecord, read_metadata
+from msmrc_jax.artifacts.stored import StoredModel, is_run
+from msmrc_jax.config.key import Trait
+from msmrc_jax.config.keys import values_without
+from msmrc_jax.config.loading import chosen_values, flatten, resolve
+from msmrc_jax.dataset.sources import Fingerprints
 from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InputError
+from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.text.tokenizer import Tokenizer
-
-logger = logging.getLogger(__name__)
-
-# The hashes of the data's files, under "data.train" and "data.dev".
-Fingerprints = dict[str, list[str]]
 
 _LOCK_FILE = ".lock"
 _LIBRARIES = "jax jaxlib flax optax orbax-checkpoint grain numpy tokenizers spacy"
 
 
-class RunSettings(NamedTuple):
-    """The config to train with, and the shipped configs as they were when the run started."""
-
-    config: ConfigDict
-    shipped_configs: ShippedValues | None
-
-    @property
-    def started_in_version_1(self) -> bool:
-        """Only that format version did not record the shipped configs."""
-        return self.shipped_configs is None
+def stored_config(folder: Path, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """The config of the run in `folder`."""
+    if not is_run(folder):
+        raise InputError(f"{folder} holds no run to resume; give --config to start one")
+    return _record_of(read_metadata(folder)).as_config(dict(overrides or {}))
 
 
-def settings_for(folder: Path, requested: ConfigDict) -> RunSettings:
-    """The requested config, checked, with any later change to a shipped config undone.
+def started_run(folder: Path) -> Metadata | None:
+    """The metadata of the run in `folder`. Before its first checkpoint, there is none to resume."""
+    return read_metadata(folder) if is_run(folder) and saved_steps(folder) else None
 
-    All processes call this together.
-    """
 
-    def read() -> tuple[dict[str, Any], ShippedValues | None]:
-        earlier = _started_run(folder)
-        if earlier is None:
-            return {}, resuming.shipped_values(requested)
-        at_start = earlier.shipped_configs
-        if at_start is None:
-            at_start = first_release.SHIPPED_VALUES
-        return resuming.values_to_keep(requested, earlier.config, at_start), earlier.shipped_configs
+def continuing(config: ConfigDict, earlier: Metadata | None) -> ConfigDict:
+    """A key that was chosen neither then nor now keeps the value that the run began with."""
+    if earlier is None:
+        return config
+    record = _record_of(earlier)
+    chosen = chosen_values(config)
+    if chosen.get("model.null_answer") == "auto":
+        del chosen["model.null_answer"]
+    unchosen = {name: value for name, value in record.config.items() if name not in record.chosen}
+    return resolve(chosen, defaults=flatten(config) | unchosen)
 
-    kept_values, shipped_configs = hosts.on_first(read)
-    if kept_values:
-        logger.warning(
-            "A shipped config has changed since %s started. The run keeps %s.",
-            folder,
-            ", ".join(f"{key}={value}" for key, value in kept_values.items()),
+
+def own_tokenizer(
+    folder: Path, earlier: Metadata, start: StoredModel, architecture: Architecture
+) -> Tokenizer:
+    """The tokenizer that a run goes on with. Refuses a backbone that has been replaced."""
+    checksum = _record_of(earlier).backbone_checksum
+    if architecture != earlier.spec.architecture or checksum not in (None, start.weights_checksum):
+        raise InputError(
+            f"{start.name} is no longer the model that {folder} started from; put that one back,"
+            " or train in a new folder"
         )
-    return RunSettings(resolve(flatten(requested) | kept_values), shipped_configs)
+    return Tokenizer.load(folder)
 
 
 @contextlib.contextmanager
@@ -80,23 +80,21 @@ def claimed(folder: Path, config: ConfigDict, data: Fingerprints) -> Iterator[bo
             _check_is_empty_or_a_run(folder)
             if not storage.is_remote(folder):
                 stack.enter_context(_lock(folder))
-            earlier = _started_run(folder)
+            earlier = started_run(folder)
             if earlier is None:
                 return False
             _check_same_run(folder, earlier, config, data)
-            return earlier.finished
+            return _record_of(earlier).finished
 
         yield hosts.on_first(claim)
 
 
-def describe(
-    folder: Path, metadata: ModelMetadata, tokenizer: Tokenizer, counts: Mapping[str, int]
-) -> None:
+def describe(folder: Path, model: StoredModel, counts: Mapping[str, int]) -> None:
     """Writes all that the folder holds besides checkpoints and logs."""
 
     def write() -> None:
-        metadata.save(folder)
-        tokenizer.save(folder)
+        exports.save_settings(model, folder)
+        model.tokenizer.save(folder)
         atomic.write_json(folder / "versions.json", _versions())
         atomic.write_json(folder / "data_counts.json", counts)
 
@@ -106,15 +104,16 @@ def describe(
             raise InputError(f"{folder} is not shared by all hosts; use gs:// or a shared mount")
 
 
-def _started_run(folder: Path) -> ModelMetadata | None:
-    """The metadata of the run in `folder`. Before its first checkpoint, there is none to resume."""
-    if (folder / METADATA_FILE).exists() and saved_steps(folder):
-        return ModelMetadata.load(folder)
-    return None
+def _record_of(metadata: Metadata) -> TrainingRecord:
+    if metadata.training is None:
+        raise InputError(f"{METADATA_FILE} has no record of training; restore it from a copy")
+    return metadata.training
 
 
 def _check_is_empty_or_a_run(folder: Path) -> None:
-    names = {path.name for path in storage.children(folder) if not path.name.startswith(".")}
+    names = {path.name for path in storage.children(folder)}
+    # A run that was killed as it began may hold only a ranker's copy.
+    names = {name for name in names if not name.startswith((".", RANKER_PREFIX))}
     is_export = "config.json" in names
     if names and (METADATA_FILE not in names or is_export):
         raise InputError(f"{folder} holds files but is not a run; train in a new or empty folder")
@@ -132,19 +131,28 @@ def _lock(folder: Path) -> contextlib.AbstractContextManager[Any]:
 
 
 def _check_same_run(
-    folder: Path, earlier: ModelMetadata, config: ConfigDict, data: Fingerprints
+    folder: Path, earlier: Metadata, config: ConfigDict, data: Fingerprints
 ) -> None:
+    record = _record_of(earlier)
+    stored = record.as_config()
     changes = [
-        f"{key} (was {earlier.config[key]!r})"
+        f"{key} (was {stored[key]!r})"
         for key, value in values_without(config, Trait.FREE_ON_RESUME).items()
-        if value != earlier.config[key]
+        if value != stored[key]
     ]
-    changes += [f"the content of {key}" for key in data if data[key] != earlier.data[key]]
+    changes += [
+        f"the content of {key}" for key in data if data[key] != record.data.get(key, data[key])
+    ]
+    new_run = f"start from its weights in a new folder with --config.model.backbone={folder}"
     if changes:
         raise InputError(
-            f"{folder} was trained with other settings: {', '.join(changes)}. Change them back to"
-            f" resume, or start from its weights in a new folder with"
-            f" --config.model.backbone={folder}"
+            f"{folder} was trained with other settings: {', '.join(changes)}. Leave out --config to"
+            f" resume with the stored ones, or {new_run}"
+        )
+    if earlier.spec.joint_passages and not record.finished:
+        raise InputError(
+            f"{folder} reads joint passages, which are no longer trained. Its checkpoints still"
+            f" answer. Finish it with msmrc_jax 0.1.0, or {new_run}"
         )
 
 

@@ -1,7 +1,6 @@
 """The train state: its shapes, its place on the mesh, and its first value."""
 
 import functools
-import logging
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -15,8 +14,6 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.task import Task
 from msmrc_jax.training.optimizer import make_optimizer, trainable
-
-logger = logging.getLogger(__name__)
 
 # "params" and "optimizer". The step is not part of it: a checkpoint's name gives that.
 State = dict[str, Any]
@@ -49,13 +46,7 @@ def check_mesh(task: Task, mesh: Mesh) -> None:
         )
     sharding.check_parameters(parameter_shapes(task), task.architecture, mesh)
     if task.config.model.fused_attention:
-        reason = numerics.why_unfused(
-            task.config,
-            task.architecture,
-            task.model.numerics,
-            training=True,
-            device=task.planned_device,
-        )
+        reason = task.why_unfused()
         if reason and reason != numerics.FAILED_CHECK:
             raise InputError(f"model.fused_attention can't be used: {reason}; turn it off")
 
@@ -78,14 +69,6 @@ def set_up_training(
     `unused_heads` are left out unless `pretrained` has them. For `freeze_final_norm`, see
     `trainable`.
     """
-    description = numerics.describe_numerics(
-        task.config,
-        task.architecture,
-        task.model.numerics,
-        training=True,
-        device=task.planned_device,
-    )
-    logger.info("%s", description)
     params = {
         name: pretrained.get(name, shapes)
         for name, shapes in parameter_shapes(task).items()

@@ -11,7 +11,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from msmrc_jax import atomic
-from msmrc_jax.config import flatten
+from msmrc_jax.config.loading import flatten
 from msmrc_jax.devices import hosts
 from msmrc_jax.training.logs import Callback, LogLine, named_figures
 

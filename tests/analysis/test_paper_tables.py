@@ -7,7 +7,8 @@ from msmrc_jax import load_config
 from msmrc_jax.analysis.paper_tables import paper_tables
 from msmrc_jax.analysis.published import TABLES
 from msmrc_jax.artifacts.metadata import ModelMetadata
-from msmrc_jax.config import Trait, values_with
+from msmrc_jax.config.key import Trait
+from msmrc_jax.config.GONE import values_with
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.models.families import architecture_from_config
 

@@ -8,7 +8,9 @@ import scipy.stats
 from msmrc_jax import InputError, load_config
 from msmrc_jax.analysis.run_groups import compare_groups
 from msmrc_jax.artifacts.metadata import ModelMetadata
-from msmrc_jax.config import Trait, values_with, with_settings
+from msmrc_jax.config.key import Trait
+from msmrc_jax.config.GONE import values_with
+from msmrc_jax.config.GONE import with_settings
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.evaluation.differences import group_differences, jackknife
 from msmrc_jax.evaluation.metrics import Measurements

@@ -9,7 +9,8 @@ import pytest
 
 from msmrc_jax import InputError
 from msmrc_jax.artifacts.stored import export_model, open_model
-from msmrc_jax.config import flatten, resolve
+from msmrc_jax.config.loading import flatten
+from msmrc_jax.config.loading import resolve
 
 pytestmark = pytest.mark.smoke
 

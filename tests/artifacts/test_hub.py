@@ -86,8 +86,8 @@ def test_a_repository_with_only_pickled_weights_points_to_a_pull_request(publish
 
 def test_an_exports_ranker_is_fetched_with_it(publish, monkeypatch):
     snapshot = publish(OLD, folder="multispan_export")
-    ranker = shutil.copytree(RELEASED / "multispan_export", snapshot / "ranker")
-    expected = {f"ranker/{path.name}" for path in ranker.iterdir()}
+    ranker = shutil.copytree(RELEASED / "multispan_export", snapshot / "ranker-1")
+    expected = {f"ranker-1/{path.name}" for path in ranker.iterdir()}
     (ranker / "heads.safetensors").unlink()
     with pytest.raises(InputError, match=r"lacks ranker/heads\.safetensors"):
         resolve(NAME)
@@ -96,7 +96,7 @@ def test_an_exports_ranker_is_fetched_with_it(publish, monkeypatch):
 
     def download(*_, allow_patterns, local_files_only=False, **__):
         if not local_files_only:
-            offered = [*expected, "ranker/model.onnx"]
+            offered = [*expected, "ranker-1/model.onnx"]
             fetched.update(filter_repo_objects(offered, allow_patterns=allow_patterns))
             shutil.copy(RELEASED / "multispan_export/heads.safetensors", ranker)
         return snapshot

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from msmrc_jax import InputError, experiment
-from msmrc_jax.config import flatten
+from msmrc_jax.config.loading import flatten
 from msmrc_jax.devices import sharding
 from msmrc_jax.training import preemption
 from tests.processes import logged

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from msmrc_jax import Example, InputError, load_config
-from msmrc_jax.config import flatten, resolve
+from msmrc_jax.config.loading import flatten
+from msmrc_jax.config.loading import resolve
 from msmrc_jax.config.source import DataSource
 from msmrc_jax.dataset import sources
 from msmrc_jax.dataset.batches import BatchPlan

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from msmrc_jax import load_config
-from msmrc_jax.config import config_names
+from msmrc_jax.config.loading import config_names
 from msmrc_jax.text.parsing import PROCESSORS
 from tests.launch.world import CHECKOUT
 

@@ -1,6 +1,6 @@
 """Models that format 2 stored with the shipped recipes answer and resume as they did then.
 
-`version_2_recipes/README.md` describes them. Only documented interfaces are used here.
+`version_2_recipes/README.md` describes them.
 """
 
 import json
@@ -9,17 +9,22 @@ from pathlib import Path
 
 import pytest
 
-from msmrc_jax import Reader, read_examples
-from tests.processes import logged, run
+from msmrc_jax import InputError, Reader, load_config, read_examples, train
+from msmrc_jax.cli import process
+from msmrc_jax.cli.main import main
+from tests.processes import logged
 
 RECIPES = Path(__file__).with_name("version_2_recipes")
 MANIFEST = json.loads((RECIPES / "manifest.json").read_text())
+# Minimum-risk choice decided these answers. Each model has a second case, without it.
+MINIMUM_RISK = ("reag_small_export", "reag_small_run", "reag_small_unfinished")
 
 
-def cases(section):
+def cases(section, but=()):
     return [
         pytest.param(case, id=name, marks=[] if case.get("quick") else pytest.mark.full)
         for name, case in MANIFEST[section].items()
+        if name not in but
     ]
 
 
@@ -27,6 +32,7 @@ def cases(section):
 def in_a_copy(tmp_path, monkeypatch):
     """The models name their ranker, backbone and data by relative paths."""
     monkeypatch.chdir(shutil.copytree(RECIPES, tmp_path / "copy"))
+    monkeypatch.setattr(process, "configure", lambda: None)
 
 
 def essentials(record, number=float):
@@ -51,21 +57,23 @@ def assert_answers(reader, recorded_file, tolerance):
         assert (answer.text is None) == record["abstained"]
 
 
-@pytest.mark.parametrize("case", cases("models"))
-def test_a_model_answers_as_it_did(case):
-    reader = Reader.load(case["model"], **case["settings"])
-    assert_answers(reader, case["answers"], tolerance=1e-3)
+@pytest.mark.parametrize("case", cases("models", but=MINIMUM_RISK))
+def test_a_model_answers_as_it_did_and_so_does_its_new_export(case, caplog):
+    settings = {name: value for name, value in case["settings"].items() if name != "choice"}
+    assert_answers(Reader.load(case["model"], **settings), case["answers"], tolerance=1e-3)
+    assert ("minimum-risk choice" in caplog.text) == ("choice" in case["settings"])
+
+    assert main(["export", case["model"], "new_export"]) == 0
+    shutil.rmtree("ranker")
+    assert_answers(Reader.load("new_export", **settings), case["answers"], tolerance=1e-3)
 
 
-@pytest.mark.parametrize("case", cases("unfinished_runs"))
-def test_an_unfinished_run_resumes_as_it_did(case):
+@pytest.mark.parametrize("with_config", [False, pytest.param(True, marks=pytest.mark.full)])
+@pytest.mark.parametrize("case", cases("unfinished_runs", but=["joint"]))
+def test_an_unfinished_run_resumes_as_it_did(case, with_config):
     folder = Path(case["run"])
-    Path("config.py").write_text(
-        "from msmrc_jax import load_config\n"
-        f"def get_config(): return load_config({case['config']!r}, {case['overrides']!r})"
-    )
     before = logged(folder, "train")
-    run("train", "--config=config.py", f"--workdir={folder}")
+    train(load_config(case["config"], case["overrides"]) if with_config else None, folder)
 
     after = logged(folder, "train")
     # A run that started afresh would reach the same losses, but log other speeds on the way.
@@ -74,10 +82,19 @@ def test_an_unfinished_run_resumes_as_it_did(case):
         str(line["step"]): line["loss"] for line in after if line["step"] > case["checkpoint"]
     }
     assert losses == pytest.approx(case["losses"], rel=1e-2)
-    assert_answers(Reader.load(folder), case["answers"], tolerance=1e-2)
+    if case["run"] not in MINIMUM_RISK:
+        assert_answers(Reader.load(folder), case["answers"], tolerance=1e-2)
+
+
+def test_an_unfinished_run_with_joint_passages_says_how_to_go_on():
+    before = Path("joint_unfinished", "msmrc.json").read_bytes()
+    with pytest.raises(InputError, match=r"no longer trained.*model\.backbone=joint_unfinished"):
+        train(None, "joint_unfinished")
+    assert Path("joint_unfinished", "msmrc.json").read_bytes() == before
 
 
 @pytest.mark.parametrize("case", cases("saved_evaluations"))
-def test_a_saved_evaluation_reaches_the_card_of_a_new_export(case):
-    run("export", case["model"], "new_export")
-    assert f"| {case['rouge_l']:.1f} |" in Path("new_export", "README.md").read_text()
+def test_a_saved_evaluation_reaches_a_new_card_if_it_still_describes_the_model(case):
+    assert main(["export", case["model"], "new_export"]) == 0
+    card = Path("new_export", "README.md").read_text()
+    assert (f"| {case['rouge_l']:.1f} " in card) == (case["model"] not in MINIMUM_RISK)

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from msmrc_jax import Example, Span, load_config
-from msmrc_jax.config import with_settings
-from msmrc_jax.tasks.extractive.joining import joined
-from msmrc_jax.tasks.multispan.compose import MultiSpanComposer
+from msmrc_jax.config.GONE import with_settings
+from msmrc_jax.tasks.spans.joining import joined
+from msmrc_jax.tasks.spans.compose import MultiSpanComposer
 from msmrc_jax.tasks.scores import PassageScores, PieceScores, Scores
 from msmrc_jax.text.tokenizer import Pieces
 from msmrc_jax.text.windows import Passage

@@ -10,7 +10,7 @@ import pytest
 
 from msmrc_jax import Example, Reader, train
 from msmrc_jax.tasks.ordered.compose import point_in_order
-from msmrc_jax.tasks.ordered.row_words import RowWords
+from msmrc_jax.tasks.ordered.features import RowWords
 from msmrc_jax.text.tiling import tile
 from tests.toy import FILLER, write
 

@@ -30,7 +30,7 @@ def uneven_batch(toy, task):
         features = task.featurizer.features(example, [example.selected.index(True)])
         rows += task.featurizer.label(features, collections.Counter())
     places = packing.pack_apart([packing.Unit((len(row["tokens"]),)) for row in rows], 32)
-    shape = packing.Shape(12, 1, 32, 8 * task.generative)
+    shape = packing.Shape(12, 1, 32, 8 * task.spec.generative)
     return packing.collate(places, lambda place: rows[place.unit], shape, rows[0])
 
 

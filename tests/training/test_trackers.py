@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from msmrc_jax import load_config, train
-from msmrc_jax.config import KEYS
+from msmrc_jax.config.keys import KEYS
 from msmrc_jax.devices import hosts
 from msmrc_jax.training import trackers
 from tests.processes import logged

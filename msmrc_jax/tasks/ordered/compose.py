@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
-from ml_collections import ConfigDict
 
 from msmrc_jax.answer import Answer, QuestionSpan, Span
+from msmrc_jax.config.answering import SpanDecoding
 from msmrc_jax.dataset.packing import Row
-from msmrc_jax.tasks.extractive import joining
 from msmrc_jax.tasks.features import Features
-from msmrc_jax.tasks.multispan.compose import MultiSpanComposer
-from msmrc_jax.tasks.ordered.row_words import QUESTION, RowWords, read_question, row_words
+from msmrc_jax.tasks.ordered.features import QUESTION, RowWords, read_question, row_words
 from msmrc_jax.tasks.scores import PassageScores, Scores
+from msmrc_jax.tasks.spans import joining
+from msmrc_jax.tasks.spans.compose import MultiSpanComposer
 from msmrc_jax.text.words import split_words
 
 
@@ -44,14 +44,14 @@ class OrderedComposer(MultiSpanComposer):
         window = max(features.windows[index], key=lambda w: piece_scores[w.start : w.stop].sum())
         sources = row_words(
             features,
-            read_question(features, self.tokenizer, self.config.data.language),
+            read_question(features, self.tokenizer, self.spec.language),
             index,
             window,
         )
         spans = point_in_order(outputs[window.row]["spans"], sources)
         return OrderedScores(**vars(passage), spans=spans)
 
-    def answers(self, batch: Sequence[Scores], settings: ConfigDict) -> list[Answer]:
+    def answers(self, batch: Sequence[Scores], settings: SpanDecoding) -> list[Answer]:
         unordered = super().answers(batch, settings)
         return [_answer(scores) or other for scores, other in zip(batch, unordered, strict=True)]
 

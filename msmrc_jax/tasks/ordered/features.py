@@ -1,14 +1,29 @@
 """Labels the spans that spell out the answer, in the answer's order."""
 
+from typing import NamedTuple
+
 import numpy as np
+from jaxtyping import Int
 
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.supervision import Counts
 from msmrc_jax.tasks.features import Features
-from msmrc_jax.tasks.multispan.features import MultiSpanFeaturizer
-from msmrc_jax.tasks.ordered.row_words import QUESTION, RowWords, read_question, row_words
+from msmrc_jax.tasks.spans.features import MultiSpanFeaturizer
 from msmrc_jax.text.tiling import Tile, tile
+from msmrc_jax.text.tokenizer import Tokenizer
+from msmrc_jax.text.windows import Passage, Window
 from msmrc_jax.text.words import word_keys
+
+QUESTION = 0  # A span's source. The passage is 1.
+
+
+class RowWords(NamedTuple):
+    """The words of one text that lie wholly in a row, from word number `first_word` on."""
+
+    first_word: int
+    keys: list[str]
+    first_tokens: Int[np.ndarray, " words"]  # Counted from the start of the row.
+    last_tokens: Int[np.ndarray, " words"]
 
 
 class OrderedFeaturizer(MultiSpanFeaturizer):
@@ -25,7 +40,7 @@ class OrderedFeaturizer(MultiSpanFeaturizer):
     def label(self, features: Features, counts: Counts) -> list[Row]:
         rows = super().label(features, counts)
         example = features.example
-        language = self.config.data.language
+        language = self.spec.language
         question = read_question(features, self.tokenizer, language)
         answer = word_keys(example.answers[0], language) if example.answers else []
         for index, windows in features.windows.items():
@@ -64,3 +79,29 @@ class OrderedFeaturizer(MultiSpanFeaturizer):
             labels[f"start_{number}"] = np.array(start)
             labels[f"end_{number}"] = np.array(end)
         return labels
+
+
+def read_question(features: Features, tokenizer: Tokenizer, language: str) -> Passage:
+    """The question's words and tokens. As in its rows, the white space around it is left out."""
+    return Passage.read(features.example.question.strip(), tokenizer, language=language)
+
+
+def row_words(
+    features: Features, question: Passage, index: int, window: Window
+) -> tuple[RowWords, RowWords]:
+    """The words of the question, and of passage `index`, in the row of `window`."""
+    tokens = features.question_tokens
+    question_window = Window(0, len(tokens), window.row, tokens.start)
+    return _words_in(question, question_window), _words_in(features.passages[index], window)
+
+
+def _words_in(text: Passage, window: Window) -> RowWords:
+    first = int(text.first.searchsorted(window.start))
+    stop = 0 if text.is_blank else int(text.stop.searchsorted(window.stop, side="right"))
+    shift = window.offset - window.start
+    return RowWords(
+        first,
+        text.words.keys[first:stop],
+        first_tokens=text.first[first:stop] + shift,
+        last_tokens=text.stop[first:stop] + shift - 1,
+    )

@@ -3,11 +3,10 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from msmrc_jax.tasks.extractive.model import Head
 from msmrc_jax.tasks.losses import ForwardPass, Loss
 from msmrc_jax.tasks.model import Coefficients, DeviceBatch
-from msmrc_jax.tasks.multispan.model import MultiSpanModel
 from msmrc_jax.tasks.span_losses import pointer_errors
+from msmrc_jax.tasks.spans.model import Head, MultiSpanModel
 
 
 class OrderedModel(MultiSpanModel):

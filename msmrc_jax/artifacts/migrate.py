@@ -1,0 +1,136 @@
+"""Brings the `msmrc.json` of an earlier release up to the present format, in memory.
+
+Formats 1 and 2 held one flat config, with the tuned settings and two calibrations beside it.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from msmrc_jax.config.answering import GeneratorDecoding, ModelSpec, SpanDecoding, fields_from
+from msmrc_jax.config.source import knows_styles
+
+# How a model behaves that was stored before a key existed. These values never change.
+_BEFORE_THE_KEY = {
+    "model.revision": "",
+    "model.inherit": False,
+    "model.layers": 0,
+    "model.attention_backend": "auto",
+    "model.relevance_hidden_layer": True,
+    "model.null_answer": "no",
+    "model.prompt": "",
+    "model.rationale_feedback": False,
+    "model.max_spans": 9,
+    "data.hold_out_one_in": 20,
+    "data.encoding": "",
+    "data.language": "",
+    "data.sample_passages": False,
+    "data.recase_share": 0.0,
+    "loss.yes_no_weight": 1.0,
+    "loss.rationale": "token_mean",
+    "loss.rationale_boundary_weight": 0.0,
+    "loss.extra": (),
+    "train.deterministic": False,
+    "train.trackers": (),
+    "decode.composer_options": (),
+    "decode.style": "",
+    "decode.joining": "clean",
+    "decode.yes_no": True,
+    "decode.pointer_weight": 0.0,
+    "decode.shortlist": 0,
+    "decode.shortlist_ranker": "cross-encoder/ms-marco-TinyBERT-L2-v2",
+    "decode.engine": "jax",
+    "decode.read_passages": 0,
+    "decode.top_k": 1,
+    "decode.rationale": "logit_sum",
+    "decode.prefer_supported": False,
+}
+# Keys that are gone, each with the value at which it did nothing.
+_REMOVED = {
+    "model.bfloat16_products": False,
+    "model.joint_passages": False,
+    "decode.choice": "likeliest",
+    "decode.beam_temperature": 1.0,
+    "decode.rationale_weight": 0.0,
+    "decode.rationale_candidate": False,
+}
+_THRESHOLD = "decode.abstain_threshold"
+
+
+def upgrade(
+    fields: Mapping[str, Any], generative_tasks: Collection[str]
+) -> tuple[dict[str, Any], list[str]]:
+    """Returns the fields of format 3, and what the user should know about the change."""
+    config = _BEFORE_THE_KEY | _REMOVED | fields["config"]
+    is_papers_recipe = config["decode.composer"] in ("ngram", "syntactic")
+    if is_papers_recipe and "decode.joining" not in fields["config"]:
+        config["decode.joining"] = "plain"
+    if config[_THRESHOLD] == 0.5:
+        config[_THRESHOLD] = None  # It was the default, which left the choice to tuning.
+
+    dotted = {name.rpartition(".")[2]: name for name in config if name.startswith("decode.")}
+    dotted["language"] = "data.language"
+    tuned = {dotted.get(name, f"model.{name}"): value for name, value in fields["tuned"].items()}
+    settings = config | tuned
+    calibration = None
+    if fields["calibration"]:
+        calibration = _calibration(fields, settings[_THRESHOLD])
+        if _THRESHOLD in tuned and tuned[_THRESHOLD] != config[_THRESHOLD]:
+            settings[_THRESHOLD] = None
+
+    architecture = fields["architecture"]
+    generative = config["task"] in generative_tasks or architecture["decoder_layers"] > 0
+    spec = fields_from(settings, ModelSpec) | {
+        "architecture": architecture,
+        "generative": generative,
+        "knows_styles": knows_styles(config),
+        "joint_passages": config["model.joint_passages"],
+    }
+    training = {
+        "config": {name: value for name, value in config.items() if name not in _REMOVED},
+        "chosen": [],
+        "data": fields["data"],
+        "finished": fields["finished"],
+        # Only a run that was started in format 1 lacks this field, whatever its version is now.
+        "freezes_final_norm": fields.get("shipped_configs") is None,
+    }
+    upgraded = {
+        "spec": spec,
+        "decoding": fields_from(settings, GeneratorDecoding if generative else SpanDecoding),
+        "calibration": calibration,
+        "backbone_commit": fields.get("backbone_commit"),
+        "checksums": fields.get("checksums", {}),
+        "training": training if config["data.train"] else None,
+    }
+    return upgraded, _notices(settings, generative)
+
+
+def upgrade_evaluation(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A saved evaluation's settings. Only a removed choice stays, since no model now matches it."""
+    kept = {name: value for name, value in settings.items() if name not in _REMOVED}
+    if settings.get("decode.choice") == "minimum_risk":
+        kept["decode.choice"] = "minimum_risk"
+    return kept
+
+
+def _calibration(fields: Mapping[str, Any], threshold: float | None) -> dict[str, Any]:
+    of_score = fields["calibration"]
+    of_confidence = fields.get("confidence_calibration")
+    has_both = of_confidence and of_confidence["ranker"] == of_score["ranker"]
+    return {
+        "ranker_weight": of_score["relevance"],
+        "reader_weight": of_score["confidence"],
+        "bias": of_score["bias"],
+        "threshold": 0.5 if threshold is None else threshold,
+        "confidence_weights": of_confidence["weights"] if of_confidence and has_both else None,
+        "ranker": of_score["ranker"],
+        "step": None,
+    }
+
+
+def _notices(settings: Mapping[str, Any], generative: bool) -> list[str]:
+    if not generative or settings["decode.choice"] != "minimum_risk":
+        return []
+    return [
+        "it was stored with minimum-risk choice, which is gone, so it now answers with its"
+        " likeliest beam; `msmrc tune` calibrates its confidence for that"
+    ]

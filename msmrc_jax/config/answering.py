@@ -1,0 +1,275 @@
+"""The settings that answering reads: what a model is, and how it decodes.
+
+A stored model holds every field, so a default may change. A new field needs a value for the models
+that were stored without it, in `artifacts/migrate.py`.
+"""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from msmrc_jax.config.key import (
+    ANY,
+    NAME,
+    NOT_NEGATIVE,
+    OPTION_PAIRS,
+    POSITIVE,
+    RATE,
+    SHARE,
+    Range,
+    Trait,
+    keys_of,
+    one_of,
+    setting,
+)
+from msmrc_jax.errors import InputError
+from msmrc_jax.formats.values import STYLES
+from msmrc_jax.models.architecture import Architecture
+
+# Shapes the model's input. No weight depends on it, so a reader may still change it.
+_INPUT = Trait.NEEDS_MODEL | Trait.CHANGES_ROWS
+# Special tokens and T5's "question:" and "context:" prompt take at most this much of a row.
+_FRAME_TOKENS = 8
+
+_PROMPT = Range(
+    lambda text: text in ("", "flan") or text.count("{question}") == text.count("{passage}") == 1,
+    "flan, or text with one {question} and one {passage}",
+)
+_LANGUAGE = Range(lambda code: bool(re.fullmatch("([a-z]{2})?", code)), "two small letters")
+_STYLE = Range(lambda style: style in ("", *STYLES), " or ".join(STYLES), STYLES)
+
+
+def _composing(default: Any, meaning: str, range: Range = ANY) -> Any:
+    """A setting that turns scores into answers."""
+    return setting("decode", default, meaning, range, Trait.FREE_ON_RESUME)
+
+
+def _scoring(default: Any, meaning: str, range: Range = ANY) -> Any:
+    """A setting that changes the scores themselves."""
+    return setting("decode", default, meaning, range, Trait.FREE_ON_RESUME | Trait.NEEDS_MODEL)
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSpec:
+    """What a model's weights are, and what input they expect."""
+
+    architecture: Architecture
+    generative: bool  # Whether it writes its answers, and does not only copy spans.
+    knows_styles: bool = False  # Whether it was told which answers are short and which long.
+    joint_passages: bool = False  # Whether a row holds several passages. No longer trained.
+
+    task: str = setting(
+        "",
+        "multispan",
+        "`multispan`, `onespan`, `ordered`, `reag`, `seq2seq`, or a task that a plugin registers",
+        NAME,
+        Trait.CHANGES_ROWS,
+    )
+    dtype: str = setting(
+        "model",
+        "auto",
+        "The type to compute in. `auto` is bfloat16 on an accelerator and float32 on a CPU",
+        one_of("float32", "bfloat16", "auto"),
+        Trait.NEEDS_MODEL,
+    )
+    max_length: int = setting(
+        "model", 512, "Tokens in a window, or in a generator's joined input", POSITIVE, _INPUT
+    )
+    max_question_length: int = setting(
+        "model", 64, "A longer question is cut, with a warning", POSITIVE, _INPUT
+    )
+    window_overlap: int = setting(
+        "model", 64, "Tokens that neighbouring windows share", NOT_NEGATIVE, _INPUT
+    )
+    max_answer_length: int = setting(
+        "model", 50, "A generator's longest answer, in tokens", POSITIVE, _INPUT
+    )
+    null_answer: str = setting(
+        "model",
+        "no",
+        "Whether a span reader's pointer can say that there is no answer, as in SQuAD 2.0. `auto` "
+        "tries the model on a few questions to find out",
+        one_of("yes", "no", "auto"),
+        _INPUT,
+    )
+    fusion: bool = setting(
+        "model", False, "A generator encodes each passage apart, so that none is cut", traits=_INPUT
+    )
+    prompt: str = setting(
+        "model",
+        "",
+        "A generator's input, as text with `{question}` and `{passage}` in it. `flan` is a prompt "
+        "that Flan-T5 was trained with. Empty is the family's own",
+        _PROMPT,
+        _INPUT,
+    )
+    language: str = setting(
+        "data",
+        "",
+        "A code such as `de`. Words are then split by spaCy's rules for it, Stanza parses it, and "
+        "`evaluate` scores by MLQA's rules. Empty [splits by script](data.md#languages)",
+        _LANGUAGE,
+        _INPUT,
+    )
+
+    def __post_init__(self) -> None:
+        check_lengths(self.max_length, self.max_question_length, self.window_overlap)
+
+
+@dataclasses.dataclass(frozen=True)
+class CommonDecoding:
+    """How any model's passages are ranked, and its scores become answers."""
+
+    abstain_threshold: float | None = _composing(
+        None, "Abstain below this score. `auto` is the one that tuning chose, or else 0.5", SHARE
+    )
+    top_k: int = _composing(1, "The most answers to give: the best, and its alternatives", POSITIVE)
+    style: str = setting(
+        "decode",
+        "",
+        "`short` or `long` answers, from a model that was trained on [both](data.md#mixtures). In "
+        "training, the style of the sources that name none",
+        _STYLE,
+        _INPUT,
+    )
+    ranker: str = _scoring(
+        "model",
+        "What ranks the passages: `model`, `order` (their given order), or a cross-encoder's id "
+        "or folder",
+        NAME,
+    )
+    shortlist: int = _scoring(
+        0, "Rank and read only so many passages, which a faster model picks. 0 is all", NOT_NEGATIVE
+    )
+    shortlist_ranker: str = _scoring(
+        "cross-encoder/ms-marco-TinyBERT-L2-v2", "The cross-encoder that picks the shortlist", NAME
+    )
+    engine: str = _scoring(
+        "jax",
+        "What runs a span reader and its ranker. `onnx` and `onnx_int8` are "
+        "[ONNX Runtime](answering.md#onnx-runtime), on the CPU",
+        one_of("jax", "onnx", "onnx_int8"),
+    )
+    pointer_weight: float = _composing(
+        0.0, "The pointer's share in the word scores of a multi-span reader or a rationale", SHARE
+    )
+    length_weight: float = _composing(
+        0.7, "Expected overlap's `w`: higher gives longer spans", POSITIVE
+    )
+
+    def cross_encoders(self) -> list[str]:
+        """The names of the other models that it needs."""
+        names = [] if self.ranker in ("model", "order") else [self.ranker]
+        return [*names, self.shortlist_ranker] if self.shortlist else names
+
+
+@dataclasses.dataclass(frozen=True)
+class SpanDecoding(CommonDecoding):
+    """How a span reader answers."""
+
+    composer: str = _composing(
+        "expected_overlap",
+        "How word scores become spans: `expected_overlap`, `ngram`, `syntactic`, or a plugin's",
+        NAME,
+    )
+    composer_options: tuple[str, ...] = _composing(
+        (), "The settings that a [plugin's composer](extending.md) declares", OPTION_PAIRS
+    )
+    run_charge: float = _composing(
+        0.15, "Expected overlap's charge for each span: higher gives fewer spans", NOT_NEGATIVE
+    )
+    threshold: float = _composing(
+        0.5, "The score that an n-gram or a constituent must exceed", RATE
+    )
+    n_max: int = _composing(2, "The longest n-gram. 1 is a threshold on words", POSITIVE)
+    alpha: float = _composing(1.0, "The longest constituent, as a share of its sentence", SHARE)
+    parser: str = _composing(
+        "", "A folder of Stanza models, in place of the official ones. Tuning then tries it"
+    )
+    joining: str = _composing(
+        "clean",
+        "`clean` [tidies](methods.md#clean-text) the chosen spans. `plain` joins whole words with "
+        "spaces, as the papers do",
+        one_of("clean", "plain"),
+    )
+    yes_no: bool = _composing(
+        True, "False answers a yes/no question with the sentence that decides it"
+    )
+    answer_passages: int = _composing(
+        1, "How many of the best passages an answer may draw spans from", POSITIVE
+    )
+    max_span_length: int = _scoring(
+        128, "A pointer's longest span in tokens. A public SQuAD checkpoint opens with 30", POSITIVE
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class GeneratorDecoding(CommonDecoding):
+    """How a generator answers."""
+
+    read_passages: int = _scoring(
+        0, "How many of the best passages a generator reads. 0 is all", NOT_NEGATIVE
+    )
+    beams: int = _scoring(5, "A generator's beam width. 1 is greedy search", POSITIVE)
+    length_penalty: float = _scoring(
+        1.0, "Beams are ranked by log probability over length to this power: higher is longer"
+    )
+    early_stopping: bool = _scoring(
+        False, "End a search once as many answers have ended as it has beams. Misses long answers"
+    )
+    prefer_supported: bool = _scoring(
+        False, "Pass over a beam with a number, a name or a negation that its source lacks"
+    )
+    rationale: str = _composing(
+        "logit_sum",
+        "The rationale is the span with the highest `logit_sum`, or `expected_overlap`",
+        one_of("logit_sum", "expected_overlap"),
+    )
+    restore_characters: bool = _composing(
+        True, "Mend the characters that a generator's tokenizer loses"
+    )
+    lexical_check: bool = _composing(
+        True, "Warn of generated numbers and names that have no source"
+    )
+
+
+Decoding = SpanDecoding | GeneratorDecoding
+
+
+@dataclasses.dataclass(frozen=True)
+class Calibration:
+    """What tuning fitted, and what for: another checkpoint's or ranker's logits have other scales.
+
+    An answer's score is the sigmoid of a weighted sum of the ranker's logit and the reader's.
+    """
+
+    ranker_weight: float
+    reader_weight: float
+    bias: float
+    threshold: float  # On the score. `decode.abstain_threshold` overrules it.
+    confidence_weights: dict[str, float] | None  # For each signal of an answer's confidence.
+    ranker: str
+    step: int | None  # None is a run's best checkpoint, or the only weights of any other model.
+
+
+def fields_from(config: Mapping[str, Any], settings: type) -> dict[str, Any]:
+    """The values that a config, or a dict of dotted keys, gives to a dataclass's fields."""
+    return {name: config[key.name] for name, key in keys_of(settings).items()}
+
+
+def as_config_values(*values: ModelSpec | Decoding) -> dict[str, Any]:
+    """The reverse of `fields_from`: each setting's value, by dotted key."""
+    return {
+        key.name: getattr(value, name) for value in values for name, key in keys_of(value).items()
+    }
+
+
+def check_lengths(max_length: int, max_question_length: int, window_overlap: int) -> None:
+    room = max_length - max_question_length - _FRAME_TOKENS
+    if window_overlap >= room:
+        raise InputError(
+            f"model.window_overlap ({window_overlap}) must be below the {max(room, 0)} tokens that"
+            f" model.max_length ({max_length}) leaves after model.max_question_length"
+            f" ({max_question_length}); lower one of those two or raise the length"
+        )

@@ -1,1 +1,0 @@
-"""What span readers share. On its own it is a cross-encoder, which only ranks passages."""

@@ -1,1 +1,0 @@
-"""Score every word, and compose the answer from several spans (Zhang et al.)."""

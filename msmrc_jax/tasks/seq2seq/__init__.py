@@ -1,1 +1,0 @@
-"""The multi-span paper's weakest baseline: a BERT encoder with an LSTM decoder."""

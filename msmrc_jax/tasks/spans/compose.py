@@ -1,0 +1,275 @@
+"""A span reader's answers: spans of its best passages, or yes or no."""
+
+import dataclasses
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from msmrc_jax.answer import Answer, Span
+from msmrc_jax.config.answering import SpanDecoding
+from msmrc_jax.dataset.packing import Row
+from msmrc_jax.tasks.compose import Composer
+from msmrc_jax.tasks.features import Features
+from msmrc_jax.tasks.scores import PassageScores, PieceScores, Scores, logit, sigmoid
+from msmrc_jax.tasks.spans import composers, evidence, joining
+from msmrc_jax.tasks.spans.composers.base import SpanChoice, SpanComposer
+from msmrc_jax.text.words import runs
+
+_YES_NO = ("Yes", "No")
+
+
+class ExtractiveComposer(Composer):
+    """Answers with spans. A subclass says how words are scored, and which of them are chosen."""
+
+    decoding: SpanDecoding
+
+    def scores(self, features: Features, outputs: list[Row]) -> Scores:
+        scores = Scores(features.example, warnings=features.warnings)
+        for index, windows in features.windows.items():
+            passage = self.score_passage(features, index, outputs)
+            rows = [outputs[window.row] for window in windows]
+            if self.spec.joint_passages:
+                rows = [
+                    {head: logits[window.offset - 1] for head, logits in row.items()}
+                    for row, window in zip(rows, windows, strict=True)
+                ]
+            best_row = rows[0]
+            if "relevance" in best_row:
+                # A passage is as relevant as its best window.
+                best_row = max(rows, key=lambda row: row["relevance"][0])
+                scores.relevance[index] = float(best_row["relevance"][0])
+            if "yes_no" in best_row:
+                passage = self._with_yes_no(passage, best_row["yes_no"])
+            scores.passages[index] = passage
+        return scores
+
+    def answers(self, batch: Sequence[Scores], settings: SpanDecoding) -> list[Answer]:
+        best_indices = [scores.ranking()[: settings.answer_passages] for scores in batch]
+        batch = [self.rescored(scores, settings) for scores in batch]
+        passages = [
+            scores.passages[index]
+            for scores, indices in zip(batch, best_indices, strict=True)
+            for index in indices
+        ]
+        # All questions' passages are composed in one call, so that a parser can batch them.
+        choices = iter(self.choose_spans(passages, settings))
+        return [
+            _answer(scores, {index: next(choices) for index in indices}, settings)
+            for scores, indices in zip(batch, best_indices, strict=True)
+        ]
+
+    def alternatives(self, scores: Scores, settings: SpanDecoding) -> list[Answer]:
+        """Each of the best passages gives its own answer, and then its next best spans."""
+        scores = self.rescored(scores, settings)
+        indices = scores.ranking()[: settings.top_k]
+        choices = self.choose_spans([scores.passages[index] for index in indices], settings)
+        answers = []
+        for index, choice in zip(indices, choices, strict=True):
+            passage = scores.passages[index]
+            answers.append(_answer(scores, {index: choice}, settings))
+            if passage.yes_no:
+                if settings.yes_no:
+                    answers += [_yes_or_no(scores, index, word) for word in _YES_NO]
+                continue
+            is_free = ~evidence.marked(passage, choice.ranges)
+            for _ in range(min(settings.top_k, len(passage.words))):
+                span = self.next_span(passage, is_free)
+                if span is None:
+                    break
+                is_free[span[0] : span[1]] = False
+                answers.append(_answer(scores, {index: SpanChoice([span])}, settings))
+        return answers
+
+    def score_passage(self, features: Features, index: int, outputs: list[Row]) -> PassageScores:
+        """Returns the scores of passage `index`, from the outputs of all the question's rows."""
+        words = features.passages[index].words
+        return PassageScores(words, np.zeros(len(words)), confidence=0.0)
+
+    def choose_spans(
+        self, passages: list[PassageScores], settings: SpanDecoding
+    ) -> list[SpanChoice]:
+        """Returns the spans that each passage gives to its answer."""
+        return [SpanChoice([passage.best_span]) for passage in passages]
+
+    def rescored(self, scores: Scores, settings: SpanDecoding) -> Scores:
+        """Returns the scores that spans are chosen by under these settings."""
+        return scores
+
+    def next_span(
+        self, passage: PassageScores, is_free: Bool[np.ndarray, " words"]
+    ) -> tuple[int, int] | None:
+        """Returns the best range of the words that no better answer has used."""
+        return evidence.peak(passage, is_free)
+
+    def _with_yes_no(self, passage: PassageScores, logits: Float[np.ndarray, "3"]) -> PassageScores:
+        """Adds the yes/no head's view. It answers if yes and no together outweigh spans."""
+        spans, yes, no = np.exp(logits - np.logaddexp.reduce(logits)).tolist()
+        word = None if spans > yes + no else "Yes" if yes >= no else "No"
+        confidence = passage.confidence
+        if word and self.spec.null_answer == "yes":
+            # The pointer is not taught on these questions, so its null answer does not decide.
+            confidence = logit(yes + no + spans * float(sigmoid(confidence)))
+        return dataclasses.replace(
+            passage, confidence=confidence, yes_no=word, yes_no_probabilities=(yes, no)
+        )
+
+
+class OneSpanComposer(ExtractiveComposer):
+    """Answers with the pointer's best span."""
+
+    def score_passage(self, features: Features, index: int, outputs: list[Row]) -> PassageScores:
+        passage = features.passages[index]
+        logits = features.token_outputs(index, outputs, "pointer")
+        best = evidence.point(logits, features, index, outputs, self.decoding.max_span_length)
+        in_span = evidence.in_span_probabilities(logits)
+        return PassageScores(
+            passage.words,
+            passage.word_means(in_span),
+            confidence=best.margin,
+            best_span=passage.words_over(best.first, best.stop),
+            pieces=PieceScores(passage, in_span, logits),
+        )
+
+    def next_span(
+        self, passage: PassageScores, is_free: Bool[np.ndarray, " words"]
+    ) -> tuple[int, int] | None:
+        if passage.pieces is None or passage.pieces.pointer is None:
+            return super().next_span(passage, is_free)
+        tokenized = passage.pieces.passage
+        max_length = self.decoding.max_span_length
+        candidates = []
+        for first_word, stop_word in runs(is_free):
+            offset = int(tokenized.first[first_word])
+            logits = passage.pieces.pointer[offset : tokenized.stop[stop_word - 1]]
+            first, stop, logit = evidence.best_pointer_span(logits[:, 0], logits[:, 1], max_length)
+            candidates.append((logit, tokenized.words_over(offset + first, offset + stop)))
+        return max(candidates)[1] if candidates else None
+
+
+class MultiSpanComposer(ExtractiveComposer):
+    """Answers with the spans that a `SpanComposer` chooses from the word scores."""
+
+    def __init__(self, *part: Any) -> None:
+        super().__init__(*part)
+        # Held here so that it is pickled too: a worker process has loaded no plugin.
+        self._composers = composers.COMPOSERS
+
+    def score_passage(self, features: Features, index: int, outputs: list[Row]) -> PassageScores:
+        passage = features.passages[index]
+        piece_scores = sigmoid(features.token_outputs(index, outputs, "words")[:, 0])
+        word_scores = passage.word_means(piece_scores)
+        confidence = logit(word_scores.max())
+        pointer = None
+        if "pointer" in outputs[0]:
+            pointer = features.token_outputs(index, outputs, "pointer")
+            if self.spec.null_answer == "yes":
+                max_length = self.decoding.max_span_length
+                confidence = evidence.point(pointer, features, index, outputs, max_length).margin
+        pieces = PieceScores(passage, piece_scores, pointer)
+        return PassageScores(passage.words, word_scores, confidence, pieces=pieces)
+
+    def rescored(self, scores: Scores, settings: SpanDecoding) -> Scores:
+        if not settings.pointer_weight:
+            return scores
+        passages = {
+            index: evidence.with_pointer(passage, settings.pointer_weight)
+            for index, passage in scores.passages.items()
+        }
+        return dataclasses.replace(scores, passages=passages)
+
+    def choose_spans(
+        self, passages: list[PassageScores], settings: SpanDecoding
+    ) -> list[SpanChoice]:
+        return self._span_composer(settings.composer, settings).choose_batch(passages)
+
+    def tuning_grid(self) -> list[dict[str, Any]]:
+        """Tries all the built-in composers, or else only the plugin's composer that is in use.
+
+        So tuning never changes whether a model needs a plugin.
+        """
+        current = self.decoding.composer
+        grid = []
+        for name in composers.BUILT_IN if current in composers.BUILT_IN else [current]:
+            composer = self._span_composer(name, self.decoding)
+            grid += [composer.as_decode_keys(name, trial) for trial in composer.tuning_grid()]
+        if self.decoding.pointer_weight:
+            grid += [{"pointer_weight": weight} for weight in (0.1, 0.3, 0.5, 0.7, 0.9)]
+        return grid
+
+    def _span_composer(self, name: str, settings: SpanDecoding) -> SpanComposer:
+        composer = self._composers[name]
+        # Options that were stored for another composer don't hinder one that takes none.
+        options = composer.read_options(name, settings.composer_options) if composer.options else {}
+        return composer(SimpleNamespace(**vars(settings), **options, language=self.spec.language))
+
+
+def _answer(scores: Scores, choices: dict[int, SpanChoice], settings: SpanDecoding) -> Answer:
+    """Makes the answer from the chosen spans. `choices` is keyed by passage, best first."""
+    best_index = next(iter(choices))
+    best_passage = scores.passages[best_index]
+    if best_passage.yes_no and settings.yes_no:
+        return _yes_or_no(scores, best_index, best_passage.yes_no)
+    if best_passage.yes_no:
+        sentence = _best_sentence(scores, best_index)
+        warning = "this model does not say yes or no, so it quotes the evidence"
+        return Answer(sentence.text, spans=(sentence,), warnings=(warning,))
+
+    chosen = {index: choice.ranges for index, choice in choices.items()}
+    if settings.joining == "plain" or not any(chosen.values()):
+        spans = [scores.span(index, *words) for index, ranges in chosen.items() for words in ranges]
+        text = " ".join(span.text for span in spans)
+    else:
+        as_list = (scores.example.style or settings.style) == "short"
+        if as_list:
+            chosen = {
+                index: joining.list_items(scores.passages[index], ranges)
+                for index, ranges in chosen.items()
+            }
+        spans = _clean_spans(scores, chosen)
+        if not spans:
+            return Answer(None, reason="the best passage has only punctuation")
+        text = joining.joined(spans, as_list)
+
+    cited_words = [
+        best_passage.words.word_range(span.start, span.end)
+        for span in spans
+        if span.passage == best_index
+    ]
+    warnings = [
+        f"passage {index}: {choice.warning}" for index, choice in choices.items() if choice.warning
+    ]
+    confidence = evidence.expected_overlap(best_passage, cited_words)
+    return Answer(text, spans=tuple(spans), warnings=tuple(warnings), confidence=confidence)
+
+
+def _clean_spans(scores: Scores, chosen: dict[int, list[tuple[int, int]]]) -> list[Span]:
+    """Cleans the chosen words. If they were guesses or punctuation, takes the best few instead."""
+    meant = {
+        index: ranges
+        for index, ranges in chosen.items()
+        if not evidence.is_guess(scores.passages[index], ranges)
+    }
+    best_index = next(iter(chosen))
+    if best_index in meant and (spans := joining.clean_spans(scores, meant)):
+        return spans
+    passage = scores.passages[best_index]
+    peak = evidence.peak(passage, is_free=np.ones(len(passage.words), bool))
+    # A passage of symbols alone has no peak.
+    return joining.clean_spans(scores, {best_index: [peak] if peak else chosen[best_index]})
+
+
+def _yes_or_no(scores: Scores, index: int, word: str) -> Answer:
+    probability = scores.passages[index].yes_no_probabilities[_YES_NO.index(word)]
+    return Answer(word, spans=(_best_sentence(scores, index),), confidence=probability)
+
+
+def _best_sentence(scores: Scores, index: int) -> Span:
+    """Returns the evidence for a yes or no: the sentence with the highest total word score."""
+    passage = scores.passages[index]
+    sentences = passage.words.sentences
+    totals = np.bincount(sentences, weights=passage.word_scores)
+    word_indices = np.flatnonzero(sentences == totals.argmax())
+    return scores.span(index, int(word_indices[0]), int(word_indices[-1]) + 1)

@@ -1,0 +1,174 @@
+"""An encoder with heads: word scores, a pointer, relevance and yes/no."""
+
+import functools
+from typing import ClassVar, NamedTuple, cast
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from msmrc_jax.dataset.supervision import Counts
+from msmrc_jax.models.families import family_of
+from msmrc_jax.models.heads import TokenHead
+from msmrc_jax.models.losses import binary_cross_entropy, cross_entropy
+from msmrc_jax.models.products import float32_einsum
+from msmrc_jax.tasks.losses import ForwardPass, Loss
+from msmrc_jax.tasks.model import (
+    Coefficients,
+    DeviceBatch,
+    Model,
+    Params,
+    apply_head,
+    dummy_inputs,
+    encoder_inputs,
+)
+from msmrc_jax.tasks.span_losses import boundary_loss, word_errors
+from msmrc_jax.tasks.spans.features import YES_NO_COUNT
+
+
+class Head(NamedTuple):
+    """The sizes of a head on the encoder. With `hidden` above 0, it has a second dense layer."""
+
+    outputs: int
+    hidden: int = 0
+
+
+class ExtractiveModel(Model):
+    """An encoder with heads, and every head's loss.
+
+    Its own heads rank passages and say yes or no. Subclasses add those that find spans.
+    """
+
+    # These heads read one vector for each sequence. The others read every token.
+    sequence_heads: ClassVar[tuple[str, ...]] = ("relevance", "yes_no")
+
+    @functools.cached_property
+    def encoder(self) -> nn.Module:
+        return family_of(self.architecture).module(self.architecture, self.numerics)
+
+    def heads(self) -> dict[str, Head]:
+        """Returns the heads to train, by the name of their parameters and logits."""
+        settings = self.config.model
+        width = self.architecture.width
+        heads = {}
+        if settings.relevance_head:
+            heads["relevance"] = Head(1, hidden=width if settings.relevance_hidden_layer else 0)
+        if settings.yes_no_head:
+            heads["yes_no"] = Head(3, hidden=width)
+        return heads
+
+    def init(self, key: Array) -> Params:
+        params = {"backbone": self.encoder.init(key, *dummy_inputs())["params"]}
+        vector = jnp.zeros((1, self.architecture.width))
+        for index, (name, head) in enumerate(self.heads().items()):
+            module = TokenHead(head.outputs, head.hidden)
+            params[name] = module.init(jax.random.fold_in(key, index), vector)["params"]
+        return params
+
+    def forward(self, params: Params, batch: DeviceBatch, key: Array | None = None) -> ForwardPass:
+        """Runs the encoder, and each head that `params` has. Without a key, dropout is off."""
+        hidden = self.encoder.apply(
+            {"params": params["backbone"]},
+            *encoder_inputs(batch),
+            train=key is not None,
+            rngs=None if key is None else {"dropout": key},
+        )
+        hidden = cast(Array, hidden)
+        # In a joint row any token may open a passage, so the heads read them all.
+        is_joint = self.spec.joint_passages
+        pooled = hidden if is_joint else _pooled(hidden, batch, self.architecture.pooling)
+        pooler_activation = family_of(self.architecture).pooler_activation
+        logits = {}
+        for name, head_params in params.items():
+            if name in self.sequence_heads:
+                logits[name] = apply_head(head_params, pooled, pooler_activation)
+            elif name != "backbone":
+                logits[name] = apply_head(head_params, hidden)
+        return ForwardPass(params, batch, hidden, logits)
+
+    def task_losses(self, forward: ForwardPass) -> dict[str, Loss]:
+        batch = forward.batch
+        logits = forward.logits
+        losses = {}
+        if "words" in logits:
+            errors = word_errors(
+                logits["words"][..., 0], batch["word_labels"], self.config.loss.word
+            )
+            # Summed within a passage, and averaged over passages.
+            losses["word"] = Loss(jnp.sum(errors * batch["word_mask"]), batch["span_weight"].sum())
+        if "pointer" in logits:
+            losses["boundary"] = boundary_loss(logits["pointer"], batch)
+        if "relevance" in logits:
+            relevance = logits["relevance"][..., 0]
+            errors = binary_cross_entropy(relevance, batch["relevant"])
+            losses["relevance"] = Loss.weighted(errors, batch["relevance_weight"])
+            if "teacher_relevance" in batch:
+                errors = (relevance - batch["teacher_relevance"]) ** 2
+                losses["anchor"] = Loss.weighted(errors, batch["relevance_weight"])
+        if "yes_no" in logits:
+            errors = cross_entropy(logits["yes_no"], batch["answer_kind"])
+            losses["yes_no"] = Loss.weighted(errors, batch["kind_weight"])
+        return losses
+
+    def task_coefficients(self, progress: Float[Array, ""]) -> Coefficients:
+        settings = self.config.loss
+        return {
+            "word": settings.word_weight,
+            "boundary": settings.boundary_weight,
+            "relevance": settings.relevance_weight,
+            "anchor": settings.anchor_weight,
+            "yes_no": settings.yes_no_weight,
+        }
+
+    def predict(self, params: Params, batch: DeviceBatch) -> dict[str, dict[str, Array]]:
+        outputs: dict[str, dict[str, Array]] = {"token": {}, "slot": {}}
+        slot_heads = () if self.spec.joint_passages else self.sequence_heads
+        for name, logits in self.forward(params, batch).logits.items():
+            outputs["slot" if name in slot_heads else "token"][name] = logits
+        return outputs
+
+    def heads_without_labels(self, counts: Counts) -> list[str]:
+        needed = {"relevance": "negative passages", "yes_no": YES_NO_COUNT}
+        return [head for head, count_name in needed.items() if not counts[count_name]]
+
+    def teacher_params(self, initial: Params) -> Params | None:
+        """A starting model that can rank is kept, so that training stays near its ranking."""
+        both_can_rank = self.config.model.relevance_head and "relevance" in initial
+        if both_can_rank and self.config.loss.anchor_weight:
+            return {name: initial[name] for name in ("backbone", "relevance")}
+        return None
+
+    def add_distillation_targets(self, teacher: Params, batch: DeviceBatch) -> DeviceBatch:
+        relevance = self.forward(teacher, batch).logits["relevance"][..., 0]
+        return {**batch, "teacher_relevance": relevance}
+
+
+class OneSpanModel(ExtractiveModel):
+    """Adds a two-layer pointer to the span's start and end."""
+
+    def heads(self) -> dict[str, Head]:
+        return {"pointer": Head(2, hidden=self.architecture.width)} | super().heads()
+
+
+class MultiSpanModel(ExtractiveModel):
+    """Adds a score for each word, and a pointer as an auxiliary task."""
+
+    def heads(self) -> dict[str, Head]:
+        heads = {"words": Head(1)}
+        if self.config.loss.boundary_weight:
+            heads["pointer"] = Head(2)
+        return heads | super().heads()
+
+
+def _pooled(
+    hidden: Float[Array, "rows length width"], batch: DeviceBatch, pooling: str
+) -> Float[Array, "rows slots width"]:
+    """Each sequence's first vector, or the mean of its vectors."""
+    if pooling != "mean":
+        return jnp.take_along_axis(hidden, batch["first_tokens"][..., None], axis=1)
+    segment_ids = jnp.arange(1, batch["first_tokens"].shape[1] + 1)
+    in_sequence = batch["segments"][:, None, :] == segment_ids[:, None]
+    lengths = jnp.maximum(in_sequence.sum(-1, keepdims=True), 1)
+    totals = float32_einsum("rsl,rlw->rsw", in_sequence.astype(hidden.dtype), hidden)
+    return (totals / lengths).astype(hidden.dtype)
