@@ -1,4 +1,4 @@
-"""How often a generator takes a near miss for the answer, with and without each decoding switch.
+"""How often a generator takes a near miss for the answer, with and without `prefer_supported`.
 
     python benchmarks/drift.py MODEL
 
@@ -11,20 +11,10 @@ import json
 import re
 from pathlib import Path
 
-from msmrc_jax import Example
-from msmrc_jax.artifacts.stored import open_model
-from msmrc_jax.devices.cpu import keep_freed_memory
-from msmrc_jax.inference.reader import open_pipeline
-from msmrc_jax.text.lexical import unsupported
+from msmrc_jax import Example, Reader
 
 QUESTIONS = Path(__file__).with_name("near_misses.jsonl")
-PLAIN = {"choice": "likeliest", "prefer_supported": False}
-TRIALS = {
-    "The likeliest beam": PLAIN,
-    "The likeliest supported beam": PLAIN | {"prefer_supported": True},
-    "The model's own choice of beam": {"rationale_candidate": False},
-    "The model's own settings": {},
-}
+TRIALS = {"The likeliest beam": False, "The likeliest supported beam": True}
 _TERM = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d]+")
 _NOT_FACTS = {"the", "about", "every", "dr"}
 
@@ -43,26 +33,19 @@ def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     flags.add_argument("model")
     args = flags.parse_args()
-    keep_freed_memory()
     records = [json.loads(line) for line in QUESTIONS.read_text().splitlines()]
     examples = [Example(record["question"], [record["passage"]]) for record in records]
-    model = open_model(args.model)
-    # This makes the search end all of its beams, so one pass serves every trial.
-    pipeline = open_pipeline(model, {"prefer_supported": True})
-    scores = pipeline.scores(pipeline.place(model.params), examples)
-    own = {name: model.metadata.settings({}).decode[name] for name in PLAIN}
 
-    print("| Decoding | Right | Near miss | Both | Neither | Unsupported |")
-    for name, settings in TRIALS.items():
-        answers = pipeline.answers(scores, abstain=False, **(own | settings))
-        verdicts = []
-        unsupported_count = 0
-        for answer, record in zip(answers, records, strict=True):
-            text = answer.text or ""
-            verdicts.append(verdict(text, record["answers"][0], record["near_miss"]))
-            unsupported_count += bool(unsupported(text, [record["question"], record["passage"]]))
+    print("| Decoding | Right | Near miss | Both | Neither |")
+    for name, prefer_supported in TRIALS.items():
+        reader = Reader.load(args.model, prefer_supported=prefer_supported)
+        answers = reader.answer_batch(examples, abstain=False)
+        verdicts = [
+            verdict(answer.text or "", record["answers"][0], record["near_miss"])
+            for answer, record in zip(answers, records, strict=True)
+        ]
         counts = [verdicts.count(kind) for kind in ("right", "near miss", "both", "neither")]
-        print("|", " | ".join(map(str, [name, *counts, unsupported_count])), "|")
+        print("|", " | ".join(map(str, [name, *counts])), "|")
 
 
 if __name__ == "__main__":

@@ -1,28 +1,29 @@
 """Every benchmark runs from end to end at toy sizes, and its two sides agree."""
 
-import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tokenizers
 
+from benchmarks.drift import verdict
 from benchmarks.general import DATA_SETS
 from benchmarks.speed import made_up
 from msmrc_jax import Reader, read_examples, score
-from msmrc_jax.evaluation.metrics import measure
-from tests.inference.models import MULTISPAN
 from tests.toy import records, write
 
+ROOT = Path(__file__).parents[1]
+RECIPES = ROOT / "tests/releases/version_2_recipes"
 SYNTHETIC = ["--layers=1", "--width=64", "--batch-size=2", "--length=32", "--questions=8"]
 
 
-def run(*arguments):
+def run(*arguments, folder=ROOT):
     command = [sys.executable, *map(str, arguments)]
-    root = Path(__file__).parents[1]
-    return subprocess.run(command, cwd=root, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.check_output(command, cwd=folder, text=True)
 
 
 def speed(*arguments):
@@ -47,11 +48,12 @@ def flags(toy, data):
     return [*models, f"--data={data}", f"--ranked={data}"]
 
 
-def test_made_up_text_has_the_lengths_of_ms_marco():
+def test_made_up_text_has_the_lengths_of_ms_marco(tmp_path):
     language = made_up.Language()
-    tokenizer = language.tokenizer()
+    language.save_tokenizer(tmp_path)
+    tokenizer = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     passages = [text for _ in range(100) for text in language.example(10).passages]
-    ids = [tokenizer.encode(text).ids for text in passages]
+    ids = [tokenizer.encode(text, add_special_tokens=False).ids for text in passages]
     assert np.mean(list(map(len, ids))) == pytest.approx(71.8, rel=0.05)
     assert np.concatenate(ids).min() > made_up.END_ID  # No unknown token.
 
@@ -78,33 +80,43 @@ def test_the_server_loses_nothing(flags):
 
 
 @pytest.mark.full
-def test_the_other_parts_for_a_cpu(flags, toy, tmp_path):
+def test_generation_agrees_with_its_peers(flags, toy, tmp_path):
     # Untrained, a generator writes ids that its tokenizer lacks, which only we leave out.
     run("-m", "msmrc_jax", "export", toy.reag, tmp_path / "export")
     flags = [*flags, f"--generator={tmp_path / 'export'}"]
-    parts = ["generation", "ctranslate2", "latency", "composing", "host", "startup"]
-    output = speed(*parts, "--questions=8", "--single-questions=8", "--workers=2", *flags)
-    assert output.count("The same result as ours") >= 3 and output.count("The same words") == 2
-    assert len(re.findall(r"passage\(s\) \| (?:none|2) \| \d", output)) == 6
-    assert "s at first" in output
+    output = speed("generation", "ctranslate2", "--questions=8", *flags)
+    assert "The same result as ours: transformers" in output
 
 
 @pytest.mark.full
-def test_a_long_row_agrees_with_transformers(toy):
-    output = speed("long-context", f"--long-encoder={toy.checkpoint('modernbert')}", "--context=60")
-    assert re.findall(r"One row of (\d+) tokens", output) == ["6", "60"]
+def test_the_host_is_timed_with_and_without_workers(flags):
+    output = speed("host", "--questions=8", "--workers=2", *flags)
+    assert re.findall(r"Building (\w+) batches", output) == ["multispan", "reag"]
+    assert re.findall(r"workers=(\d)", output) == ["1", "2", "1", "2"]
+    assert output.count("CPU ms a question") == 4
+
+
+@pytest.mark.full
+def test_a_baseline_runs_the_code_of_its_own_checkout(flags, tmp_path):
+    package = shutil.copytree(ROOT / "msmrc_jax", tmp_path / "baseline" / "msmrc_jax")
+    with (package / "__init__.py").open("a") as file:
+        file.write("import multiprocessing as m\nprint('Baseline in', m.current_process().name)\n")
+    output = speed("spans", "--questions=8", f"--baseline={package.parent}", *flags)
+    assert output.count("Baseline in SpawnProcess") == 1
+    assert "The same result as ours: msmrc_jax, baseline 100%." in output
 
 
 @pytest.mark.full
 def test_a_trained_generator_is_scored_on_the_timed_questions(toy, data, tmp_path):
     pytest.importorskip("ctranslate2", reason="the benchmarks extra is not installed")
+    from benchmarks.speed.trained_generator import SETTINGS
+
     export = tmp_path / "export"
     run("-m", "msmrc_jax", "export", toy.reag, export)
     output = speed("trained-generator", f"--generator={export}", f"--data={data}", "--questions=8")
     timed = list(read_examples(data))[1:16:2]
-    answers = Reader.load(export, ranker="order").answer_batch(timed, abstain=False)
-    expected = measure([answer.text for answer in answers], [row.answers for row in timed])
-    assert f"as trained | {100 * expected.rouge_l.mean():.1f} |" in output
+    answers = Reader.load(export, **SETTINGS).answer_batch(timed, abstain=False)
+    assert f"as trained | {score(answers, timed)['rouge_l']:.1f} (" in output
 
 
 @pytest.mark.full
@@ -124,30 +136,23 @@ def test_the_synthetic_parts_need_no_model(part, targets):
     assert "not run" not in output
 
 
-@pytest.mark.full
-def test_the_scripts(data, parser_folder, tmp_path):
-    assert "| Expected overlap |" in run("benchmarks/composers.py", data, "--multispan", MULTISPAN)
-    assert "paired 0.0" in run(
-        "benchmarks/ranking.py", MULTISPAN, data, "--cross-encoder", MULTISPAN
-    )
-    lengths = ["--words", 50, 100, "--rounds=1"]
-    assert run("benchmarks/long_passages.py", MULTISPAN, data, *lengths).count("longest") == 4
-    parsing = ["--parser", parser_folder, "--limit=8", "--rounds=1"]
-    assert "Identical answers: 8 of 8" in run("benchmarks/parsing.py", MULTISPAN, data, *parsing)
-    assert "64 questions" in run("benchmarks/retrieve.py", data, tmp_path / "retrieved.jsonl")
-
-    passage = {"is_selected": 1, "passage_text": "the 4 of 7"}
-    row = {"query_id": 1, "query": "how deep", "passages": [passage], "answers": ["4 7"]}
-    config = tmp_path / "config.py"
-    config.write_text(f"def get_config(): return {json.dumps({'model.backbone': str(MULTISPAN)})}")
-    rows = write(tmp_path / "rows.jsonl", [row])
-    assert "CPU seconds" in run(
-        "benchmarks/preparing.py", rows, "--megabytes=0.01", "--config", config
-    )
+@pytest.mark.parametrize(
+    "text, expected",
+    [("42 m", "right"), ("17 m", "near miss"), ("42 or 17", "both"), ("420 m", "neither")],
+)
+def test_a_near_miss_is_told_from_the_answer(text, expected):
+    assert verdict(text, "about 42 metres", near_miss="17") == expected
 
 
 @pytest.mark.full
-def test_the_general_readers_table(tmp_path):
+def test_each_near_miss_question_gets_one_verdict():
+    output = run("benchmarks/drift.py", "tests/releases/version_2/reag_export")
+    _, *rows = output.splitlines()
+    assert [sum(map(int, re.findall(r"\d+", row))) for row in rows] == [200, 200]
+
+
+@pytest.mark.full
+def test_the_general_readers_table(tmp_path, monkeypatch):
     rows = [row for row in records(16, 0) if row["answers"] != ["Yes"]]
     for row in rows:
         row["gold_spans"] = [
@@ -158,11 +163,12 @@ def test_the_general_readers_table(tmp_path):
     for data_set in DATA_SETS.values():
         (tmp_path / data_set.file).parent.mkdir(exist_ok=True)
         write(tmp_path / data_set.file, rows)
-    output = run("benchmarks/general.py", MULTISPAN, tmp_path)
+    monkeypatch.chdir(RECIPES)  # The model names its ranker by a relative path.
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    output = run(ROOT / "benchmarks/general.py", "general_export", tmp_path, folder=RECIPES)
     values = re.findall(r"^\| ([^|]+) \| \w+ \| ([\d.]+)", output, re.MULTILINE)
     assert [title for title, _ in values] == list(DATA_SETS)
     tales = tmp_path / DATA_SETS["FairytaleQA"].file
-    answers = Reader.load(MULTISPAN).answer_batch(read_examples(tales), abstain=False)
+    reader = Reader.load("general_export", style="long")
+    answers = reader.answer_batch(read_examples(tales), abstain=False)
     assert dict(values)["FairytaleQA"] == f"{score(answers, tales)['rouge_l']:.1f}"
-    # The toy's answer is two numbers that stand apart, so one span can't match it.
-    assert re.search(r"the pointer's one span: \+[1-9]", output)

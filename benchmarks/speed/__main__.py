@@ -15,12 +15,8 @@ CPU_PARTS = {
     "generation": ("answering", "generation"),
     "ctranslate2": ("answering", "ctranslate2"),
     "trained-generator": ("trained_generator", "compare"),
-    "long-context": ("long_context", "compare"),
-    "latency": ("answering", "latency"),
     "serving": ("serving", "compare"),
-    "composing": ("composing", "compare"),
-    "host": ("host", "feeding"),
-    "startup": ("host", "startup"),
+    "host": ("host", "compare"),
 }
 # These run on an accelerator if there is one, with random weights and made-up text.
 SYNTHETIC_PARTS = {
@@ -28,6 +24,8 @@ SYNTHETIC_PARTS = {
     "synthetic-t5": ("accelerator", "train_t5"),
     "synthetic-answering": ("accelerator", "answer"),
 }
+# These can run against another checkout of the package, in place of the peers.
+BASELINE_PARTS = ("spans", "generation", "host")
 
 
 def main() -> None:
@@ -42,6 +40,11 @@ def main() -> None:
     names = flags.pop("parts") or list(CPU_PARTS)
     if names == ["synthetic"]:
         names = list(SYNTHETIC_PARTS)
+    if flags["baseline"]:
+        if not set(names) <= set(BASELINE_PARTS):
+            parser.error(f"with --baseline, name any of {', '.join(BASELINE_PARTS)}")
+        if not os.path.isdir(os.path.join(flags["baseline"], "msmrc_jax")):
+            parser.error(f"--baseline: {flags['baseline']} has no msmrc_jax folder")
 
     if set(names) <= set(CPU_PARTS):
         os.environ["JAX_PLATFORMS"] = "cpu"

@@ -102,7 +102,9 @@ def _train(family: str, name: str, targets: Targets, options: Options) -> None:
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         job = harness.in_own_process(random_models.training_job, family, scratch, options, steps)
         contenders = _launch_trainers(job, steps, options, stack)
-        print(f"\n## Training {name}, {_describe(job.devices, options)}\n\n{job.numerics}")
+        print(
+            f"\n## Training {name}, {_describe(job.devices, options)}\n\nWe compute {job.numerics}."
+        )
         print("Every side computes in bfloat16, with no attention dropout.")
 
         def compare(title: str, ours: str, *others: str) -> dict[str, Record]:

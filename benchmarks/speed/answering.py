@@ -1,15 +1,14 @@
-"""Answering files and single questions on a CPU, with a span reader and with a generator."""
+"""Answering files on a CPU, with a span reader and with a generator."""
 
 import importlib.util
-import math
 import tempfile
 from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 
-from benchmarks.speed import harness, jax_answering, rounds, torch_answering
-from benchmarks.speed.harness import OURS, Record
+from benchmarks.speed import harness, jax_answering, rounds, torch_answering, untrained
+from benchmarks.speed.harness import BASELINE, OURS, Record
 from benchmarks.speed.options import Options
 from benchmarks.speed.rounds import AnswererLoader
 
@@ -25,7 +24,9 @@ _MIN_AGREEMENT = 0.9
 def spans(options: Options) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         readers = _span_readers(options, scratch)
-        if importlib.util.find_spec("onnxruntime"):
+        if options.baseline:
+            readers = dict.fromkeys([OURS, BASELINE], readers[OURS])
+        elif importlib.util.find_spec("onnxruntime"):
             readers |= _onnx_readers(readers[OURS], options)
         records = race_in_batches(readers, options.ranked, options)
     harness.print_rates("Ranking and reading a file", "Questions", records)
@@ -56,7 +57,10 @@ def shortlist(options: Options) -> None:
 
 
 def generation(options: Options) -> None:
-    records = race_in_batches(_generators(options), options.data, options)
+    generators = _generators(options)
+    if options.baseline:
+        generators = dict.fromkeys([OURS, BASELINE], generators[OURS])
+    records = race_in_batches(generators, options.data, options)
     harness.print_rates(f"Beam-{_BEAMS} generation", "Questions", records)
     _check_agreement(records)
 
@@ -78,14 +82,9 @@ def ctranslate2(options: Options) -> None:
     _check_agreement(records)
 
 
-def latency(options: Options) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        _race_singly("spans", _span_readers(options, scratch), options.ranked, options)
-    _race_singly("generation", _generators(options), options.data, options)
-
-
 def _span_readers(options: Options, scratch: str) -> dict[str, AnswererLoader]:
-    export = jax_answering.export_span_reader(options.encoder, scratch)
+    # A later version opens what an earlier one wrote, so both sides get the same weights.
+    export = untrained.export_span_reader(options.encoder, scratch, options.baseline)
     return {
         OURS: partial(jax_answering.span_reader, export),
         "transformers": partial(torch_answering.rank_then_read, options.encoder),
@@ -128,26 +127,7 @@ def race_in_batches(
         else:
             warm_up = first[:_WARM_UP_QUESTIONS]
             contenders[name] = partial(rounds.in_batches, load, [warm_up, *timed])
-    return harness.race(contenders, options.rounds)
-
-
-def _race_singly(
-    title: str, loaders: dict[str, AnswererLoader], source: str, options: Options
-) -> None:
-    """As in a server, which warms its reader up, and whose allocator is not ours to tune."""
-    per_round = math.ceil(options.single_questions / options.rounds)
-    first, *timed = rounds.deal(source, per_round, options.rounds)
-    loaders = loaders | {OURS: partial(loaders[OURS], warm_up=True)}
-    contenders = {
-        name: partial(rounds.one_at_a_time, load, [first[:_WARM_UP_QUESTIONS], *timed])
-        for name, load in loaders.items()
-    }
-    records = harness.race(contenders, options.rounds, tuned_allocator=False)
-    harness.print_rates(f"One question at a time: {title}", "Questions", records)
-    for name, percentile in [("Median", 50), ("99th percentile", 99)]:
-        ours, theirs = (_milliseconds(record, percentile) for record in records.values())
-        print(f"{name}: {ours:.0f} ms against {theirs:.0f} ms, {theirs / ours:.2f} times as fast")
-    _check_agreement(records)
+    return harness.race(contenders, options.rounds, options.baseline)
 
 
 def _print_lead_of(int8: str, records: Mapping[str, Record]) -> None:
@@ -155,11 +135,6 @@ def _print_lead_of(int8: str, records: Mapping[str, Record]) -> None:
     if int8 in records:
         peers = {name: record for name, record in records.items() if not name.startswith(OURS)}
         harness.print_rates("With our int8 engine", "Questions", {int8: records[int8]} | peers)
-
-
-def _milliseconds(record: Record, percentile: int) -> float:
-    latencies = [seconds for done in record.rounds[1:] for seconds in done.latencies]
-    return 1000 * float(np.percentile(latencies, percentile))
 
 
 def _check_agreement(records: Mapping[str, Record]) -> None:

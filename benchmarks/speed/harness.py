@@ -3,10 +3,13 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import functools
+import gc
 import logging
 import multiprocessing
 import re
 import resource
+import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,11 +18,10 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from msmrc_jax.devices.cpu import keep_freed_memory
-
 T = TypeVar("T")
 
 OURS = "msmrc_jax"
+BASELINE = "msmrc_jax, baseline"
 
 
 class Round(NamedTuple):
@@ -27,7 +29,6 @@ class Round(NamedTuple):
 
     amount: float  # In the unit of the comparison, such as questions.
     output: Any = None
-    latencies: tuple[float, ...] = ()  # The seconds of each question, where they come singly.
     seconds: float = 0.0  # If 0, the whole call is timed.
 
 
@@ -64,13 +65,15 @@ class Record:
 class Contender:
     """A process that starts to load at once, and then works whenever it is its turn.
 
-    With `tuned_allocator`, glibc keeps freed memory, as it does for our commands on a CPU.
+    With `tuned_allocator`, glibc keeps freed memory, as it does for our commands on a CPU. With a
+    `checkout`, the process imports the package from that folder.
     """
 
-    def __init__(self, load: Loader, tuned_allocator: bool) -> None:
+    def __init__(self, load: Loader, tuned_allocator: bool, checkout: str = "") -> None:
         self.tuned_allocator = tuned_allocator
-        self._process = _new_process(keep_freed_memory if tuned_allocator else None)
+        self._process = _new_process(functools.partial(_start, tuned_allocator, checkout))
         self._loading = self._process.submit(_load, load)
+        self._is_open = True
 
     def wait_until_loaded(self) -> float:
         """Returns the seconds that loading took, not counting imports."""
@@ -81,7 +84,10 @@ class Contender:
         return self._process.submit(_run, number).result()
 
     def close(self) -> None:
-        self._process.shutdown()
+        if self._is_open:
+            self._is_open = False
+            self._process.submit(_unload)
+            self._process.shutdown()
 
     def __enter__(self) -> Self:
         return self
@@ -90,13 +96,11 @@ class Contender:
         self.close()
 
 
-def race(
-    loaders: Mapping[str, Loader], rounds: int, tuned_allocator: bool = True
-) -> dict[str, Record]:
-    """Loads the contenders, times them, and ends them. All get the same allocator."""
+def race(loaders: Mapping[str, Loader], rounds: int, baseline: str = "") -> dict[str, Record]:
+    """Loads the contenders, times them, and ends them. `baseline` is the checkout of `BASELINE`."""
     with contextlib.ExitStack() as stack:
         contenders = {
-            name: stack.enter_context(Contender(load, tuned_allocator))
+            name: stack.enter_context(Contender(load, True, baseline if name == BASELINE else ""))
             for name, load in loaders.items()
         }
         return take_turns(contenders, rounds)
@@ -165,7 +169,17 @@ def _new_process(
 
 # The rest runs in a contender's process.
 
-_work: Work
+_work: Work | None = None
+
+
+def _start(tuned_allocator: bool, checkout: str) -> None:
+    if checkout:
+        assert "msmrc_jax" not in sys.modules
+        sys.path.insert(0, checkout)
+    if tuned_allocator:
+        from msmrc_jax.devices.cpu import keep_freed_memory
+
+        keep_freed_memory()
 
 
 def _load(load: Loader) -> float:
@@ -177,7 +191,15 @@ def _load(load: Loader) -> float:
     return time.perf_counter() - start
 
 
+def _unload() -> None:
+    """Deleting a reader ends its workers, which this process would otherwise wait for."""
+    global _work
+    _work = None
+    gc.collect()
+
+
 def _run(number: int) -> tuple[Round, float]:
+    assert _work is not None
     start = time.perf_counter()
     done = _work(number)
     return done._replace(seconds=done.seconds or time.perf_counter() - start), _peak_gb()

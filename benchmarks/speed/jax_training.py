@@ -8,7 +8,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from benchmarks.speed.harness import Round, Work
-from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax import experiment
+from msmrc_jax.artifacts.stored import open_weights
 from msmrc_jax.dataset import sources
 from msmrc_jax.dataset.batches import BatchPlan
 from msmrc_jax.dataset.packing import Batch
@@ -18,7 +19,7 @@ from msmrc_jax.devices.platforms import platform_of
 from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.registry import build_task
 from msmrc_jax.tasks.task import Task
-from msmrc_jax.training import preemption, prepare
+from msmrc_jax.training import preemption
 from msmrc_jax.training.state import initial_state, parameter_shapes, set_up_training
 from msmrc_jax.training.step import make_step
 
@@ -54,13 +55,13 @@ class Trainer:
 
 def open_task(config: ConfigDict) -> tuple[Task, Params]:
     """The config's task, and its backbone's parameters with random heads."""
-    model = open_model(config.model.backbone)
-    task = build_task(config, model.metadata.architecture, model.tokenizer)
+    model = open_weights(config.model.backbone)
+    task = build_task(config, model.spec.architecture, model.tokenizer)
     return task, {"backbone": model.params["backbone"], **random_heads(task)}
 
 
 def prepared_store(task: Task) -> Store:
-    return prepare.prepare(task, sources.fingerprints(task.config))
+    return experiment.prepared_store(task, sources.fingerprints(task.config))
 
 
 def batch_plan(task: Task, store: Store) -> BatchPlan:

@@ -3,12 +3,12 @@
 import itertools
 import json
 import string
+from pathlib import Path
 
 import numpy as np
 import tokenizers
 
 from msmrc_jax import Example
-from msmrc_jax.text.tokenizer import Tokenizer
 
 # Quantiles of length in the word pieces of BERT's uncased tokenizer, without special tokens. They
 # are `numpy.quantile` of 180 rows of MS MARCO v2.1's dev set: their questions, their 1,800
@@ -53,8 +53,8 @@ class Language:
         frequencies = 1 / (np.arange(_WORDS) + 3)
         self._cumulative_shares = frequencies.cumsum() / frequencies.sum()
 
-    def tokenizer(self) -> Tokenizer:
-        """A WordPiece tokenizer that transformers can load too, once it is saved."""
+    def save_tokenizer(self, folder: Path) -> None:
+        """Writes a WordPiece tokenizer that transformers can load too."""
         pieces = [*_SPECIAL.values(), ".", *self._stems, *(f"##{s}" for s in self._suffixes)]
         ids = {piece: index for index, piece in enumerate(pieces)}
         tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token="[UNK]"))
@@ -66,7 +66,8 @@ class Language:
         tokenizer.decoder = tokenizers.decoders.WordPiece()
         tokenizer.add_special_tokens(list(_SPECIAL.values()))
         settings = json.dumps({"tokenizer_class": "BertTokenizer", **_SPECIAL})
-        return Tokenizer({"tokenizer.json": tokenizer.to_str(), "tokenizer_config.json": settings})
+        tokenizer.save(str(folder / "tokenizer.json"))
+        (folder / "tokenizer_config.json").write_text(settings)
 
     def example(self, passages: int) -> Example:
         """A question whose answer is the start of its first passage."""

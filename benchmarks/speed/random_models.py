@@ -2,29 +2,22 @@
 
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from benchmarks.speed import jax_training, made_up
+from benchmarks.speed import jax_training, made_up, untrained
 from benchmarks.speed.options import Options
 from msmrc_jax import load_config
-from msmrc_jax.artifacts.metadata import ModelMetadata
-from msmrc_jax.artifacts.stored import StoredModel, export_model
 from msmrc_jax.dataset.packing import Batch, Row
 from msmrc_jax.devices.chips import chip_of
-from msmrc_jax.devices.numerics import describe_numerics
-from msmrc_jax.models.architecture import Architecture
-from msmrc_jax.models.families import architecture_from_config
 from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.registry import build_task
 from msmrc_jax.tasks.task import Task
 from msmrc_jax.training import plan, throughput
-from msmrc_jax.training.state import parameter_shapes
 
-_HEAD_WIDTH = 64
 # With MS MARCO's lengths a batch has this many times the rows, as `multispan_base`'s has with a
 # passage and five negatives for each question. It then holds about as many tokens as a full one.
 _SHORT_ROWS_PER_FULL_ROW = 6
@@ -61,29 +54,6 @@ class TrainingJob(NamedTuple):
     marco_batches: list[list[Row]]
 
 
-def architecture_of(family: str, layers: int = 12, width: int = 768) -> Architecture:
-    """By default, that of BERT-base or T5-base."""
-    heads = width // _HEAD_WIDTH
-    sizes: dict[str, Any]
-    if family == "bert":
-        sizes = {
-            "hidden_size": width,
-            "num_attention_heads": heads,
-            "intermediate_size": 4 * width,
-            "num_hidden_layers": layers,
-        }
-    else:
-        sizes = {
-            "d_model": width,
-            "num_heads": heads,
-            "d_ff": 4 * width,
-            "num_layers": layers,
-            "decoder_start_token_id": 0,
-            "eos_token_id": made_up.END_ID,
-        }
-    return architecture_from_config({"model_type": family, **sizes})
-
-
 def export_readers(scratch: str, options: Options) -> tuple[Devices, str, str]:
     """Returns the folders of a span reader that also ranks, and of a generator."""
     language = made_up.Language()
@@ -118,9 +88,7 @@ def training_job(family: str, scratch: str, options: Options, steps: int) -> Tra
     rows = [store[question][0] for question in range(store.size)]
     return TrainingJob(
         devices=_devices(),
-        numerics=describe_numerics(
-            task.config, task.architecture, task.model.numerics, training=True
-        ),
+        numerics=task.describe(),
         heads=jax_training.random_heads(task),
         full_config=task.config,
         full_batch=batch,
@@ -142,20 +110,18 @@ def _devices() -> Devices:
 
 def _export(family: str, language: made_up.Language, scratch: str, options: Options) -> str:
     """Writes a model that both we and transformers can load, and returns its folder."""
-    settings = {"task": _TASKS[family], "model.max_length": 512, "model.yes_no_head": False}
-    config = load_config(None, settings)
-    architecture = architecture_of(family, options.layers, options.width)
-    task = build_task(config, architecture, language.tokenizer())
-    rng = np.random.default_rng(0)
-
-    def random_array(path: Any, array: Any) -> np.ndarray:
-        is_scale = jax.tree_util.keystr(path).endswith("'scale']")
-        return (rng.random(array.shape, np.float32) - 0.5) * 0.07 + is_scale
-
-    params = jax.tree.map_with_path(random_array, parameter_shapes(task))
-    folder = Path(scratch, family)
-    export_model(StoredModel(ModelMetadata(config, architecture), task.tokenizer, params), folder)
-    return str(folder)
+    backbone = Path(scratch, f"{family}_backbone")
+    backbone.mkdir()
+    language.save_tokenizer(backbone)
+    end = {"eos_token_id": made_up.END_ID} if family == "t5" else {}
+    untrained.write_backbone(backbone, family, options.layers, options.width, **end)
+    settings = {
+        "task": _TASKS[family],
+        "model.backbone": str(backbone),
+        "model.max_length": 512,
+        "model.yes_no_head": False,
+    }
+    return untrained.export(Path(scratch, family), settings)
 
 
 def _write_questions(language: made_up.Language, count: int, path: Path) -> None:

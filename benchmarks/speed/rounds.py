@@ -1,7 +1,6 @@
 """Deals questions into rounds, and turns a function that answers them into a contender."""
 
 import itertools
-import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -57,20 +56,5 @@ def in_batches(
             for questions in spare:
                 answer(questions)
         return Round(len(rounds[number]), answer(rounds[number]))
-
-    return work
-
-
-def one_at_a_time(load: AnswererLoader, rounds: Sequence[Sequence[Question]]) -> Work:
-    answer = load()
-
-    def work(number: int) -> Round:
-        replies = []
-        latencies = []
-        for question in rounds[number]:
-            start = time.perf_counter()
-            replies += answer([question])
-            latencies.append(time.perf_counter() - start)
-        return Round(len(replies), replies, tuple(latencies))
 
     return work

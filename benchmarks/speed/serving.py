@@ -20,7 +20,7 @@ import aiohttp
 import numpy as np
 from yarl import URL
 
-from benchmarks.speed import harness, jax_answering, rounds
+from benchmarks.speed import harness, jax_answering, rounds, untrained
 from benchmarks.speed.harness import Round, Work
 from benchmarks.speed.options import Options
 from benchmarks.speed.rounds import Answerer, Question, Reply
@@ -43,7 +43,7 @@ _KINDS = {
 
 def compare(options: Options) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        export = jax_answering.export_span_reader(options.encoder, scratch)
+        export = untrained.export_span_reader(options.encoder, scratch)
         in_process = partial(jax_answering.span_reader, export, warm_up=True, engine=options.engine)
         with _server(export, options.engine, Path(scratch, "log")) as url:
             _throughput(url, in_process, options)
@@ -69,7 +69,7 @@ def _latency(url: str, in_process: rounds.AnswererLoader, options: Options) -> N
     dealt = rounds.deal(options.ranked, 1, options.single_questions)
     contenders = {
         "one client": partial(_one_client, url, dealt),
-        "Reader.answer": partial(rounds.one_at_a_time, in_process, dealt),
+        "Reader.answer": partial(rounds.in_batches, in_process, dealt),
     }
     records = harness.race(contenders, len(dealt) - 1)
     served, direct = (1000 / record.rates for record in records.values())

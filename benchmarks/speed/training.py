@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from ml_collections import ConfigDict
 
-from benchmarks.speed import harness, jax_training
+from benchmarks.speed import harness, jax_training, torch_training
 from benchmarks.speed.harness import OURS
 from benchmarks.speed.options import Options
 from msmrc_jax import load_config
@@ -30,14 +30,14 @@ _LOSS_TOLERANCE = 1e-3
 
 
 def multispan(options: Options) -> None:
-    _compare(small_config("multispan", options), options)
+    _compare(_small_config("multispan", options), options)
 
 
 def reag(options: Options) -> None:
-    _compare(small_config("reag", options), options)
+    _compare(_small_config("reag", options), options)
 
 
-def small_config(task: str, options: Options) -> ConfigDict:
+def _small_config(task: str, options: Options) -> ConfigDict:
     given = _LIKE_THE_PEER | {"data.train": options.data}
     if task == "reag":
         return load_config(None, given | _PAPERS_REAG | {"model.backbone": options.generator})
@@ -45,8 +45,6 @@ def small_config(task: str, options: Options) -> ConfigDict:
 
 
 def _compare(config: ConfigDict, options: Options) -> None:
-    from benchmarks.speed import torch_training  # `host` uses this module without PyTorch.
-
     task, params = jax_training.open_task(config)
     store = jax_training.prepared_store(task)
     plan = jax_training.batch_plan(task, store)

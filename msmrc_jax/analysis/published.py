@@ -48,7 +48,7 @@ TABLES = {
         metrics=("passages_per_second",),
         rows={"n-gram": (13998.68,), "syntactic": (4.17,)},
         data="",
-        note="A run does not record this; benchmarks/parsing.py measures it.",
+        note="A run does not record this.",
     ),
     "multispan_5": PublishedTable(
         title="Multi-span paper, Table 5: all passages",
