@@ -10,10 +10,10 @@ import pytest
 from msmrc_jax import load_config
 from msmrc_jax.cli import flags, process
 from msmrc_jax.cli.main import main
-from msmrc_jax.config.GONE import loading
+from msmrc_jax.config import loading
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -49,7 +49,7 @@ def test_every_command_and_its_config_is_accepted(tmp_path, monkeypatch):
             Path(named[1]).write_text(code)
     found = [flags.parse(words) for page in PAGES for words in commands(page)]
     for arguments in found:
-        if "config" in arguments:
+        if getattr(arguments, "config", None):
             load_config(arguments.config, arguments.overrides)
     assert len(found) > 20
 
@@ -70,10 +70,10 @@ def test_the_commands_and_programs_of_a_first_day_run(home, capsys):
             assert main(words) == 0, words
     assert "<article" in Path("report.html").read_text()
     assert "| mine " in capsys.readouterr().out
-    programs = [("README.md", 0), ("docs/python.md", 0), ("docs/analysis.md", 0)]
-    for page, index in [*programs, ("docs/serving.md", 0), ("docs/serving.md", 1)]:
-        exec(blocks(page, "python")[index], {})
-        assert capsys.readouterr().out
+    for page in ("README.md", "docs/answering.md", "docs/analysis.md"):
+        for program in blocks(page, "python"):
+            exec(program, {})
+            assert capsys.readouterr().out
     Path("record.jsonl").write_text(blocks("README.md", "json")[0])
     assert main(["check", "record.jsonl", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["labelled"] == 1
@@ -88,5 +88,5 @@ def test_the_tutorial_goes_from_a_spreadsheet_to_an_answer(home, toy, capsys):
 
 
 def test_the_example_config_file(tmp_path):
-    (tmp_path / "mine.py").write_text(blocks("docs/configs.md", "python")[0])
+    (tmp_path / "mine.py").write_text(blocks("docs/training.md", "python")[0])
     assert load_config(tmp_path / "mine.py").data.train == ("support.csv", "manuals.jsonl")

@@ -6,11 +6,9 @@ import pytest
 from msmrc_jax import load_config
 from msmrc_jax.analysis.paper_tables import paper_tables
 from msmrc_jax.analysis.published import TABLES
-from msmrc_jax.artifacts.metadata import ModelMetadata
-from msmrc_jax.config.key import Trait
-from msmrc_jax.config.GONE import values_with
+from msmrc_jax.artifacts.metadata import read_metadata, write_metadata
 from msmrc_jax.evaluation import evaluating
-from msmrc_jax.models.families import architecture_from_config
+from tests.analysis.runs import write_run
 
 OFFICIAL = "msmarco/v2.1/answerable:test"
 
@@ -18,10 +16,7 @@ OFFICIAL = "msmarco/v2.1/answerable:test"
 def made_up_run(folder, name, rouge_l, data=OFFICIAL, passages=1, **overrides):
     config = load_config(name, overrides)
     family = "bart" if "bart" in name else "t5" if "reag" in name else "bert"
-    ModelMetadata(config, architecture_from_config({"model_type": family}), finished=True).save(
-        folder
-    )
-    settings, kind = values_with(config, Trait.STORED), config.data.references
+    settings, kind = write_run(folder, config, family), config.data.references
     record = data, data, kind, True, passages, 9, settings, {"rouge_l": rouge_l}
     evaluating.save(folder, evaluating.Evaluation(*record))
 
@@ -74,7 +69,9 @@ def test_a_run_with_no_evaluation_gives_its_dev_figure_once_finished(toy, tmp_pa
     ((_, system, row),) = rows(toy.multispan, "run")
     assert system == "expected overlap" and "chose the checkpoint" in row["data"]
     assert row["mean"].keys() == {"rouge_l", "bleu_1"} and not row["comparable"]
-    dataclasses.replace(ModelMetadata.load(toy.multispan), finished=False).save(tmp_path)
+    metadata = read_metadata(toy.multispan)
+    unfinished = dataclasses.replace(metadata.training, finished=False)
+    write_metadata(tmp_path, dataclasses.replace(metadata, training=unfinished))
     (tmp_path / "metrics.jsonl").write_bytes((toy.multispan / "metrics.jsonl").read_bytes())
     assert not rows(tmp_path, "run")
 

@@ -7,16 +7,13 @@ import scipy.stats
 
 from msmrc_jax import InputError, load_config
 from msmrc_jax.analysis.run_groups import compare_groups
-from msmrc_jax.artifacts.metadata import ModelMetadata
-from msmrc_jax.config.key import Trait
-from msmrc_jax.config.GONE import values_with
-from msmrc_jax.config.GONE import with_settings
+from msmrc_jax.artifacts.metadata import read_metadata
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.evaluation.differences import group_differences, jackknife
 from msmrc_jax.evaluation.metrics import Measurements
+from tests.analysis.runs import write_run
 
 RELEASED_RUN = Path(__file__).parents[1] / "releases" / "version_1" / "multispan_run"
-ARCHITECTURE = ModelMetadata.load(RELEASED_RUN).architecture
 
 
 def scores(rouge_l, digest="questions"):
@@ -70,9 +67,8 @@ def test_the_interval_covers_the_true_difference_with_three_seeds():
 
 
 def evaluated_run(folder, rouge_l, overrides=None, data="test", digest="questions", **settings):
-    config = load_config(None, overrides)
-    ModelMetadata(config, ARCHITECTURE, finished=True).save(folder)
-    stored = values_with(with_settings(config, settings), Trait.STORED)
+    stored = write_run(folder, load_config(None, overrides))
+    stored |= {f"decode.{name}": value for name, value in settings.items()}
     evaluation = evaluating.Evaluation(data, data, "answers", True, 1, 9, stored, {})
     evaluating.save(folder, evaluation, scores([rouge_l - 1, rouge_l + 1], digest))
 
@@ -122,8 +118,7 @@ def test_a_released_evaluation_says_how_to_get_its_questions_scores(tmp_path):
         compare_groups(tmp_path, "a", "b")
     for name, rouge_l in [("a", 70), ("b", 60)]:
         (released,) = evaluating.saved(tmp_path / name)
-        config = ModelMetadata.load(tmp_path / name).settings({})
-        repeated = released._replace(settings=values_with(config, Trait.STORED))
+        repeated = released._replace(settings=read_metadata(tmp_path / name).settings())
         evaluating.save(tmp_path / name, repeated, scores([rouge_l, 0]))
     (compared,) = compare_groups(tmp_path, "a", "b")
     assert compared["metrics"]["rouge_l"]["difference"] == pytest.approx(5)

@@ -100,8 +100,9 @@ def test_mistakes_are_named(toy, study):
     for message, mistake in {
         "beams changes the scores": lambda: study.sweep(beams=[1, 2]),
         "dtype changes the scores": lambda: study.sweep(dtype="bfloat16"),
-        "expected_overlap has no cand": lambda: study.candidates(8, composer="expected_overlap"),
-        "did you mean 'decode.threshold'": lambda: study.sweep(treshold=[0.1]),
+        "or .syntactic. has cand": lambda: study.candidates(8, composer="expected_overlap"),
+        "did you mean 'threshold'": lambda: study.sweep(treshold=[0.1]),
+        "alpha would do nothing": lambda: study.sweep(composer="ngram", alpha=[0.5, 1]),
         "no breakdown by 'colour'": lambda: study.breakdown("colour"),
         "lacks 'rouge'": lambda: study.calibration().plot("score", "rouge"),
         "not a run's folder": lambda: analysis.training_log(toy.checkpoint("bert")),
