@@ -81,8 +81,8 @@ def prepared_store(task: Task, fingerprints: Fingerprints) -> Store:
         store = Store.open(folder)
     writers = [process for process, lacks in enumerate(hosts.gather(store is None)) if lacks]
     # Each file has one writer, since Cloud Storage allows one write a second to an object.
-    if len(writers) > 1 and not storage.is_remote(folder) and not hosts.is_shared(folder):
-        writers = [jax.process_index()]
+    if len(writers) > 1:
+        writers = [process for process in hosts.sharing(folder) if process in writers]
     with hosts.failing_together():
         if store is None:
             writer = writers.index(jax.process_index())

@@ -41,7 +41,7 @@ def only_if_shared() -> Iterator[None]:
     yield
     if not all(hosts.gather(bool(is_enabled and name))):
         return
-    if hosts.is_shared(storage.as_path(name)):
+    if len(hosts.sharing(storage.as_path(name))) == jax.process_count():
         jax.config.update("jax_enable_compilation_cache", True)
         compilation_cache.reset_cache()  # JAX remembers that it was off.
     else:

@@ -116,21 +116,25 @@ def require_same(values: Mapping[str, Any]) -> None:
             )
 
 
-def is_shared(folder: Path) -> bool:
-    """Whether every process sees a file that the first one writes there. All call this together."""
-    marker = folder / gather(f".shared-{uuid.uuid4().hex}")[0]
-    if is_first():
-        with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            marker.write_text("")
-    gather(None)  # Waits for the write.
-    is_visible = False
+def sharing(folder: Path) -> list[int]:
+    """The processes that see the same files in `folder` as this one. All call this together.
+
+    A path may be one network folder, or another on each machine's disk. So each process puts a
+    marker there, and those that find the same first marker share it.
+    """
+    markers = [folder / name for name in gather(f".marker-{uuid.uuid4().hex}")]
+    own_marker = markers[jax.process_index()]
     with contextlib.suppress(OSError):
-        is_visible = marker.exists()
-    seen_by = gather(is_visible)
-    if is_first() and is_visible:
-        marker.unlink()
-    return all(seen_by)
+        folder.mkdir(parents=True, exist_ok=True)
+        own_marker.write_text("")
+    gather(None)  # Waits for the writes.
+    first_found = own_marker
+    with contextlib.suppress(OSError):
+        first_found = next((marker for marker in markers if marker.exists()), own_marker)
+    found = gather(first_found.name)
+    with contextlib.suppress(OSError):
+        own_marker.unlink()
+    return [process for process, name in enumerate(found) if name == first_found.name]
 
 
 def _explicit_cluster(address: str) -> dict[str, Any]:
