@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 from msmrc_jax import InputError
-from msmrc_jax.artifacts.stored import export_model, open_model
-from msmrc_jax.config.loading import flatten
-from msmrc_jax.config.loading import resolve
+from msmrc_jax.artifacts.exports import export_model, save_settings
+from msmrc_jax.artifacts.stored import open_model
 
 pytestmark = pytest.mark.smoke
 
@@ -33,7 +32,7 @@ def test_an_export_opens_as_it_was_and_has_a_checksum_for_each_other_file(model,
     opened = open_model(export)
     jax.tree.map(np.testing.assert_array_equal, opened.params, model.params)
     unchecked = ("msmrc.json", "README.md")
-    assert {*opened.metadata.checksums, *unchecked} == {path.name for path in export.iterdir()}
+    assert {*opened.checksums, *unchecked} == {path.name for path in export.iterdir()}
     assert len({path.stat().st_mode for path in export.iterdir()}) == 1
 
 
@@ -56,8 +55,8 @@ def test_an_export_without_any_weights_is_not_taken_for_a_run(export):
 
 
 def test_tuning_in_place_leaves_the_checksums_in_force(export):
-    dataclasses.replace(open_model(export).metadata, tuned={"beams": 2}).save(export)
-    assert open_model(export).metadata.tuned == {"beams": 2}
+    save_settings(open_model(export, settings={"beams": 2}), export)
+    assert open_model(export).decoding.beams == 2
     config = export / "config.json"
     config.write_bytes(config.read_bytes().replace(b"\n", b"\r\n"))
     (export / "README.md").touch()
@@ -80,26 +79,26 @@ def test_a_full_disk_gets_one_message_and_leaves_nothing(model, tmp_path, full_d
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     path = shutil.copytree(RELEASED, tmp_path / "export") / "msmrc.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
-    with pytest.raises(InputError, match="upgrade the package"):
+    with pytest.raises(InputError, match="newer than this msmrc_jax; upgrade"):
         open_model(path.parent)
 
 
 def test_the_model_card_has_data_figures_terms_and_config_but_no_folder(model, tmp_path):
-    values = flatten(model.metadata.config) | {
+    values = model.training.config | {
         "model.backbone": "/private/encoder",
         "data.train": ("msmarco/v2.1/all:train:weight=2", "/private/faq`|.csv"),
         "data.cache_dir": "/private/cache",
         "train.epochs": 7,
     }
-    metadata = dataclasses.replace(model.metadata, config=resolve(values))
+    training = dataclasses.replace(model.training, config=values)
     figures = {"rouge_l": 61.27, "bleu_1": 60.0, "f1": 70.51, "count": 1000}
     export = tmp_path / "export"
     export_model(
-        dataclasses.replace(model, metadata=metadata), export, [("/private/d.json", figures)]
+        dataclasses.replace(model, training=training), export, [("/private/d.json", figures)]
     )
     card = (export / "README.md").read_text()
     assert "private" not in card and "non-commercial" in card
     assert "- `msmarco/v2.1/all:train`\n- `faq  .csv`" in card
     assert "| `d.json` | 61.3 | 60.0 | 70.5 | 1000 |" in card and '"train.epochs": 7' in card
     (export / "README.md").write_text("Edited.")
-    assert open_model(export).metadata.config.train.epochs == 7
+    assert open_model(export).training.config["train.epochs"] == 7

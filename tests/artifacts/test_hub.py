@@ -1,6 +1,5 @@
 """The real Hub client, offline, with a cache that each test lays out."""
 
-import dataclasses
 import json
 import shutil
 import types
@@ -9,9 +8,9 @@ from pathlib import Path
 import pytest
 from huggingface_hub.utils import filter_repo_objects
 
-from msmrc_jax import InputError, load_config
+from msmrc_jax import InputError, train
 from msmrc_jax.artifacts.hub import resolve
-from msmrc_jax.artifacts.stored import backbone_revision, describe_model, open_model
+from msmrc_jax.artifacts.stored import describe_model, open_model
 from msmrc_jax.errors import InfrastructureError
 
 pytestmark = pytest.mark.smoke
@@ -41,30 +40,37 @@ def test_a_revision_chooses_the_commit_which_is_recorded(publish):
     config = publish(OLD, "v1") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"layer_norm_eps": 0.5}))
     publish(NEW)
-    assert open_model(NAME).metadata.backbone_commit == NEW
+    assert open_model(NAME).backbone_commit == NEW
     assert describe_model(NAME, "")[0].norm_epsilon != 0.5
     for name, revision in [(NAME, "v1"), (NAME, OLD), (f"{NAME}@v1", None)]:
         model = open_model(name, revision=revision)
-        assert model.commit == model.metadata.backbone_commit == OLD
-        assert model.metadata.architecture == describe_model(name, revision)[0]
-        assert model.metadata.architecture.norm_epsilon == 0.5
+        assert model.commit == model.backbone_commit == OLD
+        assert model.spec.architecture == describe_model(name, revision)[0]
+        assert model.spec.architecture.norm_epsilon == 0.5
 
 
-def test_a_run_keeps_its_commit_when_the_branch_moves(publish, tmp_path):
-    config = load_config(None, {"model.backbone": NAME})
+def test_a_run_keeps_its_commit_when_the_branch_moves(publish, toy, tmp_path):
+    brief = {"data__dev": "none", "train__steps": 2, "train__checkpoint_every": 1}
+    config = toy.config(model__backbone=NAME, **brief)
+    run = tmp_path / "run"
+
+    def stop(line):
+        raise KeyboardInterrupt
+
     publish(OLD)
-    start = open_model(NAME, revision=backbone_revision(config, tmp_path / "run"))
-    dataclasses.replace(start.metadata, config=config).save(tmp_path / "run")
-    publish(NEW)
-    assert backbone_revision(config, tmp_path / "run") == OLD
-    config.model.revision = "v2"
-    assert backbone_revision(config, tmp_path / "run") == "v2"
+    with pytest.raises(KeyboardInterrupt):
+        train(config, run, callbacks=[stop])
+    publish(NEW, folder="multispan_export")
+    with pytest.raises(InputError, match=r"other settings: model\.revision"):
+        train(toy.config(model__backbone=NAME, model__revision=NEW, **brief), run)
+    resumed = open_model(train(config, run))
+    assert (resumed.step, resumed.backbone_commit) == (2, OLD)
 
 
 def test_an_export_on_the_hub_opens_with_its_heads_and_is_not_written_to(publish):
     publish(OLD, folder="multispan_export")
     model = open_model(NAME)
-    assert (model.metadata.config.task, model.folder, model.commit) == ("multispan", None, OLD)
+    assert (model.spec.task, model.is_writable, model.commit) == ("multispan", False, OLD)
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json", "heads.safetensors"])
@@ -89,7 +95,7 @@ def test_an_exports_ranker_is_fetched_with_it(publish, monkeypatch):
     ranker = shutil.copytree(RELEASED / "multispan_export", snapshot / "ranker-1")
     expected = {f"ranker-1/{path.name}" for path in ranker.iterdir()}
     (ranker / "heads.safetensors").unlink()
-    with pytest.raises(InputError, match=r"lacks ranker/heads\.safetensors"):
+    with pytest.raises(InputError, match=r"lacks ranker-1/heads\.safetensors"):
         resolve(NAME)
 
     fetched = set()

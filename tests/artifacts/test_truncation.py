@@ -5,7 +5,8 @@ import pytest
 
 from msmrc_jax import InputError, Reader, train
 from msmrc_jax.artifacts import truncation
-from msmrc_jax.artifacts.stored import export_model, open_model
+from msmrc_jax.artifacts.exports import export_model
+from msmrc_jax.artifacts.stored import open_model
 
 
 @pytest.mark.parametrize("family", ["bert", "modernbert"])
@@ -39,7 +40,7 @@ def test_a_cut_backbone_trains_answers_and_exports_its_lower_layers(toy, tmp_pat
 def test_the_heads_go_with_the_top_layer(toy, layers, keeps_heads):
     config = toy.config(head="pointer", model__layers=layers)
     backbone = open_model(config.model.backbone)
-    kept = truncation.kept_architecture(config, backbone.metadata.architecture)
+    kept = truncation.kept_architecture(backbone.spec.architecture, layers)
     assert ("pointer" in truncation.kept_params(backbone, kept)) == keeps_heads
 
 

@@ -6,14 +6,14 @@ import pytest
 
 from msmrc_jax.dataset import sources
 from msmrc_jax.dataset.batches import BatchPlan
-from msmrc_jax.training.prepare import prepare
+from msmrc_jax.experiment import prepared_store
 
 
 @pytest.mark.parametrize(("name", "family"), [("multispan", "bert"), ("reag", "t5")])
 def test_only_the_packing_depends_on_the_devices(toy, name, family):
     no_dropout = {"model__dropout": 0, "model__attention_dropout": 0}
     task = toy.task(name, family, data__train=toy.test, **no_dropout)
-    store = prepare(task, sources.fingerprints(task.config))
+    store = prepared_store(task, sources.fingerprints(task.config))
     one_cpu = BatchPlan(store, batch_size=8, seed=0)
     four_gpus = BatchPlan(
         store, batch_size=8, seed=0, shards=4, length_multiple=64, few_shapes=True

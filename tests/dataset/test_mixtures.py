@@ -7,15 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from msmrc_jax import Example, InputError, load_config
-from msmrc_jax.config.loading import flatten
-from msmrc_jax.config.loading import resolve
+from msmrc_jax import Example, InputError, load_config, train
+from msmrc_jax.config.loading import flatten, resolve
 from msmrc_jax.config.source import DataSource
 from msmrc_jax.dataset import sources
 from msmrc_jax.dataset.batches import BatchPlan
+from msmrc_jax.experiment import prepared_store
 from msmrc_jax.text import casing
 from msmrc_jax.text.tokenizer import Pieces
-from msmrc_jax.training.prepare import prepare
 from tests.toy import records, write
 
 
@@ -48,7 +47,7 @@ def test_a_mistake_in_a_source_is_named(source, message):
 
 
 def store_of(task):
-    return prepare(task, sources.fingerprints(task.config))
+    return prepared_store(task, sources.fingerprints(task.config))
 
 
 def test_each_source_is_read_its_own_way_and_seen_as_often_as_its_weight(toy, tmp_path):
@@ -83,14 +82,13 @@ def test_held_out_questions_keep_their_sources_style(toy):
     assert {example.style for example in store.held_out} == {"long"}
 
 
-def test_dev_questions_have_a_style_only_if_training_does(toy):
+def test_dev_questions_have_a_style_only_if_training_does(toy, tmp_path):
     dev = f"{toy.test}:style=long"
     styled = toy.task(data__train=f"{toy.test}:style=short", data__dev=dev)
     examples = sources.dev_examples(styled.config, store_of(styled))
     assert {example.style for example in examples} == {"long"}
-    plain = toy.task(data__train=str(toy.test), data__dev=dev)
-    with pytest.raises(InputError, match="has the style long"):
-        sources.dev_examples(plain.config, store_of(plain))
+    with pytest.raises(InputError, match="not trained on answers of a named style"):
+        train(toy.config(data__train=toy.test, data__dev=dev), tmp_path / "run")
 
 
 def test_only_the_long_style_changes_the_models_input(toy):

@@ -16,7 +16,7 @@ from msmrc_jax.dataset.sources import fingerprints
 from msmrc_jax.dataset.split_builder import SplitBuilder
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
-from msmrc_jax.training.prepare import store_folder
+from msmrc_jax.experiment import prepared_store
 from tests.dataset import downloads
 
 CONTEXT = " The café 🙂 is old.\r\nThe well is old too. "
@@ -83,13 +83,13 @@ def test_a_split_is_built_once_from_a_folder(
 
 
 def test_no_cache_outlives_a_change_of_the_local_file(toy, tmp_path):
-    task = toy.task(data__train="boolq:train")
+    task = toy.task(data__train="boolq:train", data__dev="none")
     (tmp_path / "train.jsonl").write_bytes(BOOLQ_FILE)
     assert list(read_examples("boolq:train")) == BOOLQ
-    first_store = store_folder(task, fingerprints(task.config))
+    first_store = prepared_store(task, fingerprints(task.config)).folder
     (tmp_path / "train.jsonl").write_bytes(BOOLQ_FILE.replace(b"full", b"vast"))
     assert list(read_examples("boolq:train"))[1].passages == ("It is vast.",)
-    assert store_folder(task, fingerprints(task.config)) != first_store
+    assert prepared_store(task, fingerprints(task.config)).folder != first_store
 
 
 def test_a_local_file_that_is_cut_short_gives_no_rows(tmp_path):

@@ -9,20 +9,27 @@ import pytest
 
 from msmrc_jax import InputError, load_config
 from msmrc_jax.devices import platforms, sharding
-from msmrc_jax.devices.numerics import choose_numerics, describe_numerics
 from msmrc_jax.models import attention
 from msmrc_jax.models.families import architecture_from_config
+from msmrc_jax.tasks.registry import build_task
+from msmrc_jax.tasks.task import Task
+from msmrc_jax.text.tokenizer import Tokenizer
 from msmrc_jax.training.state import check_mesh
 
 BERT = architecture_from_config({"model_type": "bert"})
 T5 = architecture_from_config({"model_type": "t5"})
-FAST = {"model.dtype": "auto", "model.attention_dropout": 0}
+REFERENCE = {"model.attention_backend": "reference"}
 
 
-def described(settings, architecture=BERT, training=True):
-    config = load_config(None, settings)
-    numerics = choose_numerics(config, architecture)
-    return describe_numerics(config, architecture, numerics, training=training)
+def task_for(settings, architecture=BERT):
+    config = load_config(
+        None, {"task": "reag" if architecture.generative else "multispan"} | settings
+    )
+    return build_task(config, architecture, Tokenizer.placeholder())
+
+
+def described(settings, architecture=BERT):
+    return task_for(settings, architecture).describe()
 
 
 @pytest.fixture
@@ -32,22 +39,25 @@ def on_gpu(pretend_platform, portable_cudnn):
 
 
 def test_a_cpu_computes_in_float32_with_its_own_back_end():
-    assert described(FAST).startswith("Training in float32. Attention: the CPU's own back end")
-    assert "plain reference" in described(FAST | {"model.attention_backend": "reference"})
+    assert described({}) == "in float32"
+    assert task_for({}).model.numerics.unfused_attention == "cpu"
+    assert task_for(REFERENCE).model.numerics.unfused_attention == "reference"
 
 
 def test_a_gpu_is_fused_wherever_it_can_be_and_the_log_says_why_not(on_gpu):
-    fused = "in bfloat16. Attention: cuDNN's fused kernel."
-    assert described(FAST) == described(FAST, T5) == f"Training {fused}"
+    fused = "in bfloat16, with fused attention"
+    assert described({}) == described({}, T5) == fused
     # It was checked for BERT, for T5's encoder and for cross-attention, and is not again.
-    assert [call.bias is not None for call in on_gpu] == [False, True, False]
-    with_dropout = {"model.dtype": "auto"}
-    assert described(with_dropout, training=False) == f"Predicting {fused}"
-    assert "reference, since the kernels have no repeatable dropout" in described(with_dropout)
-    assert "needs bfloat16" in described({"model.attention_dropout": 0})
-    assert "asks for it" in described(FAST | {"model.attention_backend": "reference"})
-    assert "up to 128 wide" in described(FAST, dataclasses.replace(T5, head_width=256))
-    assert len(on_gpu) == 3
+    checks = list(on_gpu)
+    assert [call.bias is not None for call in checks] == [False, True, False]
+    trained = task_for({"model.attention_dropout": 0.1})
+    assert "unfused attention, since the kernels have no repeatable dropout" in trained.describe()
+    answering = Task(trained.parts, trained.spec, trained.decoding, trained.tokenizer)
+    assert answering.describe() == fused
+    assert "needs bfloat16" in described({"model.dtype": "float32"})
+    assert "asks for the reference" in described(REFERENCE)
+    assert "up to 128 wide" in described({}, dataclasses.replace(T5, head_width=256))
+    assert on_gpu == checks
 
 
 def no_driver(*inputs):
@@ -82,25 +92,23 @@ def test_a_faulty_kernel_is_reported_and_not_used(
     pretend_platform(platforms.GPU)
     monkeypatch.setitem(attention.FUSED, "gpu", kernel)
     monkeypatch.setattr(logging.getLogger("msmrc_jax"), "propagate", True)
-    task = toy.task(
-        "reag", "t5", model__dtype="auto", model__attention_dropout=0, model__fused_attention=True
-    )
-    check_mesh(task, sharding.data_parallel_mesh())
+    task = toy.task("reag", "t5", model__fused_attention=True)
+    check_mesh(task, sharding.make_mesh(task.config.mesh))
     assert task.model.numerics.fused_attention is None
-    assert f"goes on unfused, since cuDNN's fused kernel failed its check: {cause}" in caplog.text
+    assert f"goes on unfused, since the kernel failed its check: {cause}" in caplog.text
 
 
 def test_a_fault_on_another_host_unfuses_this_one_too(on_gpu, monkeypatch):
     monkeypatch.setattr("msmrc_jax.devices.hosts.gather", lambda own: [own, "it has no cuDNN"])
-    assert "the kernel failed its check" in described(FAST)
+    assert "the kernel failed its check" in described({})
 
 
 @pytest.mark.parametrize(
     ("platform", "settings", "reason"),
     [
-        (platforms.CPU, {"model__attention_dropout": 0}, "only GPUs and TPUs"),
-        (platforms.GPU, {"model__attention_dropout": 0}, "needs bfloat16"),
-        (platforms.GPU, {"model__dtype": "auto"}, "no repeatable dropout"),
+        (platforms.CPU, {}, "only GPUs and TPUs"),
+        (platforms.GPU, {"model__dtype": "float32"}, "needs bfloat16"),
+        (platforms.GPU, {"model__attention_dropout": 0.1}, "no repeatable dropout"),
     ],
 )
 def test_fused_attention_is_refused_with_a_reason_where_it_is_required(
@@ -109,4 +117,4 @@ def test_fused_attention_is_refused_with_a_reason_where_it_is_required(
     pretend_platform(platform)
     task = toy.task(model__fused_attention=True, **settings)
     with pytest.raises(InputError, match=rf"model\.fused_attention can't be used: .*{reason}"):
-        check_mesh(task, sharding.data_parallel_mesh())
+        check_mesh(task, sharding.make_mesh(task.config.mesh))

@@ -1,5 +1,6 @@
 import logging
 
+import jax
 import pytest
 
 from msmrc_jax.devices import report
@@ -7,16 +8,15 @@ from msmrc_jax.devices.chips import chip_named
 
 
 @pytest.mark.parametrize("has_gpu", [False, True])
-def test_the_devices_are_named_once_with_a_warning_for_an_idle_gpu(
+def test_the_devices_are_named_with_a_warning_for_an_idle_gpu(
     tmp_path, caplog, monkeypatch, has_gpu
 ):
     monkeypatch.setattr(report, "NVIDIA_DEVICE_FILE", tmp_path if has_gpu else tmp_path / "absent")
     monkeypatch.setattr(logging.getLogger("msmrc_jax"), "propagate", True)
-    report.log_devices.cache_clear()
     with caplog.at_level(logging.INFO, "msmrc_jax"):
-        report.log_devices()
-        report.log_devices()
-    assert caplog.messages[0] == "Devices: 1 × cpu." and len(caplog.messages) == 1 + has_gpu
+        report.log_devices("Training", jax.devices(), "in float32")
+    assert caplog.messages[0] == "Training on the CPU, in float32."
+    assert len(caplog.messages) == 1 + has_gpu
     assert ("has an NVIDIA GPU, but JAX runs on the CPU" in caplog.text) == has_gpu
 
 

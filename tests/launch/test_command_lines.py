@@ -19,6 +19,14 @@ def test_a_dry_run_runs_nothing_and_prints_commands_that_work(world, launcher):
 
 
 @pytest.mark.parametrize("launcher", [LOCAL, TPU, GKE, SLURM])
+def test_a_run_is_resumed_with_no_config(world, launcher):
+    resume = ["train", "--workdir=gs://bucket/run"]
+    world.plan({"workers": 1})
+    assert world.run(*launcher.split(), "--", *resume) == 0
+    assert [call["words"] for call in world.calls("started")] == [resume]
+
+
+@pytest.mark.parametrize("launcher", [LOCAL, TPU, GKE, SLURM])
 def test_help(exit_status, capsys, launcher):
     assert exit_status(launcher.split()[0], "--help") == 0
     assert "--dry-run" in capsys.readouterr().out

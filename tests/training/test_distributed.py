@@ -8,6 +8,7 @@ import functools
 import json
 import os
 import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from msmrc_jax import Reader, read_examples, train
 from msmrc_jax.artifacts.checkpoints import saved_steps
 from tests.object_store import object_store
 from tests.processes import config_flag, logged, run, started, wait_until
+from tests.tiny import make_checkpoint
 from tests.toy import records, write
 
 STEPS = 150
@@ -40,6 +42,7 @@ def train_alone(toy, tmp_path_factory):
             task,
             FAMILIES[task],
             data__dev="none",
+            model__attention_dropout=0.1,
             train__steps=STEPS,
             train__log_every=1,
             train__checkpoint_every=1000,
@@ -140,8 +143,8 @@ def test_a_run_outlives_a_process_that_is_lost_during_a_save(toy, tmp_path, lost
 @both_tasks(default="reag")
 def test_two_processes_answer_each_question_once_and_in_order(task, tmp_path):
     model = RELEASED / f"{task}_export"
-    # The last chunk holds one question, so the second process has none of it.
-    data = write(tmp_path / "data.jsonl", records(257, 4))
+    # The last round holds one question, so the second process has none of it.
+    data = write(tmp_path / "data.jsonl", records(513, 4))
     flags = ["--input", data, "--no-abstain", "--beams=2"]
     lines = run("answer", model, *flags, processes=2).stdout.splitlines()
     answers = list(map(json.loads, lines))
@@ -149,6 +152,26 @@ def test_two_processes_answer_each_question_once_and_in_order(task, tmp_path):
     assert [(a["id"], a["answer"]) for a in answers] == [(a.id, a.text) for a in expected]
     np.testing.assert_allclose(
         [a["score"] for a in answers], [a.score for a in expected], atol=1e-4
+    )
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("task", FAMILIES)
+def test_two_processes_evaluate_and_tune_sharded_weights_as_one_does(toy, task, tmp_path):
+    start = getattr(toy, task)
+    settings = {"model__dropout": 0, "train__steps": 2, "train__learning_rate": 1e-5}
+    config = toy.config(task, model__backbone=start, data__dev=toy.test, **settings)
+    folder = tmp_path / "two"
+    arguments = ["train", config_flag(config, tmp_path), f"--workdir={folder}"]
+    run(*arguments, "--config.mesh.fsdp=2", processes=2, MSMRC_CACHE_DIR=str(tmp_path / "cache"))
+    reference = train(config, tmp_path / "one")
+    assert logged(folder, "dev") == logged(reference, "dev") != []
+    ours, expected = (
+        Reader.load(path).answer("how deep", "the 4 of 7") for path in (folder, reference)
+    )
+    assert ours.text == expected.text
+    assert (ours.score, ours.confidence) == pytest.approx(
+        (expected.score, expected.confidence), abs=1e-3
     )
 
 
@@ -161,9 +184,10 @@ def test_a_mistake_that_one_process_finds_stops_both(toy, tmp_path):
 
 
 @pytest.mark.full
-def test_two_processes_train_into_an_object_store(toy, tmp_path):
+def test_two_processes_train_with_a_ranker_into_an_object_store(toy, tmp_path):
+    ranker = make_checkpoint(tmp_path / "ranker", "bert", head="relevance")
     short = {"train__steps": 8, "train__checkpoint_every": 2, "train__evaluate_every": 8}
-    config = toy.config(data__cache_dir="gs://bucket/cache", **short)
+    config = toy.config(data__cache_dir="gs://bucket/cache", decode__ranker=ranker, **short)
     arguments = ["train", config_flag(config, tmp_path), "--workdir=gs://bucket/run"]
     question = ["--question=how deep", "--passage=the 4 of 7", "--no-abstain"]
     with object_store() as (objects, environment):
@@ -173,17 +197,24 @@ def test_two_processes_train_into_an_object_store(toy, tmp_path):
         assert any(re.fullmatch(r"cache/prepared/\w+/00000.array_record", name) for name in objects)
         assert any(name.startswith("run/tensorboard/events") for name in objects)
         metadata = json.loads(objects["run/msmrc.json"][0])
-        assert metadata["finished"] and metadata["calibration"]
+        assert metadata["training"]["finished"] and metadata["calibration"]
 
-        # As after a kill during the last save, on a host that has never seen the data.
+        # As after a kill during the last save, on a host that has never seen the data or ranker.
+        shutil.rmtree(ranker)
         del objects["run/checkpoints/8/commit_success.txt"]
-        objects["run/msmrc.json"] = json.dumps(metadata | {"finished": False}).encode(), 1
-        resumed = run(*arguments, MSMRC_CACHE_DIR=str(tmp_path / "cache"), **environment)
+        metadata["training"]["finished"] = False
+        objects["run/msmrc.json"] = json.dumps(metadata).encode(), 1
+        resume = ["train", "--workdir=gs://bucket/run"]
+        resumed = run(*resume, MSMRC_CACHE_DIR=str(tmp_path / "cache"), **environment)
         assert "Resuming from step 6" in resumed.stderr
         lines = map(json.loads, objects["run/metrics.jsonl"][0].splitlines())
         assert [line["step"] for line in lines] == [2, 4, 6, 8, 8]
         run("export", "gs://bucket/run", "gs://bucket/export", **environment)
         run("answer", "gs://bucket/export", *question, "--output=gs://bucket/out", **environment)
+    [ranker_folder] = metadata["ranker_folders"].values()
+    assert {f"{model}/{ranker_folder}/model.safetensors" for model in ("run", "export")} < {
+        *objects
+    }
     for name, (content, _) in objects.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(content)

@@ -57,9 +57,10 @@ def test_a_killed_run_ends_with_the_bits_of_an_unbroken_one(
         unbroken = getattr(toy, task)
     else:
         settings |= {"train__steps": 40 * kills, "train__learning_rate": 1e-3}
+        settings |= {"model__attention_dropout": 0.1}
         unbroken = train(toy.config(task, family, **settings), tmp_path / "unbroken")
     config = toy.config(task, family, train__checkpoint_every=7, **settings)
-    assert config.model.dropout and config.model.attention_dropout
+    assert config.model.dropout
     folder = tmp_path / "killed"
     arguments = ["train", config_flag(config, tmp_path), f"--workdir={folder}"]
 

@@ -101,7 +101,7 @@ def lowered(pretend_platform, monkeypatch):
 
     def lower(task, platform):
         pretend_platform(platforms.GPU if platform == "cuda" else platforms.TPU)
-        traced = plan.trace_step(task, sharding.data_parallel_mesh())
+        traced = plan.trace_step(task, sharding.make_mesh(task.config.mesh))
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         # The state stays float32, and is updated in place.
         signature = next(line for line in text.splitlines() if "@main" in line)

@@ -1,5 +1,6 @@
 import collections
 import concurrent.futures
+import dataclasses
 import shutil
 import sys
 import threading
@@ -8,9 +9,10 @@ import numpy as np
 import pytest
 
 from msmrc_jax import InputError, atomic
-from msmrc_jax.dataset import labelling, sources
+from msmrc_jax.dataset import prepare, sources
+from msmrc_jax.dataset.store import write_shard
 from msmrc_jax.devices import hosts
-from msmrc_jax.training import prepare
+from msmrc_jax.experiment import prepared_store
 from msmrc_jax.workers import WorkerPool
 from tests.processes import config_flag, run, started, wait_until
 from tests.toy import records, write
@@ -20,7 +22,7 @@ from tests.toy import records, write
 def store(toy, tmp_path):
     def prepared(cache="cache", **overrides):
         task = toy.task(**{"data__cache_dir": tmp_path / cache, "data__workers": 1} | overrides)
-        return prepare.prepare(task, sources.fingerprints(task.config))
+        return prepared_store(task, sources.fingerprints(task.config))
 
     return prepared
 
@@ -37,13 +39,12 @@ def small_store(store, toy, monkeypatch):
 def written(monkeypatch):
     """The numbers of the shards that this process labels."""
     numbers = []
-    write_shard = labelling._write_shard
 
-    def counted(featurizer, folder, chunk):
-        numbers.append(chunk.number)
-        write_shard(featurizer, folder, chunk)
+    def counted(folder, number, shard):
+        numbers.append(number)
+        write_shard(folder, number, shard)
 
-    monkeypatch.setattr(labelling, "_write_shard", counted)
+    monkeypatch.setattr("msmrc_jax.dataset.store.write_shard", counted)
     return numbers
 
 
@@ -91,8 +92,7 @@ def contents(store):
 def test_the_store_follows_content_and_the_dev_slice_ignores_the_seed(toy, store, tmp_path):
     first = store()
     assert store(seed=5, data__train=shutil.copy(toy.train, tmp_path)).folder == first.folder
-    shorter = toy.task(data__cache_dir=tmp_path / "cache", model__max_length=48)
-    assert prepare.store_folder(shorter, sources.fingerprints(shorter.config)) != first.folder
+    assert store(model__max_length=48).folder != first.folder
     assert 20 <= len(first.held_out) <= 70
     more = write(tmp_path / "more.jsonl", records(60, 2))
     both = store(data__train=[more, toy.test], data__dev="none")
@@ -103,11 +103,11 @@ def test_the_store_follows_content_and_the_dev_slice_ignores_the_seed(toy, store
 
 
 def test_a_plugins_source_is_part_of_the_key(toy):
-    task = toy.task()
+    task = toy.task(data__train=toy.test)
     fingerprints = sources.fingerprints(task.config)
-    built_in = prepare.store_folder(task, fingerprints)
-    task.featurizer_fingerprint = "a digest of the plugin"
-    assert prepare.store_folder(task, fingerprints) != built_in
+    built_in = prepared_store(task, fingerprints)
+    task.parts = dataclasses.replace(task.parts, fingerprint="a digest of the plugin")
+    assert prepared_store(task, fingerprints).folder != built_in.folder
 
 
 def test_the_encoding_is_obeyed_and_is_part_of_the_key(store, tmp_path):
@@ -127,7 +127,7 @@ def test_workers_without_jax_write_what_one_process_writes(small_store, monkeypa
             imported.update(self.submit(lambda _: list(sys.modules)).result())
             super().close()
 
-    monkeypatch.setattr(labelling, "WorkerPool", WatchedPool)
+    monkeypatch.setattr(prepare, "WorkerPool", WatchedPool)
     one, several = small_store("one"), small_store("several", data__workers=2)
     assert contents(one) == contents(several) and len(contents(one)) == 3 * 8 + 1
     np.testing.assert_equal(one[one.size - 1], several[one.size - 1])

@@ -46,7 +46,7 @@ def gradient_of(task, batch, shards=1):
             task.model, params, learns, anchor, batch, jax.random.key(0), coefficients, shards
         )
 
-    return jax.jit(sharding.logical_axes(sharding.data_parallel_mesh())(compute))(
+    return jax.jit(sharding.logical_axes(sharding.make_mesh(task.config.mesh))(compute))(
         params, anchor, batch
     )
 
@@ -77,16 +77,16 @@ def test_a_gpus_tuning_gives_the_same_gradients_and_dropout(
     toy, pretend_platform, portable_cudnn, name, family
 ):
     """In float32, so that the comparison is tight; JAX's portable attention stands in for cuDNN."""
-    plain = toy.task(name, family, model__attention_dropout=0)
+    plain = toy.task(name, family)
     batch = uneven_batch(toy, plain)
     expected = gradient_of(plain, batch)
     pretend_platform(platforms.GPU)
-    tuned = toy.task(name, family, model__attention_dropout=0)
+    tuned = toy.task(name, family, model__dtype="float32")
     tuned.model.numerics = dataclasses.replace(tuned.model.numerics, fused_attention="gpu")
     assert tuned.model.numerics.joint_projection and tuned.model.numerics.recompute_activation
     assert_close(gradient_of(tuned, batch), expected)
     # Two layers, then the decoder's two cross-attentions, or one trace for the teacher's layers.
-    assert len(portable_cudnn) == (4 if tuned.generative else 3)
+    assert len(portable_cudnn) == (4 if tuned.spec.generative else 3)
 
 
 @pytest.mark.parametrize(("family", "norm_learns"), [("t5", True), ("bart", False)])
@@ -113,7 +113,7 @@ def test_a_mesh_that_leaves_a_large_parameter_whole_is_refused(toy):
     with pytest.raises(InputError, match=r"new/kernel .* no sharding rule"):
         check((1, 2, 1), shapes | {"new": {"kernel": np.zeros((32, 64))}})
     with pytest.raises(InputError, match=r"train\.batch_size \(16\) does not fit"):
-        check_mesh(toy.task(train__microbatches=17), sharding.data_parallel_mesh())
+        check_mesh(toy.task(train__microbatches=17), sharding.make_mesh(task.config.mesh))
 
 
 @pytest.mark.parametrize(("name", "family"), METHODS)

@@ -19,7 +19,8 @@ def test_a_run_learns_and_records_itself(toy):
     assert [line["step"] for line in logged(run, "dev")] == [60, 120]
     assert logged(run, "dev")[-1]["rouge_l"] > 90
     metadata = json.loads((run / "msmrc.json").read_text())
-    assert metadata["config"]["train.steps"] == 120 and metadata["calibration"]["relevance"] > 0
+    assert metadata["training"]["config"]["train.steps"] == 120
+    assert metadata["calibration"]["ranker_weight"] > 0
     assert json.loads((run / "versions.json").read_text())["jax"] == jax.__version__
     assert b"train/word_loss" in next((run / "tensorboard").iterdir()).read_bytes()
 
