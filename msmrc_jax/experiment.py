@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from msmrc_jax import finetuning, storage
-from msmrc_jax.artifacts import checkpoints, exports, stored, truncation
+from msmrc_jax.artifacts import checkpoints, exports, stored
 from msmrc_jax.artifacts.metadata import Metadata, TrainingRecord
 from msmrc_jax.artifacts.stored import StoredModel
 from msmrc_jax.config.loading import chosen_values, flatten, load_config, resolve
@@ -122,7 +122,7 @@ def _train_and_tune(
         config = finetuning.with_inherited(config, start)
 
     with hosts.failing_together():
-        architecture = truncation.kept_architecture(start.spec.architecture, config.model.layers)
+        architecture = stored.kept_architecture(start.spec.architecture, config.model.layers)
         tokenizer = start.tokenizer
         if earlier:
             tokenizer = run_folder.own_tokenizer(folder, earlier, start, architecture)
@@ -167,7 +167,7 @@ def _train_and_tune(
 
         loop.fit(
             task,
-            truncation.kept_params(start, architecture) if config.model.pretrained else {},
+            start.params_up_to(architecture.layers) if config.model.pretrained else {},
             store,
             mesh,
             folder,

@@ -7,14 +7,16 @@ for an evaluation. Orbax's CheckpointManager is not used, since it prunes only w
 
 import concurrent.futures
 import contextlib
+import functools
 import json
 import logging
 import math
+import sys
 import time
 import uuid
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -23,7 +25,7 @@ from etils import epath
 from jaxtyping import Array, PyTree, UInt32
 
 from msmrc_jax import atomic, errors, storage
-from msmrc_jax.artifacts import orbax_noise
+from msmrc_jax.artifacts.damage import reporting_damage
 from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InfrastructureError, InputError
 
@@ -42,7 +44,7 @@ class Checkpoints:
     """
 
     def __init__(self, workdir: Path, keep: int, keep_every: int = 0) -> None:
-        orbax_noise.silence()
+        silence_repeated_errors()
         self._workdir = workdir
         self._folder = _folder(workdir)
         self._keep = keep
@@ -59,20 +61,20 @@ class Checkpoints:
 
         `abstract_state` gives shapes and shardings, which need not be those that were saved.
         """
+        step, state = 0, None
         damage_by_step: dict[int, InputError] = {}
-        for step in reversed(hosts.on_first(lambda: saved_steps(self._workdir))):
+        for candidate in reversed(hosts.on_first(lambda: saved_steps(self._workdir))):
             try:
-                state = _restore(self._folder / str(step), abstract_state)
+                state = _restore(self._folder / str(candidate), abstract_state)
+                step = candidate
                 break
             except InputError as error:
-                damage_by_step[step] = error
-        else:
-            if damage_by_step:
-                raise InputError(
-                    f"{damage_by_step[max(damage_by_step)]}, and no earlier checkpoint is whole;"
-                    " restore one from a copy, or train in a new folder"
-                )
-            step, state = 0, None
+                damage_by_step[candidate] = error
+        if damage_by_step and state is None:
+            raise InputError(
+                f"{damage_by_step[max(damage_by_step)]}, and no earlier checkpoint is whole;"
+                " restore one from a copy, or train in a new folder"
+            )
         hosts.on_first(lambda: self._set_aside(damage_by_step, step))
         self._set_scores({saved: score for saved, score in self.scores.items() if saved <= step})
         return step, state
@@ -81,7 +83,8 @@ class Checkpoints:
         """Copies `state` off the devices, and leaves the writing to the background."""
         self.wait()
         items = {name: ocp.args.StandardSave(tree) for name, tree in state.items()}
-        arguments = ocp.args.Composite(**items, checksums=ocp.args.JsonSave(_checksums(state)))
+        checksums = ocp.args.JsonSave(jax.tree.map(int, _checksums(state)))
+        arguments = ocp.args.Composite(**items, checksums=checksums)
         with self._explaining_failure(step):
             self._checkpointer.save(self._folder / str(step), args=arguments)
         self._running_save = self._background.submit(self._finish_save, step)
@@ -165,14 +168,9 @@ class Checkpoints:
             raise InputError(f"{failure}: free some space, and run it again") from error
 
 
-class LoadedParams(NamedTuple):
-    params: PyTree  # NumPy arrays.
-    step: int  # The step that was read, which is not the best one if that is damaged.
-
-
-def read_params(workdir: Path, step: int | None) -> LoadedParams:
-    """Reads the parameters of `step`, or else of the best whole checkpoint, or else the latest."""
-    orbax_noise.silence()
+def read_params(workdir: Path, step: int | None) -> tuple[PyTree, int]:
+    """The parameters of `step`, or else of the best whole checkpoint, and the step that it was."""
+    silence_repeated_errors()
     steps = saved_steps(workdir)
     if not steps:
         raise InputError(f"{workdir} has no checkpoint yet; wait for one, or resume its training")
@@ -181,10 +179,10 @@ def read_params(workdir: Path, step: int | None) -> LoadedParams:
     *preferred, last_resort = _best_first(steps, _read_scores(workdir)) if step is None else [step]
     for candidate in preferred:
         try:
-            return _read_params_at(workdir, candidate)
+            return _read_params_at(workdir, candidate), candidate
         except InputError as error:
             logger.warning("%s. Opening the next best checkpoint.", error)
-    return _read_params_at(workdir, last_resort)
+    return _read_params_at(workdir, last_resort), last_resort
 
 
 def saved_steps(workdir: Path) -> list[int]:
@@ -196,6 +194,27 @@ def saved_steps(workdir: Path) -> list[int]:
 def best_step(workdir: Path) -> int:
     """The saved step with the best score, whether or not its checkpoint is whole."""
     return _best_first(saved_steps(workdir), _read_scores(workdir))[0]
+
+
+@functools.cache
+def silence_repeated_errors() -> None:
+    """Each array that is on its way when one fails repeats the error, which we raise once."""
+    earlier_hook = sys.unraisablehook
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        places = record.pathname + logging.Formatter().format(record)
+        return record.levelno < logging.ERROR or "orbax" not in places
+
+    def hook(unraisable: "sys.UnraisableHookArgs") -> None:
+        is_abandoned = "orbax" in str(getattr(unraisable.object, "cr_code", ""))
+        # TensorStore reports this for each array that ends after Orbax has closed its event loop.
+        if not is_abandoned and str(unraisable.exc_value) != "Event loop is closed":
+            earlier_hook(unraisable)
+
+    logging.getLogger("absl").addFilter(is_shown)
+    logging.getLogger("asyncio").addFilter(is_shown)
+    warnings.filterwarnings("ignore", "coroutine '.*serialize.*' was never awaited")
+    sys.unraisablehook = hook
 
 
 def _folder(workdir: Path) -> Path:
@@ -216,42 +235,38 @@ def _best_first(steps: list[int], scores: dict[int, float]) -> list[int]:
 
 def _read_scores(workdir: Path) -> dict[int, float]:
     path = _folder(workdir) / _SCORES
-    try:
-        return {int(step): float(score) for step, score in json.loads(path.read_bytes()).items()}
-    except FileNotFoundError:
+    if not path.exists():
         return {}
-    except (ValueError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{path} is damaged ({error}); restore it, or delete it to forget which step was best"
-        ) from error
+    with reporting_damage(path, "; restore it, or delete it to forget which step was best"):
+        return {int(step): float(score) for step, score in json.loads(path.read_bytes()).items()}
 
 
 def _restore(path: Path, abstract_state: State) -> State:
     """Reads a checkpoint onto the devices. If any process finds damage, all raise an InputError."""
     # Unlike a checkpointer, a handler has no barrier, at which the others would wait for ever.
     handler = ocp.StandardCheckpointHandler()
-    with hosts.failing_together(), _reporting_damage(path):
+    with hosts.failing_together(), reporting_damage(path, advice=""):
         state = {
             name: handler.restore(epath.Path(path / name), args=ocp.args.StandardRestore(tree))
             for name, tree in abstract_state.items()
         }
-    checksums = _checksums(state)  # A collective, which all must reach.
-    with hosts.failing_together(), _reporting_damage(path):
+    checksums = jax.device_get(_checksums(state))  # A collective, which all must reach.
+    with hosts.failing_together(), reporting_damage(path, advice=""):
         _verify(path, checksums)
     return state
 
 
-def _read_params_at(workdir: Path, step: int) -> LoadedParams:
+def _read_params_at(workdir: Path, step: int) -> PyTree:
     path = _folder(workdir) / str(step)
     item = epath.Path(path / "params")
     handler = ocp.PyTreeCheckpointHandler()
-    with _reporting_damage(path):
+    with reporting_damage(path, advice=""):
         shapes = handler.metadata(item).tree
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
         params = handler.restore(item, args=ocp.args.PyTreeRestore(restore_args=as_numpy))
         total = sum(int(_sum_of_words(array)) for array in jax.tree.leaves(params))
         _verify(path, {"params": total % 2**32})
-    return LoadedParams(params, step)
+    return params
 
 
 def _sum_of_words(array: Array | np.ndarray) -> UInt32[Array | np.ndarray, ""]:
@@ -260,13 +275,9 @@ def _sum_of_words(array: Array | np.ndarray) -> UInt32[Array | np.ndarray, ""]:
 
 
 @jax.jit
-def _sums_of_words(state: State) -> State:
-    return {name: sum(map(_sum_of_words, jax.tree.leaves(tree))) for name, tree in state.items()}
-
-
-def _checksums(state: State) -> dict[str, int]:
+def _checksums(state: State) -> State:
     """TensorStore, which holds the arrays, has no checksum of its own for their bytes."""
-    return {name: int(total) for name, total in _sums_of_words(state).items()}
+    return {name: sum(map(_sum_of_words, jax.tree.leaves(tree))) for name, tree in state.items()}
 
 
 def _verify(path: Path, checksums: dict[str, int]) -> None:
@@ -274,18 +285,3 @@ def _verify(path: Path, checksums: dict[str, int]) -> None:
     for name, checksum in checksums.items():
         if checksum != stored.get(name):
             raise ValueError(f"the checksum of its {name} is wrong")
-
-
-@contextlib.contextmanager
-def _reporting_damage(path: Path) -> Iterator[None]:
-    """A passing fault is no damage: going back to an earlier checkpoint would lose work."""
-    try:
-        yield
-    except (jax.errors.JaxRuntimeError, MemoryError):
-        raise
-    except Exception as error:  # TensorStore reports damage with several unrelated classes.
-        if errors.is_infrastructure_fault(error):
-            raise InfrastructureError(
-                f"{path} could not be read ({errors.summary(error)}); run the same command again"
-            ) from error
-        raise InputError(f"{path} is damaged ({errors.summary(error)})") from error

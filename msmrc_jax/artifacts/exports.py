@@ -13,7 +13,8 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict
 
 from msmrc_jax import atomic, errors, storage
-from msmrc_jax.artifacts import checksums, hub, pretrained
+from msmrc_jax.artifacts import hub, pretrained
+from msmrc_jax.artifacts.damage import file_checksum
 from msmrc_jax.artifacts.metadata import TrainingRecord, write_metadata
 from msmrc_jax.artifacts.model_card import MODEL_CARD, Figures, data_name, model_card
 from msmrc_jax.artifacts.stored import StoredModel
@@ -142,4 +143,5 @@ def _write_files(model: StoredModel, folder: Path) -> None:
         # safetensors makes its files private, whatever the user's umask.
         shutil.copymode(folder / hub.CONFIG, weights)
     model.tokenizer.save(folder)
-    save_settings(dataclasses.replace(model, checksums=checksums.of_folder(folder)), folder)
+    checksums = {path.name: file_checksum(path) for path in sorted(folder.iterdir())}
+    save_settings(dataclasses.replace(model, checksums=checksums), folder)

@@ -1,4 +1,4 @@
-"""Finds a model's files, in a folder or on the Hugging Face Hub."""
+"""The names of a model's files, and fetching them from the Hugging Face Hub."""
 
 import contextlib
 import functools
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from msmrc_jax import errors
+from msmrc_jax.artifacts.damage import reporting_damage
 from msmrc_jax.errors import InfrastructureError, InputError
 
 CONFIG = "config.json"
@@ -26,27 +27,17 @@ _TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "adde
 _FILES = (*_MODEL_FILES, *_VOCABULARIES, "merges.txt", *_TOKENIZER_SETTINGS)
 # The HTTP client's names for a download that began and was cut off.
 _BROKEN_DOWNLOAD = ("ReadTimeout", "ReadError", "RemoteProtocolError")
-_NO_PICKLES = (
+NO_PICKLES = (
     "Pickled weights such as pytorch_model.bin are never read, since they can run code. If you"
     " trust them, convert them to safetensors with transformers' save_pretrained"
 )
 
 
-def resolve(id_or_folder: str | Path, revision: str | None = None) -> Path:
-    """Returns a local folder with the model's config, tokenizer and safetensors weights.
+def resolve(name: str, revision: str | None = None) -> Path:
+    """Returns a local folder with the config, tokenizer and safetensors weights of a Hub id.
 
-    `revision` is a branch, tag or commit on the Hub. An id may also carry it, as `NAME@REVISION`.
+    `revision` is a branch, tag or commit. It overrules one that is given as `NAME@REVISION`.
     """
-    name = str(id_or_folder)
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        refuse_revision(name, revision)
-        if not (folder / CONFIG).is_file():
-            raise InputError(f"{name} has no {CONFIG}. Give a model's folder or Hugging Face id.")
-        if not weight_files(folder):
-            raise InputError(f"{name} has no {WEIGHTS}. {_NO_PICKLES}.")
-        return folder
-
     patterns = [*_FILES, *(f"{RANKER_PREFIX}*/{file}" for file in _FILES)]
     folder = _snapshot(name, revision, patterns, lambda cached: not _missing_files(cached))
     if missing := _missing_files(folder):
@@ -56,58 +47,29 @@ def resolve(id_or_folder: str | Path, revision: str | None = None) -> Path:
         )
         if WEIGHTS in missing:
             converted = f"{name.partition('@')[0]}@refs/pr/N"
-            message += f" {_NO_PICKLES}, or give {converted} if pull request N has done that."
+            message += f" {NO_PICKLES}, or give {converted} if pull request N has done that."
         raise InputError(message)
     return folder
 
 
-def config_file(name: str, revision: str | None = None) -> Path:
-    """Returns the config.json of a model on the Hub, and fetches no other file."""
-    return _snapshot(name, revision, [CONFIG], lambda cached: (cached / CONFIG).is_file()) / CONFIG
-
-
-def refuse_revision(folder_name: str, revision: str | None) -> None:
-    """A folder has one version only, so a revision given with it would pin nothing."""
-    if revision:
-        raise InputError(
-            f"{folder_name} is a folder, and only a model on Hugging Face has revisions;"
-            f" leave out the revision {revision!r}"
-        )
+def config_folder(name: str, revision: str | None = None) -> Path:
+    """Like `resolve`, but fetches only the files that describe the model."""
+    patterns = [CONFIG, METADATA_FILE]
+    return _snapshot(name, revision, patterns, lambda cached: (cached / CONFIG).is_file())
 
 
 def weight_files(folder: Path) -> list[Path]:
-    """The safetensors files that the folder should have; empty if it has no such weights."""
-    if (folder / WEIGHTS).is_file():
+    """The safetensors files that the folder should have."""
+    if (folder / WEIGHTS).is_file() or not (folder / _WEIGHTS_INDEX).is_file():
         return [folder / WEIGHTS]
-    if (folder / _WEIGHTS_INDEX).is_file():
-        shards = read_json(folder / _WEIGHTS_INDEX).get("weight_map", {}).values()
-        return [folder / shard for shard in sorted(set(shards))]
-    return []
+    shards = read_json(folder / _WEIGHTS_INDEX).get("weight_map", {}).values()
+    return [folder / shard for shard in sorted(set(shards))]
 
 
 def read_json(path: Path) -> dict[str, Any]:
     """Reads one of a model's JSON files, which must hold an object."""
-    try:
-        contents = json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
-        if errors.is_infrastructure_fault(error):
-            raise
-        raise InputError(f"Can't read {path} ({error}). Fetch or copy it again.") from error
-    if not isinstance(contents, dict):
-        raise InputError(f"{path} is not a JSON object. Fetch or copy it again.")
-    return contents
-
-
-def _repository_and_revision(name: str, revision: str | None) -> tuple[str, str | None]:
-    """Splits `NAME@REVISION`. A `revision` that is given apart overrules the one in the name."""
-    repository, _, revision_in_name = name.partition("@")
-    looks_like_path = repository.startswith((".", "/", "~")) or repository.count("/") > 1
-    if looks_like_path or Path(repository).exists():
-        raise InputError(f"{name} is not a folder. Give a model's folder or Hugging Face id.")
-    revision = revision or revision_in_name or None
-    if revision and not re.fullmatch(r"\w[\w.+-]*(/\w[\w.+-]*)*", revision):
-        raise InputError(f"{revision!r} is not the name of a branch, tag or commit")
-    return repository, revision
+    with reporting_damage(path):
+        return {**json.loads(path.read_bytes())}
 
 
 def _snapshot(
@@ -117,7 +79,14 @@ def _snapshot(
     # Imported late: opening a local folder should not pay for an HTTP client.
     from huggingface_hub import snapshot_download
 
-    repository, revision = _repository_and_revision(name, revision)
+    repository, _, revision_in_name = name.partition("@")
+    looks_like_path = repository.startswith((".", "/", "~")) or repository.count("/") > 1
+    if looks_like_path or Path(repository).exists():
+        raise InputError(f"{name} is not a folder. Give a model's folder or Hugging Face id.")
+    revision = revision or revision_in_name or None
+    if revision and not re.fullmatch(r"\w[\w.+-]*(/\w[\w.+-]*)*", revision):
+        raise InputError(f"{revision!r} is not the name of a branch, tag or commit")
+
     download = functools.partial(
         snapshot_download, repository, revision=revision, allow_patterns=patterns
     )
@@ -130,10 +99,12 @@ def _snapshot(
     except Exception as error:  # The client's errors share no base class.
         name = f"{repository} at revision {revision}" if revision else repository
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
-        if any(map(_is_passing, errors.causes(error))):
-            raise InfrastructureError(
-                f"Hugging Face did not finish sending {name} ({reason}); try again later"
-            ) from error
+        # A Hub that was never reached is no passing fault: a misspelt folder ends that way too.
+        for cause in errors.causes(error):
+            if errors.is_busy_server(cause) or type(cause).__name__ in _BROKEN_DOWNLOAD:
+                raise InfrastructureError(
+                    f"Hugging Face did not finish sending {name} ({reason}); try again later"
+                ) from error
         raise InputError(
             f"{name} is not a folder, and can't be fetched from Hugging Face ({reason}). "
             "Check the name and the network; a private model needs `hf auth login`."
@@ -142,7 +113,7 @@ def _snapshot(
 
 def _missing_files(folder: Path) -> list[str]:
     """A client that can't reach the Hub may return a snapshot that it has only part of."""
-    needed = [folder / CONFIG, *(weight_files(folder) or [folder / WEIGHTS])]
+    needed = [folder / CONFIG, *weight_files(folder)]
     if (folder / HEADS).is_file() or (folder / METADATA_FILE).is_file():
         needed += [folder / HEADS, folder / METADATA_FILE]
     if not any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
@@ -153,8 +124,3 @@ def _missing_files(folder: Path) -> list[str]:
     for ranker in folder.glob(f"{RANKER_PREFIX}*"):
         missing += [f"{ranker.name}/{name}" for name in _missing_files(ranker)]
     return missing
-
-
-def _is_passing(error: BaseException) -> bool:
-    """A Hub that was never reached does not count: a misspelt folder's name ends that way too."""
-    return errors.is_busy_server(error) or type(error).__name__ in _BROKEN_DOWNLOAD

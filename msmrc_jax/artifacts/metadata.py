@@ -9,15 +9,11 @@ from typing import Annotated, Any
 import pydantic
 from ml_collections import ConfigDict
 
-from msmrc_jax import atomic, errors
+from msmrc_jax import atomic
 from msmrc_jax.artifacts import migrate
+from msmrc_jax.artifacts.damage import reporting_damage
 from msmrc_jax.artifacts.hub import METADATA_FILE, RANKER_PREFIX
-from msmrc_jax.config.answering import (
-    Calibration,
-    Decoding,
-    ModelSpec,
-    as_config_values,
-)
+from msmrc_jax.config.answering import Calibration, Decoding, ModelSpec, as_config_values
 from msmrc_jax.config.keys import KEYS
 from msmrc_jax.config.loading import resolve
 from msmrc_jax.errors import InputError
@@ -81,7 +77,7 @@ def write_metadata(folder: Path, metadata: Metadata) -> None:
 def read_metadata(folder: Path) -> Metadata:
     """Reads the `msmrc.json` in `folder`, in any format that has been released."""
     path = folder / METADATA_FILE
-    try:
+    with reporting_damage(path, "; restore it from a copy"):
         fields = json.loads(path.read_bytes())
         version = fields.pop("format_version")
         if version > FORMAT_VERSION:
@@ -95,10 +91,3 @@ def read_metadata(folder: Path) -> Metadata:
         for name, value in metadata.settings().items():
             KEYS[name].check(value)
         return metadata
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        if errors.is_infrastructure_fault(error):
-            raise
-        cause = " ".join(str(error).split())[:300]
-        raise InputError(f"{path} is damaged ({cause}); restore it from a copy") from error

@@ -54,6 +54,10 @@ _REMOVED = {
     "decode.rationale_candidate": False,
 }
 _THRESHOLD = "decode.abstain_threshold"
+_NO_MINIMUM_RISK = (
+    "it was stored with minimum-risk choice, which is gone, so it now answers with its"
+    " likeliest beam; `msmrc tune` calibrates its confidence for that"
+)
 
 
 def upgrade(
@@ -101,7 +105,8 @@ def upgrade(
         "checksums": fields.get("checksums", {}),
         "training": training if config["data.train"] else None,
     }
-    return upgraded, _notices(settings, generative)
+    lost_its_choice = generative and settings["decode.choice"] == "minimum_risk"
+    return upgraded, [_NO_MINIMUM_RISK] if lost_its_choice else []
 
 
 def upgrade_evaluation(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -125,12 +130,3 @@ def _calibration(fields: Mapping[str, Any], threshold: float | None) -> dict[str
         "ranker": of_score["ranker"],
         "step": None,
     }
-
-
-def _notices(settings: Mapping[str, Any], generative: bool) -> list[str]:
-    if not generative or settings["decode.choice"] != "minimum_risk":
-        return []
-    return [
-        "it was stored with minimum-risk choice, which is gone, so it now answers with its"
-        " likeliest beam; `msmrc tune` calibrates its confidence for that"
-    ]

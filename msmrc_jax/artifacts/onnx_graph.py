@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.attention.inputs import MASKED
@@ -48,11 +47,6 @@ def check_supported(task: Task) -> None:
         )
 
 
-def sequence_heads(task: Task) -> tuple[str, ...]:
-    """The heads whose logits are [rows, outputs]. The others' are [rows, length, outputs]."""
-    return () if task.spec.joint_passages else ExtractiveModel.sequence_heads
-
-
 def build(task: Task, params: Params, int8: bool) -> ModelProto:
     """With `int8`, the encoder's dense layers quantise their weights and their inputs."""
     check_supported(task)
@@ -60,7 +54,9 @@ def build(task: Task, params: Params, int8: bool) -> ModelProto:
     if sum(array.nbytes for array in jax.tree.leaves(params)) > _MAX_BYTES:
         raise InputError("the model is larger than an ONNX file's 2 GB")
     heads = {name: tree for name, tree in params.items() if name != "backbone"}
-    pooled_heads = heads.keys() & set(sequence_heads(task))
+    # Their logits are [rows, outputs]. The others' are [rows, length, outputs].
+    sequence_heads = () if task.spec.joint_passages else ExtractiveModel.sequence_heads
+    pooled_heads = heads.keys() & set(sequence_heads)
 
     graph = _Encoder(task, int8)
     hidden = graph.encode(params["backbone"], first_token_only=pooled_heads == heads.keys())
@@ -133,9 +129,8 @@ class _Encoder:
         length = self.node("Shape", "input_ids", start=1)
         position_table = params["positions"]["embedding"][sizes.position_offset :]
         positions = self.node("Slice", position_table, [0], length)
-        x = self.node(
-            "Add", self.node("Gather", params["tokens"]["embedding"], "input_ids"), positions
-        )
+        tokens = self.node("Gather", params["tokens"]["embedding"], "input_ids")
+        x = self.node("Add", tokens, positions)
         if sizes.type_count:
             types = self.node("Min", "token_type_ids", np.int64(sizes.type_count - 1))
             x = self.node("Add", x, self.node("Gather", params["types"]["embedding"], types))
@@ -164,7 +159,9 @@ class _Encoder:
     def _dense(self, params: Params, x: Tensor) -> Tensor:
         if not self._int8:
             return self._float_dense(params, x)
-        kernel, kernel_scale = _quantized(params["kernel"])
+        column_max = np.maximum(np.abs(params["kernel"]).max(axis=0), 1e-12)
+        kernel_scale = (column_max / _MAX_QUANTIZED_WEIGHT).astype(np.float32)
+        kernel = np.round(params["kernel"] / kernel_scale).astype(np.int8)
         quantized, scale, zero_point = itertools.islice(self._names, 3)
         self.nodes.append(
             helper.make_node("DynamicQuantizeLinear", [x], [quantized, scale, zero_point])
@@ -200,9 +197,3 @@ class _Encoder:
         array = np.asarray(value, np.int64 if isinstance(value, list) else None)
         self.constants.append(numpy_helper.from_array(array, name))
         return name
-
-
-def _quantized(kernel: Float[np.ndarray, "inputs outputs"]) -> tuple[np.ndarray, np.ndarray]:
-    """The kernel in whole numbers, and the scale of each of its columns."""
-    scale = np.maximum(np.abs(kernel).max(axis=0), 1e-12) / _MAX_QUANTIZED_WEIGHT
-    return np.round(kernel / scale).astype(np.int8), scale.astype(np.float32)

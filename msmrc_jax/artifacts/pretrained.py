@@ -11,13 +11,13 @@ import safetensors
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from msmrc_jax.artifacts.hub import CONFIG, WEIGHTS, read_json, weight_files
+from msmrc_jax.artifacts.damage import reporting_damage
+from msmrc_jax.artifacts.hub import CONFIG, NO_PICKLES, WEIGHTS, read_json, weight_files
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.families import architecture_from_config, family_of
 from msmrc_jax.models.families.weights import Weight
-
-Params = dict[str, Any]
+from msmrc_jax.tasks.model import Params
 
 # safetensors keeps only one of several tied tensors, and writers differ on which.
 _SHARED_COPIES = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight")
@@ -33,10 +33,10 @@ class _Tensors:
         # For each name: the open file that holds the tensor, and its name there.
         self._places: dict[str, tuple[Any, str]] = {}
         for path in weight_files(folder):
-            try:
+            if path.name == WEIGHTS and not path.is_file():
+                raise InputError(f"{folder} has no {WEIGHTS}. {NO_PICKLES}.")
+            with reporting_damage(path):
                 file = safetensors.safe_open(path, framework="numpy")
-            except (OSError, safetensors.SafetensorError) as error:
-                raise InputError(f"Can't read {path} ({error}). Fetch or copy it again.") from error
             for stored in file.keys():  # noqa: SIM118 (not a dict)
                 name = stored.removeprefix(prefix)
                 name = name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
@@ -65,24 +65,20 @@ class _Tensors:
         flat = {}
         for weight in weights:
             shape = self.shape(weight.name)
-            if shape == weight.shape:
-                tensor = self.read(weight.name)
-            elif shape is None and weight.optional:
-                tensor = np.zeros(weight.shape, np.float32)
-            else:
+            if not self.has(weight):
                 found = "is missing" if shape is None else f"has shape {shape}"
                 raise InputError(
                     f"The tensor {weight.name} in {self._folder} {found}, but config.json implies "
                     f"shape {weight.shape}. Use the weights and config of one whole checkpoint."
                 )
+            tensor = np.zeros(weight.shape, np.float32) if shape is None else self.read(weight.name)
             flat[weight.path] = _import(tensor, weight, self._architecture)
         return unflatten_dict(flat, sep="/")
 
 
-def read_architecture(folder: str | Path) -> Architecture:
-    folder = Path(folder)
-    architecture = architecture_from_config(read_json(folder / "config.json"))
-    if not architecture.generative or not weight_files(folder):
+def read_architecture(folder: Path) -> Architecture:
+    architecture = architecture_from_config(read_json(folder / CONFIG))
+    if not architecture.generative:
         return architecture
     # Configs can't be trusted on this: flan-t5-small's may claim a tied head that it lacks.
     tensors = _Tensors(folder, architecture)
@@ -92,21 +88,17 @@ def read_architecture(folder: str | Path) -> Architecture:
     return dataclasses.replace(architecture, tied=tied)
 
 
-def load_backbone(folder: str | Path, architecture: Architecture) -> Params:
+def load_backbone(folder: Path, architecture: Architecture) -> Params:
     """The parameters of the family's module, as float32 NumPy arrays."""
-    folder = Path(folder)
-    if not weight_files(folder):
-        raise InputError(f"{folder} has no {WEIGHTS}. Use a checkpoint with safetensors weights.")
-    return _Tensors(folder, architecture).params(
-        family_of(architecture).backbone_weights(architecture)
-    )
+    weights = family_of(architecture).backbone_weights(architecture)
+    return _Tensors(folder, architecture).params(weights)
 
 
-def load_heads(folder: str | Path, architecture: Architecture) -> dict[str, Params]:
+def load_heads(folder: Path, architecture: Architecture) -> dict[str, Params]:
     """`TokenHead` parameters for "pointer" and "relevance", where the checkpoint has them."""
-    tensors = _Tensors(Path(folder), architecture)
+    tensors = _Tensors(folder, architecture)
     heads = family_of(architecture).head_weights(architecture)
-    if "Classification" in str(read_json(Path(folder, CONFIG)).get("architectures")):
+    if "Classification" in str(read_json(folder / CONFIG).get("architectures")):
         # In ModernBERT, a classifier with two labels has a pointer's names and shapes.
         heads.pop("pointer", None)
     return {
@@ -117,13 +109,12 @@ def load_heads(folder: str | Path, architecture: Architecture) -> dict[str, Para
 
 
 def save_backbone(
-    folder: str | Path, architecture: Architecture, params: Params, pointer: Params | None = None
+    folder: Path, architecture: Architecture, params: Params, pointer: Params | None = None
 ) -> None:
     """Writes config.json and model.safetensors, which transformers loads too.
 
     If `pointer` has the shapes of transformers' question-answering head, they are that model's.
     """
-    folder = Path(folder)
     family = family_of(architecture)
     config = {"architectures": [family.transformers_class], **family.write_config(architecture)}
     pointer_weights = family.head_weights(architecture).get("pointer", [])
@@ -140,7 +131,7 @@ def save_backbone(
         # An unscaled T5 has to call itself untied, so it needs a head of its own.
         tensors["lm_head.weight"] = tensors["shared.weight"].copy()
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     safetensors.numpy.save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})
 
 

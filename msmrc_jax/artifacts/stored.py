@@ -16,15 +16,16 @@ import safetensors.numpy
 from flax.traverse_util import unflatten_dict
 
 from msmrc_jax import storage
-from msmrc_jax.artifacts import checksums, hub, pretrained
+from msmrc_jax.artifacts import hub, pretrained
+from msmrc_jax.artifacts.damage import reporting_damage, verify_checksums
 from msmrc_jax.artifacts.hub import METADATA_FILE
 from msmrc_jax.artifacts.metadata import Metadata, read_metadata
-from msmrc_jax.artifacts.pretrained import Params
 from msmrc_jax.config.answering import Decoding, GeneratorDecoding, ModelSpec, SpanDecoding
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.families import architecture_from_config
 from msmrc_jax.tasks import overrides
+from msmrc_jax.tasks.model import Params
 from msmrc_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -56,6 +57,12 @@ class StoredModel(Metadata):
         for array in jax.tree.leaves(self.params):
             checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
         return f"{checksum:08x}"
+
+    def params_up_to(self, layers: int) -> Params:
+        """Without the higher layers, and then without the heads, which learnt to read the top."""
+        dropped = {f"layer_{index}" for index in range(layers, self.spec.architecture.layers)}
+        kept = {name: part for name, part in self.params["backbone"].items() if name not in dropped}
+        return {"backbone": kept} if dropped else self.params
 
     def with_settings(self, settings: Mapping[str, Any]) -> "StoredModel":
         """Applies keywords of `Reader.load`, and refuses one that this model would not read."""
@@ -89,9 +96,7 @@ def open_weights(
     """Like `open_model`, but reads no other model."""
     name = os.fspath(name)
     folder = storage.as_path(name)
-    is_folder = storage.is_remote(folder) or folder.is_dir()
-    if is_folder:
-        hub.refuse_revision(name, revision)
+    is_folder = _is_folder(folder, revision)
     commit = None
     if is_run(folder):
         model = _open_run(folder, step)
@@ -133,21 +138,37 @@ def is_run(folder: Path) -> bool:
 def describe_model(name: str, revision: str | None = None) -> tuple[Architecture, list[str]]:
     """Returns a backbone's sizes and the names of the heads that it brings. Reads no weights."""
     folder = storage.as_path(name)
-    if storage.is_remote(folder) or folder.is_dir():
-        hub.refuse_revision(name, revision)
-        config_path = folder / hub.CONFIG
-    else:
-        config_path = hub.config_file(name, revision)
-
+    if not _is_folder(folder, revision):
+        folder = hub.config_folder(name, revision)
     if (folder / METADATA_FILE).is_file():
         metadata = read_metadata(folder)
         architecture = metadata.spec.architecture
         has_relevance_head = metadata.training and metadata.training.config["model.relevance_head"]
     else:
-        config = hub.read_json(config_path)
+        config = hub.read_json(folder / hub.CONFIG)
         architecture = architecture_from_config(config)
         has_relevance_head = "SequenceClassification" in str(config.get("architectures"))
     return architecture, ["relevance"] if has_relevance_head else []
+
+
+def kept_architecture(whole: Architecture, layers: int) -> Architecture:
+    """A backbone's sizes once it is cut to its lowest `layers`. 0 keeps them all."""
+    if layers and whole.generative:
+        raise InputError("model.layers cuts only encoders, and this backbone has a decoder")
+    if layers > whole.layers:
+        raise InputError(f"model.layers is {layers}, but the backbone has only {whole.layers}")
+    return dataclasses.replace(whole, layers=layers or whole.layers)
+
+
+def _is_folder(path: Path, revision: str | None) -> bool:
+    """Anything else is an id on the Hub. A revision of a folder would pin nothing."""
+    is_folder = storage.is_remote(path) or path.is_dir()
+    if is_folder and revision:
+        raise InputError(
+            f"{path} is a folder, and only a model on Hugging Face has revisions;"
+            f" leave out the revision {revision!r}"
+        )
+    return is_folder
 
 
 def _as_ranker(model: StoredModel) -> StoredModel:
@@ -187,19 +208,17 @@ def _open_folder(folder: Path, commit: str | None = None) -> StoredModel:
     """Opens the export or public checkpoint in a local folder."""
     if (folder / METADATA_FILE).is_file():
         metadata = read_metadata(folder)
-        checksums.verify(folder, metadata.checksums)
+        verify_checksums(folder, metadata.checksums)
         architecture = metadata.spec.architecture
-        try:
+        with reporting_damage(folder / hub.HEADS):
             heads = unflatten_dict(safetensors.numpy.load_file(folder / hub.HEADS), sep="/")
-        except (OSError, safetensors.SafetensorError) as error:
-            raise InputError(
-                f"{folder / hub.HEADS} can't be read ({error}); export again"
-            ) from error
     elif (folder / hub.HEADS).exists():
         # Taken for a public checkpoint, it would answer without its heads and its settings.
         raise InputError(f"{folder / METADATA_FILE} is missing; copy or export the model again")
+    elif not (folder / hub.CONFIG).is_file():
+        raise InputError(f"{folder} has no {hub.CONFIG}. Give a model's folder or Hugging Face id.")
     else:
-        architecture = pretrained.read_architecture(hub.resolve(folder))
+        architecture = pretrained.read_architecture(folder)
         metadata = _public_metadata(architecture, commit)
         heads = pretrained.load_heads(folder, architecture)
     params = {"backbone": pretrained.load_backbone(folder, architecture), **heads}
@@ -226,12 +245,12 @@ def _public_metadata(architecture: Architecture, commit: str | None) -> Metadata
 
 def _open_through_copy(remote: Path) -> StoredModel:
     """Opens a folder in an object store. safetensors reads local files only."""
-    files = [path for path in storage.children(remote) if path.is_file()]
-    if hub.CONFIG not in [path.name for path in files]:
+    if not (remote / hub.CONFIG).exists():
         raise InputError(f"{remote} is neither a run nor an export; check the path")
     with tempfile.TemporaryDirectory() as scratch:
-        for path in files:
-            storage.copy_file(path, Path(scratch, path.name))
+        for path in storage.children(remote):
+            if path.is_file():
+                storage.copy_file(path, Path(scratch, path.name))
         try:
             return _open_folder(Path(scratch))
         except InputError as error:

@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
     devices = topologies.planned_devices(arguments.topology) if arguments.topology else None
     # Imported late, since these import JAX.
-    from msmrc_jax.artifacts import stored, truncation
+    from msmrc_jax.artifacts import stored
     from msmrc_jax.devices import sharding
     from msmrc_jax.tasks.registry import build_task
     from msmrc_jax.text.tokenizer import Tokenizer
@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     mesh = sharding.make_mesh(config.mesh, devices)
     whole, heads = stored.describe_model(config.model.backbone, config.model.revision)
-    architecture = truncation.kept_architecture(whole, config.model.layers)
+    architecture = stored.kept_architecture(whole, config.model.layers)
     heads = heads if architecture == whole else []
     task = build_task(config, architecture, Tokenizer.placeholder(), devices and devices[0])
     result = plan(task, mesh, heads, arguments.rows_per_question)

@@ -11,8 +11,12 @@ import orbax.checkpoint as ocp
 import pytest
 
 from msmrc_jax import InputError
-from msmrc_jax.artifacts import orbax_noise
-from msmrc_jax.artifacts.checkpoints import Checkpoints, read_params, saved_steps
+from msmrc_jax.artifacts.checkpoints import (
+    Checkpoints,
+    read_params,
+    saved_steps,
+    silence_repeated_errors,
+)
 from msmrc_jax.errors import InfrastructureError
 
 pytestmark = pytest.mark.smoke
@@ -49,9 +53,9 @@ def unraisable(monkeypatch):
     gc.collect()  # What earlier tests left is not this one's.
     errors = []
     monkeypatch.setattr(sys, "unraisablehook", errors.append)
-    orbax_noise.silence.cache_clear()
+    silence_repeated_errors.cache_clear()
     yield errors
-    orbax_noise.silence.cache_clear()
+    silence_repeated_errors.cache_clear()
 
 
 def test_the_latest_the_best_and_every_nth_are_kept(tmp_path):
@@ -66,13 +70,13 @@ def test_the_latest_the_best_and_every_nth_are_kept(tmp_path):
 
 def test_of_equal_scores_the_step_that_opens_is_the_one_kept(tmp_path):
     save(tmp_path, {1: 5.0, 2: 5.0, 3: 1.0, 4: 1.0}, keep=1)
-    assert saved_steps(tmp_path) == [2, 4] and read_params(tmp_path, None).step == 2
+    assert saved_steps(tmp_path) == [2, 4] and read_params(tmp_path, None)[1] == 2
 
 
 def test_the_step_that_was_read_is_reported_after_a_fall_back(tmp_path):
     save(tmp_path, {1: 5.0, 2: 9.0, 3: 1.0}, keep=3)
     shutil.rmtree(tmp_path / "checkpoints/2/params")
-    assert read_params(tmp_path, None).step == 1
+    assert read_params(tmp_path, None)[1] == 1
     with pytest.raises(InputError, match="2 is damaged"):
         read_params(tmp_path, 2)
 

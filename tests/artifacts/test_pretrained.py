@@ -16,6 +16,7 @@ from msmrc_jax.artifacts.pretrained import (
     read_architecture,
     save_backbone,
 )
+from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.families import architecture_from_config
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.smoke
 
 
 def load(folder):
-    architecture = read_architecture(resolve(folder))
+    architecture = read_architecture(folder)
     return architecture, load_backbone(folder, architecture)
 
 
@@ -128,7 +129,7 @@ def test_a_missing_or_misshapen_tensor_is_named(tmp_path):
 def test_a_truncated_file_is_named(tmp_path, name):
     path = make_checkpoint(tmp_path, "bert") / name
     path.write_bytes(path.read_bytes()[:-20])
-    with pytest.raises(InputError, match=f"Can't read .*{name}"):
+    with pytest.raises(InputError, match=f"{name} is damaged"):
         load(tmp_path)
 
 
@@ -171,12 +172,12 @@ def test_unsupported_numerics_are_refused(settings):
 
 def test_folders_that_are_no_checkpoint_are_refused(tmp_path):
     with pytest.raises(InputError, match="is not a folder"):
-        resolve(tmp_path / "absent")
+        open_model(tmp_path / "absent")
     with pytest.raises(InputError, match=r"no config\.json"):
-        resolve(tmp_path)
+        open_model(tmp_path)
     (make_checkpoint(tmp_path, "bert") / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
     with pytest.raises(InputError, match="never read"):
-        resolve(tmp_path)
+        open_model(tmp_path)
 
 
 def test_only_a_complete_cache_spares_the_network(tmp_path, monkeypatch):

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from msmrc_jax import InputError, Reader, train
-from msmrc_jax.artifacts import truncation
 from msmrc_jax.artifacts.exports import export_model
-from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.artifacts.stored import kept_architecture, open_model
 
 
 @pytest.mark.parametrize("family", ["bert", "modernbert"])
@@ -40,8 +39,8 @@ def test_a_cut_backbone_trains_answers_and_exports_its_lower_layers(toy, tmp_pat
 def test_the_heads_go_with_the_top_layer(toy, layers, keeps_heads):
     config = toy.config(head="pointer", model__layers=layers)
     backbone = open_model(config.model.backbone)
-    kept = truncation.kept_architecture(backbone.spec.architecture, layers)
-    assert ("pointer" in truncation.kept_params(backbone, kept)) == keeps_heads
+    kept = kept_architecture(backbone.spec.architecture, layers)
+    assert ("pointer" in backbone.params_up_to(kept.layers)) == keeps_heads
 
 
 @pytest.mark.parametrize(
