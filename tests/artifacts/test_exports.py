@@ -99,6 +99,7 @@ def test_the_model_card_has_data_figures_terms_and_config_but_no_folder(model, t
     card = (export / "README.md").read_text()
     assert "private" not in card and "non-commercial" in card
     assert "- `msmarco/v2.1/all:train`\n- `faq  .csv`" in card
-    assert "| `d.json` | 61.3 | 60.0 | 70.5 | 1000 |" in card and '"train.epochs": 7' in card
+    assert "| `d.json` | 61.3 | 60.0 | 70.5 | 1000 |" in " ".join(card.split())
+    assert '"train.epochs": 7' in card
     (export / "README.md").write_text("Edited.")
     assert open_model(export).training.config["train.epochs"] == 7
