@@ -6,7 +6,6 @@ import functools
 import math
 import random
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -26,12 +25,8 @@ from msmrc_jax.text.words import terms
 # A borrowed passage is drawn from this many of the most similar, besides the question's own.
 _CANDIDATES = 8
 
-
-class TrainingExample(NamedTuple):
-    """An example, and the indices of the passages to train on."""
-
-    example: Example
-    passages: list[int]
+# An example, and the indices of the passages to train on.
+TrainingExample = tuple[Example, list[int]]
 
 
 class NegativeSampler:
@@ -97,14 +92,14 @@ def training_examples(
             continue
         counts["negative passages"] += len(kept)
         labelled = _with_selected(example, passages, set(positives))
-        yield TrainingExample(labelled, positives + kept)
+        yield labelled, positives + kept
 
         if positives and sampling.negatives and rng.random() < sampling.unanswerable_share:
             unused = sorted(set(negatives) - set(kept))[: sampling.negatives]
             unanswerable = _without_support(labelled, unused, sampler, rng)
             if unanswerable:
                 counts["unanswerable questions made"] += 1
-                yield TrainingExample(unanswerable, list(range(len(unanswerable.passages))))
+                yield unanswerable, list(range(len(unanswerable.passages)))
 
 
 def made_unanswerable(examples: Sequence[Example]) -> list[Example]:
@@ -113,11 +108,8 @@ def made_unanswerable(examples: Sequence[Example]) -> list[Example]:
     made = []
     for example in examples:
         positives, negatives = support(example, collections.Counter())
-        if not positives:
-            continue
         rng = random.Random(question_hash(example))
-        unanswerable = _without_support(example, negatives, sampler, rng)
-        if unanswerable:
+        if positives and (unanswerable := _without_support(example, negatives, sampler, rng)):
             made.append(unanswerable)
     return made
 

@@ -10,7 +10,7 @@ import itertools
 import json
 import logging
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Protocol
@@ -22,7 +22,7 @@ from msmrc_jax import __version__, storage
 from msmrc_jax.cache import default_cache_dir
 from msmrc_jax.config.keys import row_settings
 from msmrc_jax.dataset import sources, store
-from msmrc_jax.dataset.negatives import TrainingExample, training_examples
+from msmrc_jax.dataset.negatives import training_examples
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.sources import Chunk
 from msmrc_jax.dataset.supervision import Counts, Sampling, question_hash
@@ -89,13 +89,10 @@ def checked(prepared: store.Store | None, folder: Path, config: ConfigDict) -> s
     return prepared
 
 
-def write_missing_shards(
-    labeller: Labeller, folder: Path, writer: int = 0, writer_count: int = 1
-) -> int:
+def write_missing_shards(labeller: Labeller, folder: Path, writer: int, writer_count: int) -> int:
     """Writes the shards that are missing or damaged, and returns the number of all shards.
 
-    When several hosts share the work, shard n belongs to the one whose `writer` is n modulo
-    `writer_count`.
+    Hosts share the work: shard n belongs to the one whose `writer` is n modulo `writer_count`.
     """
     shard_count = 0
 
@@ -141,28 +138,17 @@ def _write_shard_in_worker(labeller: Labeller, folder: str, chunk: Chunk) -> Non
 
 
 def _write_shard(labeller: Labeller, folder: Path, chunk: Chunk) -> None:
-    questions = list(_labelled_questions(labeller, chunk.examples, chunk.counts))
+    if sampling := labeller.sampling():
+        examples = training_examples(chunk.examples, sampling, chunk.counts)
+    else:
+        examples = ((example, list(range(len(example.passages)))) for example in chunk.examples)
+    questions = []
+    for example, passages in examples:
+        if rows := labeller.training_rows(_recased(labeller, example), passages, chunk.counts):
+            questions.append(rows)
     chunk.counts["questions to train on"] = len(questions)
     shard = store.Shard(questions, chunk.held_out, chunk.counts, chunk.weight)
     store.write_shard(folder, chunk.number, shard)
-
-
-def _labelled_questions(
-    labeller: Labeller, examples: list[Example], counts: Counts
-) -> Iterator[list[Row]]:
-    """Yields the rows of each question that can be trained on."""
-    for example, passages in _choose_passages(labeller, examples, counts):
-        if rows := labeller.training_rows(_recased(labeller, example), passages, counts):
-            yield rows
-
-
-def _choose_passages(
-    labeller: Labeller, examples: list[Example], counts: Counts
-) -> Iterable[TrainingExample]:
-    sampling = labeller.sampling()
-    if sampling is not None:
-        return training_examples(examples, sampling, counts)
-    return (TrainingExample(example, list(range(len(example.passages)))) for example in examples)
 
 
 def _recased(labeller: Labeller, example: Example) -> Example:

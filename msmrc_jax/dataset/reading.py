@@ -130,11 +130,8 @@ def fingerprint(source: Source) -> str:
     file = DataFile(source)
     if file.is_pipe:
         raise InputError(f"{file.name}: a pipe can be read only once; save it to a file")
-    digest = hashlib.sha256()
     with file.binary() as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _claim_id(example: Example, line: int, line_of_id: dict[str, int]) -> None:

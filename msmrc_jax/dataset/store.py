@@ -16,7 +16,7 @@ import hashlib
 import json
 import logging
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from array_record.python.array_record_data_source import ArrayRecordDataSource
@@ -25,7 +25,7 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from msmrc_jax import atomic, storage
 from msmrc_jax.cache import default_cache_dir
 from msmrc_jax.dataset.packing import Row, Unit
-from msmrc_jax.example import Example, GoldSpan
+from msmrc_jax.example import Example
 from msmrc_jax.formats.values import json_ready
 
 logger = logging.getLogger(__name__)
@@ -51,14 +51,6 @@ class _ShardFiles(NamedTuple):
     digest: Path
 
 
-class _Field(NamedTuple):
-    """One of the arrays of a row."""
-
-    name: str
-    dtype: str
-    dimensions: int  # 0 for a scalar, 1 for a value for each token.
-
-
 class Store:
     """`store[i]` is question i's rows. Their lengths are known without reading them."""
 
@@ -67,7 +59,8 @@ class Store:
         self.folder = folder
         self.counts: collections.Counter[str] = collections.Counter()
         self.held_out: list[Example] = []
-        self._fields: list[_Field] = []
+        # For each array of a row: its name, its dtype, and 0 dimensions or 1.
+        self._fields: list[tuple[str, str, int]] = []
         row_lengths: list[int] = []
         rows_per_question: list[int] = []
         target_lengths: list[int] = []
@@ -77,14 +70,14 @@ class Store:
             files = _verified_local_files(folder, number, digest)
             index = json.loads(files.index_file.read_bytes())
             self.counts.update(index["counts"])
-            self.held_out += map(_example_from_json, index["held_out"])
+            self.held_out += [Example(**fields) for fields in index["held_out"]]
             row_lengths += [length for question in index["lengths"] for length in question]
             rows_per_question += map(len, index["lengths"])
             target_lengths += index["target_lengths"]
             weights += [index["weight"]] * len(index["lengths"])
             if index["lengths"]:
                 record_paths.append(str(files.records))
-                self._fields = [_Field(*field) for field in index["fields"]]
+                self._fields = index["fields"]
         self._records = ArrayRecordDataSource(record_paths) if record_paths else None
 
         # Question i has the rows _first_rows[i]:_first_rows[i + 1].
@@ -119,8 +112,11 @@ class Store:
             store = cls(folder, digests)
         except _DAMAGE:
             return None
-        if write_manifest:
-            _write_if_different(folder / _MANIFEST, json.dumps({"shards": digests}, indent=1))
+        path = folder / _MANIFEST
+        manifest = json.dumps({"shards": digests}, indent=1)
+        # Another run may just have written it, and Cloud Storage allows one write a second.
+        if write_manifest and not (path.exists() and path.read_bytes() == manifest.encode()):
+            atomic.write_text(path, manifest)
         return store
 
     def __getitem__(self, question: int) -> list[Row]:
@@ -156,7 +152,7 @@ def write_shard(folder: Path, number: int, shard: Shard) -> None:
     files = _shard_files(folder, number)
     template = shard.questions[0][0] if shard.questions else {}
     index = {
-        "fields": [_Field(name, array.dtype.str, array.ndim) for name, array in template.items()],
+        "fields": [(name, array.dtype.str, array.ndim) for name, array in template.items()],
         "lengths": [[len(row["tokens"]) for row in rows] for rows in shard.questions],
         "target_lengths": [len(rows[0].get("target_tokens", ())) for rows in shard.questions],
         "held_out": [json_ready(vars(example)) for example in shard.held_out],
@@ -181,12 +177,6 @@ def _record(rows: list[Row], template: Row) -> bytes:
         for name, array in template.items()
         if name in row
     )
-
-
-def _write_if_different(path: Path, text: str) -> None:
-    """Another run may just have written it, and Cloud Storage allows one write a second."""
-    if not path.exists() or path.read_bytes() != text.encode():
-        atomic.write_text(path, text)
 
 
 def _shard_files(folder: Path, number: int) -> _ShardFiles:
@@ -220,8 +210,3 @@ def _digest(files: _ShardFiles) -> str:
     except FileNotFoundError:
         return "missing"
     return digest.hexdigest()
-
-
-def _example_from_json(fields: dict[str, Any]) -> Example:
-    spans = tuple(GoldSpan(*span) for span in fields["gold_spans"])
-    return Example(**{**fields, "gold_spans": spans})
