@@ -14,6 +14,7 @@ import pytest
 from msmrc_jax import Reader, analysis, read_examples, train
 from msmrc_jax.analysis.paper_tables import paper_tables
 from msmrc_jax.artifacts.checkpoints import read_params
+from msmrc_jax.artifacts.metadata import FORMAT_VERSION
 from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.training import optimizer
 from tests.processes import logged
@@ -29,6 +30,11 @@ def approximately(record):
     if isinstance(record, list):
         return list(map(approximately, record))
     return pytest.approx(record, abs=1e-3) if isinstance(record, float) else record
+
+
+def test_every_format_has_stored_models():
+    expected = [f"version_{number}" for number in range(1, FORMAT_VERSION + 1)]
+    assert [path.name for path in VERSIONS] == expected, "run tests.releases.store_version"
 
 
 @pytest.mark.parametrize("kind", [pytest.param("run", marks=pytest.mark.smoke), "export"])
