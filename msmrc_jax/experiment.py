@@ -19,7 +19,7 @@ from msmrc_jax.dataset import prepare, sources
 from msmrc_jax.dataset.sources import Fingerprints
 from msmrc_jax.dataset.store import Store
 from msmrc_jax.devices import hosts, sharding
-from msmrc_jax.devices.report import log_devices
+from msmrc_jax.devices.numerics import log_devices
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import tuning
 from msmrc_jax.example import Example
@@ -29,8 +29,8 @@ from msmrc_jax.inference.reader import Reader
 from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.registry import build_task, check_names
 from msmrc_jax.tasks.task import Task
-from msmrc_jax.training import loop, run_folder, trackers
-from msmrc_jax.training.logs import Callback
+from msmrc_jax.training import loop, run_folder
+from msmrc_jax.training.logs import Callback, tracking
 from msmrc_jax.training.state import check_mesh
 
 logger = logging.getLogger(__name__)
@@ -155,7 +155,7 @@ def _train_and_tune(
         training=record,
     )
     runtime = Runtime(config.data.workers, config.model.attention_backend, uses_all_devices=True)
-    with Reader(model, runtime) as reader, trackers.tracking(folder, config) as send_to_trackers:
+    with Reader(model, runtime) as reader, tracking(folder, config) as send_to_trackers:
         dev_examples = list(map(reader.check, sources.dev_examples(config, store)))
         selection = tuning.Selection(dev_examples)
         if not selection.examples:

@@ -22,8 +22,8 @@ from msmrc_jax.cli import process
 from msmrc_jax.cli.main import main
 from msmrc_jax.dataset import sources
 from msmrc_jax.tasks.losses import EXTRA_LOSSES
-from msmrc_jax.tasks.spans.composers import COMPOSERS
 from msmrc_jax.tasks.registry import TASKS, build_task, check_names
+from msmrc_jax.tasks.spans.composers import COMPOSERS
 from msmrc_jax.text.words import split_words
 
 ROOT = Path(__file__).parents[1]

@@ -12,7 +12,7 @@ from benchmarks.speed import jax_training, made_up, untrained
 from benchmarks.speed.options import Options
 from msmrc_jax import load_config
 from msmrc_jax.dataset.packing import Batch, Row
-from msmrc_jax.devices.chips import chip_of
+from msmrc_jax.devices.chips import chip_named
 from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.registry import build_task
 from msmrc_jax.tasks.task import Task
@@ -103,7 +103,7 @@ def training_job(family: str, scratch: str, options: Options, steps: int) -> Tra
 
 def _devices() -> Devices:
     device = jax.devices()[0]
-    chip = chip_of(device)
+    chip = chip_named(device.device_kind)
     peak_tflops = chip and chip.peak_tflops * jax.device_count()
     return Devices(device.platform, device.device_kind, jax.device_count(), peak_tflops)
 

@@ -1,12 +1,14 @@
-"""Writes a model as one folder that opens offline, and says nothing of the machine that made it."""
+"""Writes a model and its card as one folder that opens offline, and names no local path."""
 
 import dataclasses
+import json
 import logging
 import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -16,15 +18,29 @@ from msmrc_jax import atomic, errors, storage
 from msmrc_jax.artifacts import hub, pretrained
 from msmrc_jax.artifacts.damage import file_checksum
 from msmrc_jax.artifacts.metadata import TrainingRecord, write_metadata
-from msmrc_jax.artifacts.model_card import MODEL_CARD, Figures, data_name, model_card
 from msmrc_jax.artifacts.stored import StoredModel
 from msmrc_jax.config.answering import Decoding, SpanDecoding
+from msmrc_jax.config.key import Trait
+from msmrc_jax.config.keys import KEYS
 from msmrc_jax.config.source import DataSource
 from msmrc_jax.errors import InfrastructureError, InputError
+from msmrc_jax.table import Table
 
 logger = logging.getLogger(__name__)
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+# By the start of a named split's name.
+_DATA_TERMS = {
+    "msmarco/": "MS MARCO (Nguyen et al., Microsoft) is for non-commercial research only.",
+    "squad/v": "SQuAD (Rajpurkar et al.) is under CC BY-SA 4.0.",
+    "boolq:": "BoolQ (Clark et al.) is under CC BY-SA 3.0.",
+    "sample:": "The sample that ships with msmrc_jax is model-written, and under the MIT licence.",
+}
+_METRICS = ("rouge_l", "bleu_1", "f1", "count")
+
+# The name of some data, and the figures that `evaluate` gave on it.
+Figures = tuple[str, Mapping[str, Any]]
 
 
 def check_export_folder(out: Path) -> None:
@@ -48,8 +64,8 @@ def export_model(
             # These are for other programs and for people to edit, so they have no checksums.
             for name, content in (extra_files or {}).items():
                 (folder / name).write_bytes(content)
-            card = model_card(model, _public_name(model.name, model.commit), figures)
-            (folder / MODEL_CARD).write_text(card, encoding="utf-8", errors="replace")
+            card = _model_card(model, figures)
+            (folder / "README.md").write_text(card, encoding="utf-8", errors="replace")
     except (OSError, safetensors.SafetensorError) as error:
         failure = f"{out} could not be written ({errors.summary(error)})"
         if errors.is_infrastructure_fault(error):
@@ -122,8 +138,10 @@ def _public_name(name: str, commit: str | None) -> str:
 
 
 def _public_source(text: str) -> str:
+    """A named split as it is, or a file without its folder. Either keeps its options."""
     path = DataSource.parse(text).path
-    return data_name(path) + text.removeprefix(path)
+    name = path if path.startswith(tuple(_DATA_TERMS)) else PurePath(path).name
+    return name + text.removeprefix(path)
 
 
 def _folder_name(ranker: StoredModel) -> str:
@@ -145,3 +163,62 @@ def _write_files(model: StoredModel, folder: Path) -> None:
     model.tokenizer.save(folder)
     checksums = {path.name: file_checksum(path) for path in sorted(folder.iterdir())}
     save_settings(dataclasses.replace(model, checksums=checksums), folder)
+
+
+def _model_card(model: StoredModel, figures: Sequence[Figures]) -> str:
+    """Returns the card as Markdown. `model` has been through `without_local_paths`."""
+    name = _public_name(model.name, model.commit)
+    config: dict[str, Any] = {"model.backbone": name, "data.train": ()}
+    config |= model.training.config if model.training else {}
+    backbone = config["model.backbone"]
+    header = ["library_name: msmrc_jax", "pipeline_tag: question-answering"]
+    header += [f"base_model: {backbone}"] if model.backbone_commit and "/" in backbone else []
+    sources = [DataSource.parse(text).path for text in config["data.train"]]
+    changed = {
+        key: value
+        for key, value in (config | model.settings()).items()
+        if KEYS[key].check(value) != KEYS[key].default and Trait.PER_HOST not in KEYS[key].traits
+    }
+    sections = [
+        "\n".join(["---", *header, "---"]),
+        f"# A {_code(model.spec.task)} reader from {_code(backbone)}",
+        'It answers questions from passages: `msmrc_jax.Reader.load("FOLDER")`.',
+        "## Training data",
+        "\n".join(f"- {_code(source)}" for source in sources) or "None was added.",
+        "## Figures",
+        _figures_table(figures),
+        "## Terms",
+        "\n".join(f"- {line}" for line in _terms(backbone, sources)),
+        "## Config",
+        "These keys differ from their defaults. `msmrc.json` has them all.",
+        f"```json\n{json.dumps(changed, indent=2)}\n```",
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _figures_table(figures: Sequence[Figures]) -> str:
+    if not figures:
+        return "None were saved. `msmrc evaluate --save` keeps them for a later export."
+    rows = [
+        {"data": _code(_public_source(data))} | {name: values[name] for name in _METRICS}
+        for data, values in figures
+    ]
+    return str(Table(rows))
+
+
+def _terms(backbone: str, sources: list[str]) -> list[str]:
+    lines = [f"The weights derive from {_code(backbone)}, whose licence applies to them."]
+    for prefix, terms in _DATA_TERMS.items():
+        if any(source.startswith(prefix) for source in sources):
+            lines.append(terms)
+    if not all(source.startswith(tuple(_DATA_TERMS)) for source in sources):
+        lines.append(
+            "The terms of the training files apply. If they hold rows of MS MARCO, those are for"
+            " non-commercial research only."
+        )
+    return lines
+
+
+def _code(text: str) -> str:
+    """A code span, which nothing in the text can end, nor the table's cell around it."""
+    return "`" + re.sub(r"[`|\s]", " ", text) + "`"

@@ -3,8 +3,7 @@
 import argparse
 
 from msmrc_jax import storage
-from msmrc_jax.artifacts.exports import export_model
-from msmrc_jax.artifacts.model_card import Figures
+from msmrc_jax.artifacts.exports import Figures, export_model
 from msmrc_jax.artifacts.stored import StoredModel, open_model
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.tasks.registry import TASKS

@@ -1,7 +1,7 @@
 """Published facts about accelerators."""
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class Chip(NamedTuple):
@@ -36,14 +36,10 @@ CHIPS = {
 
 
 def chip_named(device_kind: str) -> Chip | None:
+    """The facts about a kind of JAX device, or None if it is not in the table."""
     if "MIG" in device_kind:  # A slice of a GPU has only part of its peak.
         return None
     for name, chip in CHIPS.items():
         if re.match(rf"{re.escape(name)}\b", device_kind):
             return chip
     return None
-
-
-def chip_of(device: Any) -> Chip | None:
-    """The facts about a JAX device, or None if it is not in the table."""
-    return chip_named(device.device_kind)

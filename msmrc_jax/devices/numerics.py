@@ -1,9 +1,13 @@
-"""Chooses how a model is computed on its devices: the dtype and the attention back end."""
+"""Chooses how a model is computed on its devices, and says so: the dtype and the attention."""
 
+import collections
 import dataclasses
 import logging
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from msmrc_jax.config.answering import ModelSpec
@@ -16,6 +20,9 @@ logger = logging.getLogger(__name__)
 
 _WIDEST_HEAD = 128
 FAILED_CHECK = "the kernel failed its check"
+
+# NVIDIA's driver makes this file, and a container has it only if it was given a GPU.
+NVIDIA_DEVICE_FILE = Path("/dev/nvidiactl")
 
 
 def choose_numerics(spec: ModelSpec, backend: str = "auto", planned_device: Any = None) -> Numerics:
@@ -68,6 +75,23 @@ def why_unfused(spec: ModelSpec, numerics: Numerics, backend: str, device: Any) 
     if numerics.attention_dropout:
         return "the kernels have no repeatable dropout, and model.attention_dropout is not 0"
     return None
+
+
+def log_devices(work: str, devices: Sequence[Any], manner: str) -> None:
+    """Logs, say, "Training on the CPU, in float32." Warns if an NVIDIA GPU is left idle."""
+    kinds = collections.Counter(device.device_kind for device in devices)
+    listed = ", ".join(f"{count} × {kind}" for kind, count in kinds.items())
+    listed = "the CPU" if listed == "1 × cpu" else listed
+    processes = len({device.process_index for device in devices})
+    if processes > 1:
+        listed += f" in {processes} processes"
+    logger.info("%s on %s, %s.", work, listed, manner)
+    if jax.default_backend() == "cpu" and NVIDIA_DEVICE_FILE.exists():
+        logger.warning(
+            'This machine has an NVIDIA GPU, but JAX runs on the CPU. Install ".[cuda]", or'
+            ' ".[cuda12]" for a driver before 580 or a GPU before Turing, and check that'
+            " JAX_PLATFORMS and CUDA_VISIBLE_DEVICES do not hide it."
+        )
 
 
 def _why_no_kernel(

@@ -13,8 +13,8 @@ import jax
 from msmrc_jax.answer import Answer
 from msmrc_jax.artifacts.stored import StoredModel, open_model
 from msmrc_jax.config.keys import READER_SETTINGS
+from msmrc_jax.devices.numerics import log_devices
 from msmrc_jax.devices.platforms import platform_of
-from msmrc_jax.devices.report import log_devices
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.inference import answering, networks, streaming

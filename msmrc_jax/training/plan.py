@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from msmrc_jax.dataset import packing
 from msmrc_jax.dataset.packing import Batch, Shape
 from msmrc_jax.devices import sharding
-from msmrc_jax.devices.chips import chip_of
+from msmrc_jax.devices.chips import chip_named
 from msmrc_jax.example import Example
 from msmrc_jax.tasks.task import Task
 from msmrc_jax.training import preemption, throughput
@@ -25,10 +25,9 @@ _MARCO_PASSAGES = 10
 _STEPS = 1000  # Only a constant in the schedule.
 # JAX takes this share of a GPU's memory, unless XLA_PYTHON_CLIENT_MEM_FRACTION says otherwise.
 _GPU_MEMORY_SHARE = 0.75
-_GPU_LEFT_OUT = "NCCL's buffers, and the scratch space of the kernels that a real GPU would choose."
-_CUDNN_LEFT_OUT = (
-    " cuDNN's attention can't be compiled without a driver: its inputs and outputs are counted,"
-    " and its scratch space and softmax statistics are not."
+_GPU_LEFT_OUT = (
+    "NCCL's buffers, the scratch space of cuDNN's attention and of the other kernels that a real"
+    " GPU would choose, and cuDNN's softmax statistics."
 )
 
 
@@ -44,14 +43,12 @@ def plan(task: Task, mesh: Mesh, heads: Sequence[str], rows: int | None) -> dict
     device = mesh.devices.flat[0]
     capacity = _capacity(device, is_planned=task.planned_device is not None)
     one_question = throughput.work_done(task, jax.device_put(full_batch(task, rows)))
-    numerics = task.model.numerics
-    is_fused = bool(numerics.fused_attention) and not numerics.attention_dropout
     result = {
         "device": device.device_kind,
         "devices": mesh.size,
         "mesh": dict(mesh.shape),
-        "dtype": numerics.dtype,
-        "fused_attention": is_fused,
+        "dtype": task.model.numerics.dtype,
+        "fused_attention": task.why_unfused() is None,
         "parameters": sum(math.prod(array.shape) for array in jax.tree.leaves(state["params"])),
         "batch_size": config.train.batch_size,
         "rows_per_question": rows,
@@ -60,7 +57,7 @@ def plan(task: Task, mesh: Mesh, heads: Sequence[str], rows: int | None) -> dict
         "capacity_gib": capacity / _GIB,
     }
     if task.planned_device is not None and device.platform == "gpu":
-        result["left_out"] = _GPU_LEFT_OUT + (_CUDNN_LEFT_OUT if is_fused else "")
+        result["left_out"] = _GPU_LEFT_OUT
     return result | _memory(traced, capacity)
 
 
@@ -142,7 +139,7 @@ def _capacity(device: Any, is_planned: bool) -> float:
     """The bytes that one device offers. CPU devices share the machine's memory."""
     if device.platform == "cpu":
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / jax.local_device_count()
-    chip = chip_of(device)
+    chip = chip_named(device.device_kind)
     if chip and device.platform == "tpu":
         return chip.memory_gib * _GIB
     if chip and is_planned:

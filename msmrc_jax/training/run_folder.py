@@ -91,11 +91,13 @@ def claimed(folder: Path, config: ConfigDict, data: Fingerprints) -> Iterator[bo
 
 def describe(folder: Path, model: StoredModel, counts: Mapping[str, int]) -> None:
     """Writes all that the folder holds besides checkpoints and logs."""
+    versions = {"msmrc_jax": __version__, "python": platform.python_version()}
+    versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES.split()}
 
     def write() -> None:
         exports.save_settings(model, folder)
         model.tokenizer.save(folder)
-        atomic.write_json(folder / "versions.json", _versions())
+        atomic.write_json(folder / "versions.json", versions)
         atomic.write_json(folder / "data_counts.json", counts)
 
     hosts.on_first(write)
@@ -154,8 +156,3 @@ def _check_same_run(
             f"{folder} reads joint passages, which are no longer trained. Its checkpoints still"
             f" answer. Finish it with msmrc_jax 0.1.0, or {new_run}"
         )
-
-
-def _versions() -> dict[str, str]:
-    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES.split()}
-    return {"msmrc_jax": __version__, "python": platform.python_version(), **versions}

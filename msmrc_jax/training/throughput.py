@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from msmrc_jax.devices.chips import chip_of
+from msmrc_jax.devices.chips import chip_named
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.tasks.model import DeviceBatch
 from msmrc_jax.tasks.task import Task
@@ -23,7 +23,11 @@ def work_done(task: Task, batch: DeviceBatch) -> dict[str, Count]:
     sizes = task.architecture
     tokens, pairs = _tokens_and_pairs(batch["segments"], batch["positions"])
     if sizes.local_reach:
-        pairs = _mean_pairs_with_local_layers(sizes, batch, pairs)
+        # The pairs that attend to each other become a mean over local and global layers.
+        within_reach = 2 * jnp.minimum(batch["positions"], sizes.local_reach) + 1
+        local_pairs = jnp.sum(within_reach * (batch["segments"] > 0), dtype=jnp.float32)
+        global_share = len(range(0, sizes.layers, sizes.global_every)) / sizes.layers
+        pairs = global_share * pairs + (1 - global_share) * local_pairs
     token_slots = batch["segments"].size
     # A frozen layer has no backward pass.
     layer_passes = _PASSES * sizes.layers - (_PASSES - 1) * frozen_layers(task)
@@ -49,18 +53,10 @@ def with_rates(
     line["questions_per_second"] = train.batch_size * steps_per_second
     line["tokens_per_second"] = line.pop("tokens") * steps_per_second
     line["model_tflops"] = line.pop("model_flops") * steps_per_second / 1e12
-    chip = chip_of(mesh.devices.flat[0])
+    chip = chip_named(mesh.devices.flat[0].device_kind)
     if peak := train.peak_tflops or (chip and chip.peak_tflops):
         line["mfu"] = line["model_tflops"] / (peak * mesh.size)
     return line
-
-
-def _mean_pairs_with_local_layers(sizes: Architecture, batch: DeviceBatch, pairs: Count) -> Count:
-    """The pairs of tokens that attend to each other, as a mean over local and global layers."""
-    within_reach = 2 * jnp.minimum(batch["positions"], sizes.local_reach) + 1
-    local_pairs = jnp.sum(within_reach * (batch["segments"] > 0), dtype=jnp.float32)
-    global_share = len(range(0, sizes.layers, sizes.global_every)) / sizes.layers
-    return global_share * pairs + (1 - global_share) * local_pairs
 
 
 def _layer_cost(sizes: Architecture, tokens: Count, pairs: Count) -> Count:

@@ -3,14 +3,12 @@ import re
 from pathlib import Path
 
 import pytest
+from msmrc_jax.config.GONE import values_with, with_settings
 
 from msmrc_jax import InputError, load_config
 from msmrc_jax.config.key import Trait
-from msmrc_jax.config.loading import config_names
-from msmrc_jax.config.loading import flatten
 from msmrc_jax.config.keys import row_settings
-from msmrc_jax.config.GONE import values_with
-from msmrc_jax.config.GONE import with_settings
+from msmrc_jax.config.loading import config_names, flatten
 from msmrc_jax.config.manual import with_current_table
 
 pytestmark = pytest.mark.smoke

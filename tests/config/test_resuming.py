@@ -9,11 +9,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from msmrc_jax.config.GONE import loading
 
 from msmrc_jax import InputError, load_config, train
-from msmrc_jax.config.loading import flatten
-from msmrc_jax.config.GONE import loading
-from msmrc_jax.config.loading import resolve
+from msmrc_jax.config.loading import flatten, resolve
 from msmrc_jax.training import run_folder
 from tests.processes import logged
 

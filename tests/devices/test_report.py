@@ -3,7 +3,7 @@ import logging
 import jax
 import pytest
 
-from msmrc_jax.devices import report
+from msmrc_jax.devices import numerics
 from msmrc_jax.devices.chips import chip_named
 
 
@@ -11,10 +11,12 @@ from msmrc_jax.devices.chips import chip_named
 def test_the_devices_are_named_with_a_warning_for_an_idle_gpu(
     tmp_path, caplog, monkeypatch, has_gpu
 ):
-    monkeypatch.setattr(report, "NVIDIA_DEVICE_FILE", tmp_path if has_gpu else tmp_path / "absent")
+    monkeypatch.setattr(
+        numerics, "NVIDIA_DEVICE_FILE", tmp_path if has_gpu else tmp_path / "absent"
+    )
     monkeypatch.setattr(logging.getLogger("msmrc_jax"), "propagate", True)
     with caplog.at_level(logging.INFO, "msmrc_jax"):
-        report.log_devices("Training", jax.devices(), "in float32")
+        numerics.log_devices("Training", jax.devices(), "in float32")
     assert caplog.messages[0] == "Training on the CPU, in float32."
     assert len(caplog.messages) == 1 + has_gpu
     assert ("has an NVIDIA GPU, but JAX runs on the CPU" in caplog.text) == has_gpu

@@ -7,11 +7,11 @@ import uuid
 
 import numpy as np
 import pytest
+from msmrc_jax.inference.abstention import Abstention
 
 from msmrc_jax import Answer, Example, InputError, Reader, read_examples, score
 from msmrc_jax.artifacts.metadata import Calibration, ModelMetadata
 from msmrc_jax.evaluation.confidence import confidence_figures
-from msmrc_jax.inference.abstention import Abstention
 from msmrc_jax.tasks.scores import PassageScores, Scores
 from tests.toy import write
 

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from msmrc_jax.inference.shards import Shards
 
 from msmrc_jax.devices import platforms
 from msmrc_jax.inference.generation import SearchPool
 from msmrc_jax.inference.memory import Memory
-from msmrc_jax.inference.shards import Shards
 from msmrc_jax.models import search
 
 END = 1

@@ -7,12 +7,12 @@ import signal
 import sys
 
 import pytest
+from msmrc_jax.inference.questions import Question
+from msmrc_jax.inference.text_workers import TextWorkers
 
 from msmrc_jax import Example, InputError, Reader
 from msmrc_jax.errors import InfrastructureError
 from msmrc_jax.inference import text_workers
-from msmrc_jax.inference.questions import Question
-from msmrc_jax.inference.text_workers import TextWorkers
 from tests.inference.models import MULTISPAN, NUMBERS, REAG, questions
 
 

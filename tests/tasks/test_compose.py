@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from msmrc_jax.tasks.spans.evidence import best_pointer_span
-from msmrc_jax.tasks.spans.composers import expected_overlap, ngram, syntactic
 from msmrc_jax.tasks.generators.rationale import best_sum_span
+from msmrc_jax.tasks.spans.composers import expected_overlap, ngram, syntactic
+from msmrc_jax.tasks.spans.evidence import best_pointer_span
 from msmrc_jax.text.words import runs
 
 pytestmark = pytest.mark.smoke

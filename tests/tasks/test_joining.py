@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msmrc_jax.config.GONE import with_settings
 
 from msmrc_jax import Example, Span, load_config
-from msmrc_jax.config.GONE import with_settings
-from msmrc_jax.tasks.spans.joining import joined
-from msmrc_jax.tasks.spans.compose import MultiSpanComposer
 from msmrc_jax.tasks.scores import PassageScores, PieceScores, Scores
+from msmrc_jax.tasks.spans.compose import MultiSpanComposer
+from msmrc_jax.tasks.spans.joining import joined
 from msmrc_jax.text.tokenizer import Pieces
 from msmrc_jax.text.windows import Passage
 

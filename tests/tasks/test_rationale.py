@@ -7,13 +7,13 @@ import json
 import jax
 import numpy as np
 import pytest
+from msmrc_jax.config.GONE import with_settings
+from msmrc_jax.tasks.generators.choice import overlap_with_beams, overlap_with_rationale
 
 from msmrc_jax import Example, InputError, Reader, read_examples, train
 from msmrc_jax.artifacts.stored import open_model
-from msmrc_jax.config.GONE import with_settings
 from msmrc_jax.dataset import packing
 from msmrc_jax.evaluation.metrics import measure
-from msmrc_jax.tasks.generators.choice import overlap_with_beams, overlap_with_rationale
 from msmrc_jax.tasks.generators.rationale import best_overlap_span
 from msmrc_jax.tasks.scores import PassageScores
 from msmrc_jax.text.lexical import changes_negation

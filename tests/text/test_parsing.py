@@ -12,8 +12,8 @@ from msmrc_jax import Example
 from msmrc_jax.cli import process
 from msmrc_jax.cli.main import main
 from msmrc_jax.errors import InputError
-from msmrc_jax.tasks.spans.composers.syntactic import compose_constituents, sentences_to_parse
 from msmrc_jax.tasks.scores import PassageScores, Scores
+from msmrc_jax.tasks.spans.composers.syntactic import compose_constituents, sentences_to_parse
 from msmrc_jax.text.parsing import Parser
 from msmrc_jax.text.words import runs, split_words
 from tests.toy import write

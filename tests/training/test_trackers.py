@@ -12,7 +12,7 @@ import pytest
 from msmrc_jax import load_config, train
 from msmrc_jax.config.keys import KEYS
 from msmrc_jax.devices import hosts
-from msmrc_jax.training import trackers
+from msmrc_jax.training import logs
 from tests.processes import logged
 
 LINES = [
@@ -50,12 +50,12 @@ def wandb(monkeypatch):
 def stop_and_resume(name, folder):
     """Logs two lines and is interrupted. Then resumes with a changed setting, and finishes."""
     config = load_config(None, {"train.trackers": name})
-    with pytest.raises(KeyboardInterrupt), trackers.tracking(folder, config) as send:
+    with pytest.raises(KeyboardInterrupt), logs.tracking(folder, config) as send:
         send(LINES[0])
         send(LINES[1])
         raise KeyboardInterrupt
     config.train.log_every = 5
-    with trackers.tracking(folder, config) as send:
+    with logs.tracking(folder, config) as send:
         send(LINES[1])
         send(LINES[2])
 
@@ -132,10 +132,10 @@ def test_training_outlives_a_missing_tracker_and_a_failing_one(
 def test_only_the_first_process_tracks(wandb, tmp_path, monkeypatch):
     monkeypatch.setattr(hosts, "is_first", lambda: False)
     config = load_config(None, {"train.trackers": "wandb"})
-    with trackers.tracking(tmp_path / "run", config) as send:
+    with logs.tracking(tmp_path / "run", config) as send:
         send(LINES[0])
     assert not wandb.init.called and not (tmp_path / "run").exists()
 
 
 def test_the_config_offers_each_client():
-    assert KEYS["train.trackers"].range.wording == f"any of {', '.join(trackers.CLIENTS)}"
+    assert KEYS["train.trackers"].range.wording == f"any of {', '.join(logs.TRACKERS)}"
