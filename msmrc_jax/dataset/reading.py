@@ -111,7 +111,7 @@ def open_source(
     file = DataFile(source, encoding)
     format = format or layouts.detect(file, columns)
     rows = _checked(layouts.read_rows(file, format, columns), file.name, columns)
-    return OpenSource(file.name, rows, layouts.layout_named(format).is_document)
+    return OpenSource(file.name, rows, format in layouts.DOCUMENTS)
 
 
 def detect_format(

@@ -1,12 +1,14 @@
 """Reads the lists and objects that tables hold as text, as JSON, Python or NumPy prints them."""
 
+import ast
+import contextlib
 import json
 import re
 import warnings
 from typing import Any
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.formats.json_text import MAX_DEPTH
+from msmrc_jax.formats.values import as_list
 
 _SPREADSHEET_ERRORS = {
     *("#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!"),
@@ -14,54 +16,51 @@ _SPREADSHEET_ERRORS = {
 }
 # An object with none of these keys is more likely a passage or an answer that happens to be JSON.
 _KNOWN_KEYS = {"text", "passage_text", "sentences", "aliases", "spans"}
-_CONSTANTS = {"None": None, "nan": None, "True": True, "False": False}
-# Commas are skipped, because NumPy prints none.
-_TOKEN = re.compile(
+# Where NumPy's print differs from a Python literal. Strings are matched only to be passed over.
+_NUMPY_SYNTAX = re.compile(
     r"""
-    (?P<skip> [\s,:]++ | dtype=[\w'<>|]++ )
-    | (?P<string> '(?:[^'\\\n]|\\.)*+' | "(?:[^"\\\n]|\\.)*+" )
-    | (?P<number> -?\d++(?:\.\d*+)? )
-    | (?P<constant> None | nan | True | False )
-    | (?P<open> [\[{(] | (?:array|list|np\.\w++)\( )
-    | (?P<close> [\]})] )
-    | (?P<other> . )
+    (?P<string> '(?:[^'\\\n]|\\.)*+'? | "(?:[^"\\\n]|\\.)*+"? )
+    | (?P<type> (?:array|list|np\.\w++)(?=\() | ,\s*+dtype=[\w'<>|]++ )
+    | (?P<nan> nan )
+    | (?P<gap> (?<=[^\s,:\[{(]) \s++ (?![,:\]})]) )
     """,
     re.VERBOSE,
 )
+_PYTHON_SYNTAX = {"type": "", "nan": "None", "gap": ","}
 _PRINTED_OBJECT = re.compile(r"\[?\{'\w+':")
 
 
 def cell_value(cell: str | None, field: str) -> Any:
     """Returns what a cell means for one of our fields. None stands for a blank cell."""
     if cell is None:
-        return "" if field in ("question", "passages") else None
+        return "" if field == "question" else None
     if cell in _SPREADSHEET_ERRORS:
         raise InputError(f"the spreadsheet error {cell} stands in for the {field}; retype the cell")
     text = cell.strip()
     if field in ("id", "question"):
         return text
-    value = parse_structure(text)
+    value = _parse_structure(text)
     if value is not None and _suits(value, text, field):
         return value
     return cell if field == "passages" else text
 
 
-def parse_structure(text: str) -> list[Any] | dict[str, Any] | None:
+def spelt_list(value: Any) -> list[Any]:
+    """Like `as_list`, but also reads a list or an object that a table's cell spells."""
+    parsed = _parse_structure(value.strip()) if isinstance(value, str) else None
+    return as_list(value if parsed is None else parsed)
+
+
+def _parse_structure(text: str) -> list[Any] | dict[str, Any] | None:
     """Returns the list or object that the text spells, or None for ordinary text."""
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return None
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        pass
-    try:
-        with warnings.catch_warnings(action="ignore"):  # About unknown escapes.
-            value = _parse_printed(text)
-        if value is not None or not _PRINTED_OBJECT.match(text):
-            return value
-    except ValueError:
-        pass
-    raise InputError(f"the cell {text!r:.60} can't be read as a list; write it as JSON")
+    for parse in (json.loads, _parse_printed):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(text)
+    if _PRINTED_OBJECT.match(text):
+        raise InputError(f"the cell {text!r:.60} can't be read as a list; write it as JSON")
+    return None
 
 
 def _suits(value: list[Any] | dict[str, Any], text: str, field: str) -> bool:
@@ -78,40 +77,8 @@ def _suits(value: list[Any] | dict[str, Any], text: str, field: str) -> bool:
 
 
 def _parse_printed(text: str) -> Any:
-    """Parses Python's or NumPy's print of a value in one pass. Returns None if it is not one."""
-    openers: list[str] = []
-    levels: list[list[Any]] = [[]]  # The items so far, for each bracket that is open.
-    for match in _TOKEN.finditer(text):
-        token = match.group()
-        match match.lastgroup:
-            case "string":
-                levels[-1].append(_unescaped(token[1:-1]))
-            case "number":
-                levels[-1].append(float(token) if "." in token else int(token))
-            case "constant":
-                levels[-1].append(_CONSTANTS[token])
-            case "open" if len(openers) < MAX_DEPTH:
-                openers.append(token)
-                levels.append([])
-            case "close" if openers:
-                items = levels.pop()
-                levels[-1].append(_container(openers.pop(), items))
-            case "skip":
-                pass
-            case _:
-                return None
-    return levels[0][0] if not openers and len(levels[0]) == 1 else None
-
-
-def _unescaped(text: str) -> str:
-    return text.encode("latin-1", "backslashreplace").decode("unicode_escape")
-
-
-def _container(opener: str, items: list[Any]) -> Any:
-    if opener in ("[", "("):
-        return items
-    if opener == "{":
-        keys = items[::2]
-        is_object = len(items) % 2 == 0 and all(isinstance(key, str) for key in keys)
-        return dict(zip(keys, items[1::2], strict=True)) if is_object else None
-    return items[0] if items else None  # A call such as `array([...])` stands for its argument.
+    """Parses Python's or NumPy's print of a value into JSON's types."""
+    literal = _NUMPY_SYNTAX.sub(lambda part: _PYTHON_SYNTAX.get(str(part.lastgroup), part[0]), text)
+    with warnings.catch_warnings(action="ignore"):  # About unknown escapes.
+        (value,) = ast.literal_eval(f"[{literal}]")
+    return json.loads(json.dumps(value))

@@ -125,7 +125,7 @@ class DataFile:
         if self._encoding and not codec.startswith(("utf-8-sig", *_WIDE_CODECS)):
             return self._encoding
         if not (codec.startswith("utf-8") or self._encoding or self._quiet):
-            notice = "%s: not UTF-8; read as %s. If that is wrong, name it with --encoding"
-            logger.warning(notice, self.name, codec)
+            advice = "If that is wrong, give --encoding: with utf-8, a stray byte's line is named"
+            logger.warning("%s: not valid UTF-8; read as %s. %s", self.name, codec, advice)
             self._quiet = True
         return codec

@@ -8,21 +8,19 @@ from msmrc_jax.formats import multispanqa
 from msmrc_jax.formats.answers import PARAGRAPH_ID
 from msmrc_jax.formats.files import FileRecord
 from msmrc_jax.formats.names import Columns, find_fields, has_field, lookup, normalised_name
-from msmrc_jax.formats.values import as_list
+from msmrc_jax.formats.values import as_list, unzipped
 
 _QUESTION_LISTS = ("qas", "qapairs", "questions")
 
 
-def split_questions(row: FileRecord, columns: Columns) -> Iterator[FileRecord]:
-    """Yields a row for each question in this row, all at its line. Most rows hold just one."""
-    if row.fault:
-        yield row
-        return
-    try:
-        for record in _questions(row.record, columns):
-            yield FileRecord(row.line, record)
-    except InputError as error:
-        yield row._replace(fault=str(error))
+def split_questions(rows: Iterator[FileRecord], columns: Columns) -> Iterator[FileRecord]:
+    """Yields a row for each question, at the line of the row that holds it. Most hold just one."""
+    for row in rows:
+        try:
+            for record in [row.record] if row.fault else _questions(row.record, columns):
+                yield row._replace(record=record)
+        except InputError as error:
+            yield row._replace(fault=str(error))
 
 
 def _questions(record: Any, columns: Columns) -> Iterator[Any]:
@@ -31,7 +29,7 @@ def _questions(record: Any, columns: Columns) -> Iterator[Any]:
     elif _is_paragraph(record, columns):
         yield from _paragraph_questions(record, columns)
     elif has_field(record, "question", columns):
-        yield from _table_rows(record) if _is_table(record, columns) else [record]
+        yield from unzipped(record) if _is_table(record, columns) else [record]
     elif _is_article(record, columns):
         for paragraph in record["paragraphs"]:
             yield from _questions(paragraph, columns)
@@ -90,8 +88,3 @@ def _is_table(record: dict[str, Any], columns: Columns) -> bool:
     return has_field(record, "answers", columns) or not all(
         multispanqa.could_be_words(column) for column in record.values()
     )
-
-
-def _table_rows(table: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
-    for values in zip(*table.values(), strict=True):
-        yield dict(zip(table, values, strict=True))

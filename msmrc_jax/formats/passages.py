@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.formats.cells import parse_structure
+from msmrc_jax.formats.cells import spelt_list
 from msmrc_jax.formats.names import lookup, normalised_name
-from msmrc_jax.formats.values import as_list
+from msmrc_jax.formats.values import as_list, unzipped
 
 # What a passage's object may call each of our three keys, in ranks from the best down.
 _PASSAGE_KEYS = {
@@ -21,11 +21,9 @@ _PASSAGE_KEYS = {
 }
 
 
-def read_passages(value: Any, record: Mapping[str, Any]) -> list[Any] | None:
+def read_passages(value: Any, record: Mapping[str, Any]) -> list[Any]:
     """Returns the passages, each as a string or as an object with our names for our three keys."""
-    if value is None:
-        return None
-    items = _unzipped(value) if isinstance(value, Mapping) else as_list(value)
+    items = _from_lists(value) if isinstance(value, Mapping) else as_list(value)
     items = [_as_pair(item) for item in items]
     if items and all(_is_titled_sentences(item) for item in items):
         return _from_sentences(items, lookup(record, "supportingfacts"))
@@ -43,11 +41,11 @@ def gather_passages(record: Mapping[str, Any]) -> list[Any] | None:
         ]
     sources = [record.get("entity_pages"), record.get("search_results")]  # TriviaQA's.
     if all(isinstance(source, Mapping) for source in sources):
-        return [item for source in sources for item in read_passages(source, record) or []]
+        return [item for source in sources for item in read_passages(source, record)]
     return None
 
 
-def _unzipped(passages: Mapping[str, Any]) -> list[Any]:
+def _from_lists(passages: Mapping[str, Any]) -> list[Any]:
     """Hugging Face's exports hold a list under each key, in the place of a list of objects."""
     columns = dict(_with_our_keys(passages))
     texts = columns.get("text")
@@ -63,7 +61,7 @@ def _unzipped(passages: Mapping[str, Any]) -> list[Any]:
     }
     if len({len(column) for column in lists.values()}) > 1:
         raise InputError("the lists in `passages` differ in length; give one item a passage")
-    return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    return unzipped(lists)
 
 
 def _with_our_keys(passage: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -100,13 +98,10 @@ def _is_titled_sentences(item: Any) -> bool:
 
 def _from_sentences(items: list[Any], supporting_facts: Any) -> list[dict[str, Any]]:
     """Makes one passage of each title's sentences. The title becomes its id."""
-    if isinstance(supporting_facts, str):
-        supporting_facts = parse_structure(supporting_facts.strip())
-    if isinstance(supporting_facts, Mapping):
-        titles = as_list(supporting_facts.get("title"))
-    else:  # Pairs of a title and a sentence's index.
-        titles = [title for fact in as_list(supporting_facts) for title in as_list(fact)[:1]]
-    supporting_titles = set(map(str, titles))
+    supporting_titles: set[str] = set()
+    for fact in spelt_list(supporting_facts):  # Pairs of a title and an index, or a list of each.
+        titles = as_list(fact.get("title")) if isinstance(fact, Mapping) else as_list(fact)[:1]
+        supporting_titles.update(map(str, titles))
     passages = []
     for title, sentences in items:
         text = " ".join(sentence.strip() for sentence in sentences)

@@ -27,14 +27,13 @@ def example_fields(
         columns: The user's names for our fields.
         default_id: The id to give a record that has none.
         format: The layout that the user named, which settles what a record leaves in doubt.
-        answers_suffice: Whether to accept a record with no question or passages, as those of
-            MS MARCO's official references are.
+        answers_suffice: Whether to accept a record with no question or passages, as scoring does.
     """
     columns = columns or {}
     fields = fields_of(record, columns)
     if "passages" not in fields and (gathered := gather_passages(record)) is not None:
         fields["passages"] = gathered
-    if answers_suffice and not {"question", "passages"} <= fields.keys():
+    if answers_suffice and ("question" not in fields or fields.get("passages") is None):
         fields |= {"question": "?", "passages": []}
     for field in ("question", "passages"):
         if field not in fields:
@@ -42,6 +41,11 @@ def example_fields(
                 f"no {columns.get(field, field)!r} among the fields "
                 f"{', '.join(map(repr, record))[:300]}; name it with --column {field}=NAME"
             )
+    if fields["passages"] is None:
+        raise InputError(
+            f"nothing is under {find_fields(record, columns)['passages'][0]!r}; give each "
+            "question its passage, or [] if it has none"
+        )
     if clean_id(fields.get("id")) is None:
         fields["id"] = default_id
     if fields.get("well_formed_answers") == "[]":  # How MS MARCO spells "none".
@@ -69,7 +73,7 @@ def fields_of(record: Any, columns: Columns) -> dict[str, Any]:
             values.pop()
         # An inner gap stays as a blank, so that a span's passage index matches its column.
         gathered = [item for value in values for item in as_list("" if value is None else value)]
-        fields[field] = gathered if values or field == "passages" else None
+        fields[field] = gathered if values else None
     return fields
 
 

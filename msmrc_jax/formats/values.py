@@ -34,6 +34,12 @@ def as_list(value: Any) -> list[Any]:
     return list(value)
 
 
+def unzipped(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Turns a list under each key into a list of objects, as long as the shortest."""
+    rows = zip(*map(as_list, columns.values()), strict=False)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
 def checked_text(value: Any, name: str, limit: int = MAX_TEXT_CHARS) -> str:
     """Returns `value` if it is valid text within the limit. The error calls it `name`."""
     if not isinstance(value, str):
