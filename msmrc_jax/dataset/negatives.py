@@ -19,7 +19,7 @@ from msmrc_jax.dataset.supervision import (
     yes_or_no,
 )
 from msmrc_jax.example import Example
-from msmrc_jax.text.coverage import Coverage
+from msmrc_jax.text.labels import Coverage
 from msmrc_jax.text.words import terms
 
 # A borrowed passage is drawn from this many of the most similar, besides the question's own.

@@ -11,7 +11,6 @@ from jaxtyping import Bool
 
 from msmrc_jax.example import Example, GoldSpan
 from msmrc_jax.text import labels
-from msmrc_jax.text.coverage import Coverage
 from msmrc_jax.text.words import Words, terms
 
 # What happened to the examples while they were labelled, by a description for the user.
@@ -70,7 +69,7 @@ def support(example: Example, counts: Counts) -> Support:
     if yes_or_no(example.answers):
         return Support([], [])
 
-    measure = Coverage(example.answers, len(readable))
+    measure = labels.Coverage(example.answers, len(readable))
     coverage = {index: measure.of(example.passages[index]) for index in readable}
     highest = max(coverage.values())
     if highest < _MIN_COVERAGE:

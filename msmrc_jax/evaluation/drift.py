@@ -10,8 +10,8 @@ from msmrc_jax.answer import Answer
 from msmrc_jax.dataset.supervision import yes_or_no
 from msmrc_jax.evaluation.metrics import measure
 from msmrc_jax.example import Example, references_of
+from msmrc_jax.text.labels import best_rationale
 from msmrc_jax.text.lexical import unsupported
-from msmrc_jax.text.rationale import best_rationale
 from msmrc_jax.text.words import split_words
 
 # "No, it can't." takes a side; "No one knows." does not.

@@ -6,15 +6,15 @@ Past the budget, only the likeliest answers are tried, and they are aligned appr
 """
 
 import itertools
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
+from rapidfuzz.distance import LCSseq
 
 from msmrc_jax.text import alignment, span_search
-from msmrc_jax.text.words import Words, word_keys
+from msmrc_jax.text.words import Words, split_words, terms
 
 # A question's budget for each kind of search: about half a second in `text.alignment`'s steps.
 _MAX_STEPS = 400_000
@@ -29,7 +29,9 @@ _MAX_TOTAL_ANSWER_CHARACTERS = 1_000_000
 # When there are too many answers to try, this many are ranked, each by its first characters.
 _MAX_RANKED_ANSWERS = 50_000
 _RANKED_CHARACTERS = 100
-_ROUGH_WORD = re.compile(r"\w+")
+# `Coverage` measures a longer answer by its first terms. A comparison costs as much as a few terms.
+_MAX_COVERED_TERMS = 1000
+_TERMS_PER_COMPARISON = 20
 
 
 class _Search(NamedTuple):
@@ -38,6 +40,36 @@ class _Search(NamedTuple):
     keys: list[str]
     max_steps: int
     share_of_answer: float  # Under 1 if the answer was cut short.
+
+
+class Rationale(NamedTuple):
+    """The words `first:stop` of a passage, and their bag-of-words F1 against the answer."""
+
+    passage: int
+    first: int
+    stop: int
+    f1: float
+
+
+class Coverage:
+    """A quick measure of how much of an answer a passage holds, which needs no tokenizer."""
+
+    def __init__(self, answers: Sequence[str], passage_count: int) -> None:
+        self._max_terms = _MAX_SCANNED_WORDS // max(passage_count, 1)
+        distinct = list(dict.fromkeys(answers))[: self._max_terms // _TERMS_PER_COMPARISON]
+        self._answers = [found[:_MAX_COVERED_TERMS] for found in map(terms, distinct) if found]
+
+    def of(self, passage: str) -> float:
+        """The largest share of one answer's terms that the passage holds in order."""
+        passage_terms = terms(passage)
+        terms_left = self._max_terms
+        best = 0.0
+        for answer in self._answers:
+            best = max(best, LCSseq.similarity(passage_terms, answer) / len(answer))
+            terms_left -= len(passage_terms) + len(answer) + _TERMS_PER_COMPARISON
+            if terms_left < 0:
+                break
+        return best
 
 
 def label_words(
@@ -74,12 +106,16 @@ def best_rouge_span(
     return None if best is None else (best.first, best.first + best.length)
 
 
-def best_f1_span(
-    words: Words, answers: Sequence[str], passage_count: int = 1
-) -> tuple[tuple[int, int], float] | None:
-    """As `best_rouge_span`, by bag-of-words F1. Returns the span and its F1."""
-    best = _best_span(words, answers, span_search.BAG_OF_WORDS_F1, passage_count)
-    return None if best is None else ((best.first, best.first + best.length), -best.minus_score)
+def best_rationale(passages: Mapping[int, Words], answers: Sequence[str]) -> Rationale | None:
+    """REAG's label: as `best_rouge_span`, but by bag-of-words F1, and in any one passage."""
+    candidates = [
+        Rationale(index, best.first, best.first + best.length, -best.minus_score)
+        for index, words in passages.items()
+        if (best := _best_span(words, answers, span_search.BAG_OF_WORDS_F1, len(passages)))
+    ]
+    return min(
+        candidates, key=lambda span: (-round(span.f1, 9), span.stop - span.first), default=None
+    )
 
 
 def answers_to_try(words: Words, answers: Sequence[str], passage_count: int = 1) -> Sequence[str]:
@@ -94,7 +130,7 @@ def answers_to_try(words: Words, answers: Sequence[str], passage_count: int = 1)
     in_passage = set(words.keys)
 
     def share_in_passage(answer: str) -> float:
-        rough_words = _ROUGH_WORD.findall(answer[:_RANKED_CHARACTERS].casefold())
+        rough_words = terms(answer[:_RANKED_CHARACTERS])
         return sum(word in in_passage for word in rough_words) / max(len(rough_words), 1)
 
     distinct = dict.fromkeys(answers[: max(_MAX_RANKED_ANSWERS // passage_count, 1)])
@@ -112,11 +148,11 @@ def _searches(words: Words, answers: Sequence[str], passage_count: int) -> list[
     answers = answers_to_try(words, answers, passage_count)
     max_steps = max(_MAX_STEPS // passage_count // max(len(answers), 1), _MIN_STEPS)
     limit = _max_characters(passage_count)
-    return [
-        _Search(word_keys(answer[:limit], words.language), max_steps, min(limit / len(answer), 1.0))
-        for answer in answers
-        if answer
-    ]
+    searches = []
+    for answer in filter(None, answers):
+        keys = split_words(answer[:limit], words.language).keys
+        searches.append(_Search(keys, max_steps, min(limit / len(answer), 1.0)))
+    return searches
 
 
 def _best_span(

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
-from msmrc_jax.text.rationale import best_rationale
+from msmrc_jax.text.labels import best_rationale
 from msmrc_jax.text.words import Words
 
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?|\.\d+")

@@ -20,6 +20,8 @@ from msmrc_jax.text.words import Words
 PROCESSORS = "tokenize,pos,constituency"
 # Sentences for each call to Stanza. This bounds memory, and what an interruption loses.
 BATCH_SIZE = 500
+# A longer sentence is not parsed.
+MAX_WORDS = 80
 # Stanza pads every word of a batch to the longest, so it sees only this much of each.
 MAX_WORD_CHARS = 50
 
@@ -28,34 +30,24 @@ class Parser:
     """Parses chosen sentences of passages. Safe to share between threads.
 
     `model` is a folder laid out as Stanza's is; empty means its official model for `language`,
-    which is never downloaded implicitly. Without `cache_dir`, nothing is kept between calls.
+    which is never downloaded implicitly. Parses are kept in `cache_dir`.
     """
 
-    def __init__(
-        self,
-        model: str = "",
-        cache_dir: str | os.PathLike | None = None,
-        max_words: int = 80,
-        device: str = "cpu",
-        language: str = "en",
-    ) -> None:
+    def __init__(self, model: str, cache_dir: Path, language: str = "en") -> None:
+        """Raises InputError if Stanza or a file of the model is missing. Loads nothing yet."""
         self.language = language
-        self.model = model
-        self.cache_dir = cache_dir
-        self.max_words = max_words
-        self.device = device
+        self._model = model
+        self._cache_dir = cache_dir
+        self._folder = _model_folder(model)
+        self._files = self._model_files()
         self._lock = threading.Lock()
-
-    def check(self) -> None:
-        """Raises InputError now if Stanza or a file of the model is missing. Loads nothing."""
-        self._model_files()
 
     def constituents(
         self, requests: Sequence[tuple[Words, Sequence[int]]]
     ) -> list[dict[int, Ranges | None]]:
         """For each passage, the sorted `(first, stop)` ranges within each of the named sentences.
 
-        Every subtree counts, single words included. A sentence over `max_words` gives None, as
+        Every subtree counts, single words included. A sentence over `MAX_WORDS` gives None, as
         does the rare one on which Stanza gives up.
         """
         passages = [
@@ -65,7 +57,7 @@ class Parser:
             sentence
             for sentences in passages
             for sentence in sentences.values()
-            if 0 < len(sentence) <= self.max_words
+            if 0 < len(sentence) <= MAX_WORDS
         }
         trees = self._trees(wanted) if wanted else {}
         return [
@@ -76,12 +68,11 @@ class Parser:
     def _trees(self, sentences: set[Sentence]) -> dict[Sentence, Ranges]:
         """Takes what it can from the cache, and parses the rest in batches of similar lengths."""
         with self._lock:
-            trees = self._cache.read(sentences) if self._cache else {}
+            trees = self._cache.read(sentences)
             missing = sorted(sentences - trees.keys(), key=lambda words: (len(words), words))
             for start in range(0, len(missing), BATCH_SIZE):
                 parsed = self._parse(missing[start : start + BATCH_SIZE])
-                if self._cache:
-                    self._cache.write(parsed)
+                self._cache.write(parsed)
                 trees |= parsed
         return trees
 
@@ -103,49 +94,33 @@ class Parser:
         return trees
 
     @functools.cached_property
-    def _cache(self) -> ParseCache | None:
-        if self.cache_dir is None:
-            return None
-        files = self._model_files()
+    def _cache(self) -> ParseCache:
         version = hashlib.sha256(importlib.metadata.version("stanza").encode())
-        for path in files:
+        for path in self._files:
             with path.open("rb") as file:
                 version.update(hashlib.file_digest(file, "sha256").digest())
-        return ParseCache(Path(self.cache_dir).expanduser(), version.hexdigest()[:16])
+        return ParseCache(self._cache_dir, version.hexdigest()[:16])
 
     @functools.cached_property
     def _pipeline(self) -> Any:
-        self.check()
         import stanza
 
         try:
             return stanza.Pipeline(
                 self.language,
-                dir=str(self._folder()),
+                dir=str(self._folder),
                 processors=PROCESSORS,
                 tokenize_pretokenized=True,
                 download_method=None,
-                device=self.device,
+                device="cpu",
                 logging_level="ERROR",
             )
         except Exception as error:  # a damaged file surfaces as any of a dozen types
             raise self._unusable(f"{type(error).__name__}: {error}") from error
 
-    def _folder(self) -> Path:
-        if importlib.util.find_spec("stanza") is None:
-            raise InputError(
-                "Syntactic spans need Stanza. In a clone of this project, run: "
-                'pip install ".[parse]"'
-            )
-        if self.model:
-            return Path(self.model).expanduser()
-        from stanza.resources.common import DEFAULT_MODEL_DIR
-
-        return Path(DEFAULT_MODEL_DIR)
-
     def _model_files(self) -> list[Path]:
         """The default tagger and parser in the folder's index, and the files that they need."""
-        folder = self._folder()
+        folder = self._folder
         try:
             index = json.loads((folder / "resources.json").read_bytes())
             language = index[self.language].get("alias", self.language)  # "zh" is "zh-hans".
@@ -166,12 +141,24 @@ class Parser:
         return files
 
     def _unusable(self, cause: str) -> InputError:
-        target = f", model_dir={str(self._folder())!r}" if self.model else ""
+        target = f", model_dir={str(self._folder)!r}" if self._model else ""
         return InputError(
-            f"Can't load a Stanza parser from {self._folder()}: {cause}. Name another folder, or "
+            f"Can't load a Stanza parser from {self._folder}: {cause}. Name another folder, or "
             'download the official model with: python -c "import stanza; '
             f"stanza.download('{self.language}', processors='{PROCESSORS}'{target})\""
         )
+
+
+def _model_folder(model: str) -> Path:
+    if importlib.util.find_spec("stanza") is None:
+        raise InputError(
+            'Syntactic spans need Stanza. In a clone of this project, run: pip install ".[parse]"'
+        )
+    if model:
+        return Path(model).expanduser()
+    from stanza.resources.common import DEFAULT_MODEL_DIR
+
+    return Path(DEFAULT_MODEL_DIR)
 
 
 def _sentence(words: Words, index: int) -> Sentence:

@@ -5,6 +5,7 @@ It keeps each piece's offsets, never cuts or pads, and reads a literal `</s>` or
 
 import functools
 import hashlib
+import itertools
 import json
 import tempfile
 from collections.abc import Sequence
@@ -17,7 +18,6 @@ from jaxtyping import Int
 
 from msmrc_jax import atomic
 from msmrc_jax.errors import InputError
-from msmrc_jax.text.words import ChunkCache, pack_items, split_chunks, unpack_items
 
 # The text of each file, by its name.
 Files = dict[str, str]
@@ -33,7 +33,9 @@ _METADATA_FILE = "msmrc.json"
 # overrule it. A stored model without the key is read as the first release read it.
 _READING_VERSION = "msmrc_reading_version"
 _TYPE_BY_SPLITTER = {"BertPreTokenizer": "bert", "ByteLevel": "roberta"}
-_PROBE = "So it's 5 km (or 3.1 mi.), A B  c."
+# Questions often share passages, so the pieces of recent texts are kept, unless they are long.
+_REMEMBERED_TEXTS = 2048
+_MAX_REMEMBERED_CHARACTERS = 4000
 
 
 class Pieces(NamedTuple):
@@ -79,11 +81,8 @@ class Tokenizer:
         identity = json.dumps(self._files, sort_keys=True)
         self.fingerprint = hashlib.sha256(identity.encode()).hexdigest()
 
-        # Once the common words are known, this is nearly twice as fast as `encode_batch`.
         self._is_byte_level = "ByteLevel" in json.dumps(spec.get("pre_tokenizer"))
-        self._pieces_at_start = ChunkCache(functools.partial(self._packed_pieces, ""))
-        self._pieces_after_space = ChunkCache(functools.partial(self._packed_pieces, " "))
-        self._encodes_by_chunks = self._chunks_are_independent()
+        self._remembered_pieces = functools.lru_cache(_REMEMBERED_TEXTS)(self._pieces)
 
     def __reduce__(self) -> tuple[type["Tokenizer"], tuple[Files, bool]]:
         return Tokenizer, (self._files, self._as_first_release)
@@ -121,17 +120,9 @@ class Tokenizer:
 
         With `mid_text`, the first word gets the pieces that it would get after a space.
         """
-        adds_space = mid_text and self._is_byte_level
-        opening_pieces = self._pieces_after_space if adds_space else self._pieces_at_start
-        first, *rest = split_chunks(text) if self._encodes_by_chunks else [text]
-        packed = [opening_pieces[first], *map(self._pieces_after_space.__getitem__, rest)]
-        if not all(packed):  # A chunk with no piece can't record its length.
-            packed = [opening_pieces[text]]
-        starts, ends, ids = unpack_items(packed)
-        if mid_text:  # The added space lies before the text.
-            starts = np.maximum(starts, 0)
-            ends = np.maximum(ends, 0)
-        return Pieces(ids, starts, ends)
+        prefix = " " if mid_text and self._is_byte_level else ""
+        is_short = len(text) <= _MAX_REMEMBERED_CHARACTERS
+        return self._remembered_pieces(prefix, text) if is_short else self._pieces(prefix, text)
 
     def decode(self, ids: Sequence[int], unknown: str = "") -> str:
         """The text of `ids` without control tokens, with `unknown` for each unknown token."""
@@ -153,30 +144,14 @@ class Tokenizer:
             passage_type=probe.type_ids[second[0]],
         )
 
-    def _packed_pieces(self, prefix: str, text: str) -> bytes:
-        """The pieces of `text` when it is read after `prefix`, in `pack_items`'s form."""
+    def _pieces(self, prefix: str, text: str) -> Pieces:
+        """The pieces of `text` when it is read after `prefix`. Callers share the arrays."""
         encoding = self._tokenizer.encode(prefix + text, add_special_tokens=False)
-        shift = len(prefix)
-        pieces = [
-            (start - shift, end - shift, index)
-            for (start, end), index in zip(encoding.offsets, encoding.ids, strict=True)
-        ]
-        return pack_items(text, pieces)
-
-    def _chunks_are_independent(self) -> bool:
-        """Whether a text's pieces are always those of its space-separated chunks."""
-        splitter = self._tokenizer.pre_tokenizer
-        if not splitter or len(splitter.pre_tokenize_str("a b")) != 2:
-            return False
-        added_tokens = self._tokenizer.get_added_tokens_decoder().values()
-        ordinary = [token for token in added_tokens if not token.special]
-        if any(" " in token.content or token.rstrip for token in ordinary):
-            return False
-        first, *rest = split_chunks(_PROBE)
-        by_chunks = [self._packed_pieces("", first)]
-        by_chunks += [self._packed_pieces(" ", chunk) for chunk in rest]
-        whole = [self._packed_pieces("", _PROBE)]
-        return np.array_equal(unpack_items(by_chunks), unpack_items(whole))
+        offsets = np.fromiter(itertools.chain.from_iterable(encoding.offsets), np.int32)
+        offsets = np.maximum(offsets - len(prefix), 0)
+        table = np.stack([np.array(encoding.ids, np.int32), offsets[::2], offsets[1::2]])
+        table.flags.writeable = False
+        return Pieces(*table)
 
 
 def _made_inert(spec: Spec, special_ids: set[int]) -> tokenizers.Tokenizer:

@@ -5,11 +5,11 @@ import bisect
 import dataclasses
 import functools
 import itertools
+import operator
 import re
 import threading
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import regex
@@ -58,14 +58,10 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _PLAIN_WORD = re.compile(r"([A-Za-z]+[0-9]*|[0-9]+)([,;?!]?|(?<=[a-z0-9])\.)")
 _lock = threading.Lock()
 
-T = TypeVar("T")
-_Column = Int[np.ndarray, " items"]
-
-_MAX_ENTRIES = 2**17
+_MAX_CHUNKS = 2**17
 _MAX_CHUNK_CHARACTERS = 100
-
-# Cuts at a single space between ASCII characters, which no word or word piece reaches across.
-split_chunks = re.compile(r" (?<=[!-~] )(?=[!-~])").split
+# Cuts at a single space between ASCII characters, which no word reaches across.
+_split_chunks = re.compile(r" (?<=[!-~] )(?=[!-~])").split
 
 _CLOSER_OF = dict(zip("([{“‘«‹（「『【", ")]}”’»›）」』】", strict=True))
 _CLOSER_OF |= {'"': '"', "'": "'", "``": "''", "„": "“"}
@@ -77,44 +73,6 @@ _APOSTROPHES = ("'", "’", "‘")
 _MAX_GROWTH = 16
 
 Range = tuple[int, int]
-
-
-class ChunkCache(dict[str, T]):
-    """`cache[chunk]` is `compute(chunk)`, remembered in bounded memory. Threads may share it."""
-
-    def __init__(self, compute: Callable[[str], T]) -> None:
-        self._compute = compute
-
-    def __missing__(self, chunk: str) -> T:
-        value = self._compute(chunk)
-        if len(chunk) <= _MAX_CHUNK_CHARACTERS:
-            if len(self) >= _MAX_ENTRIES:
-                self.clear()
-            self[chunk] = value
-        return value
-
-
-def pack_items(chunk: str, items: Iterable[tuple[int, int, int]]) -> bytes:
-    """Packs a chunk's `(start, end, value)` items, in a form that suits any place in any text.
-
-    An item becomes four integers: `advance, start, end, value`. The first item's `advance` is the
-    distance to the next chunk, and the others' is 0. Offsets count back from the next chunk, so
-    adding the running sum of `advance` gives the offsets in the whole text.
-    """
-    table = array.array("i")
-    distance = len(chunk) + 1
-    advance = distance
-    for start, end, value in items:
-        table.extend((advance, start - distance, end - distance, value))
-        advance = 0
-    return table.tobytes()
-
-
-def unpack_items(packed: Sequence[bytes]) -> tuple[_Column, _Column, _Column]:
-    """The starts, ends and values of consecutive chunks. Only the last may have no item."""
-    table = np.frombuffer(b"".join(packed), np.int32)
-    next_chunk = np.add.accumulate(table[::4], dtype=np.int32)
-    return next_chunk + table[1::4], next_chunk + table[2::4], table[3::4]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -169,15 +127,11 @@ def split_words(text: str, language: str = "") -> Words:
 
     Without a `language`, English rules split punctuation from the words of any script.
     """
-    chunks = list(map(_chunk_cache(language).__getitem__, split_chunks(text)))
-    starts, ends, _ = unpack_items([bounds for bounds, _ in chunks])
+    chunks = list(map(_chunk_cache(language).__getitem__, _split_chunks(text)))
+    steps = np.frombuffer(b"".join([steps for steps, _ in chunks]), np.int32)
+    edges = steps.cumsum(dtype=np.int32) - 1  # No space stands before the first chunk.
+    starts, ends = edges.reshape(-1, 2).T.copy()
     return Words(text, starts, ends, [key for _, keys in chunks for key in keys], language)
-
-
-def word_keys(text: str, language: str = "") -> list[str]:
-    """The `keys` of `split_words`, at a third of the cost."""
-    cache = _chunk_cache(language)
-    return [key for chunk in split_chunks(text) for key in cache[chunk][1]]
 
 
 def terms(text: str) -> list[str]:
@@ -242,25 +196,36 @@ def _tokenizer(language: str) -> "Tokenizer":
     return tokenizer
 
 
-def _bounds_and_keys(chunk: str, language: str) -> tuple[bytes, tuple[str, ...]]:
-    """A chunk's words: their offsets in `pack_items`'s form, and their keys."""
-    bounds = []
-    keys = []
-    for run in _RUN.finditer(chunk):
-        text = run[0]
-        offset = run.start()
-        is_plain = text.isascii() and len(text) <= MAX_RUN
-        split = token_ranges if is_plain else _split_by_glyphs
-        for start, end in split(text, language):
-            bounds.append((offset + start, offset + end, 0))
-            word = text[start:end]
-            keys.append(word.lower() if is_plain else _compose(_compose(word).casefold()))
-    return pack_items(chunk, bounds), tuple(keys)
+class _ChunkCache(dict[str, tuple[bytes, tuple[str, ...]]]):
+    """Gives a chunk's steps and word keys, remembered in bounded memory. Threads may share it.
+
+    The steps are int32 distances from each edge of a word to the next, starting at the space before
+    the chunk. So the running sum of consecutive chunks' steps gives offsets in the whole text.
+    """
+
+    def __init__(self, language: str) -> None:
+        self._language = language
+
+    def __missing__(self, chunk: str) -> tuple[bytes, tuple[str, ...]]:
+        edges = [-1]
+        keys = []
+        for run in _RUN.finditer(chunk):
+            text = run[0]
+            is_plain = text.isascii() and len(text) <= MAX_RUN
+            split = token_ranges if is_plain else _split_by_glyphs
+            for start, end in split(text, self._language):
+                edges += (run.start() + start, run.start() + end)
+                word = text[start:end]
+                keys.append(word.lower() if is_plain else _compose(_compose(word).casefold()))
+        entry = array.array("i", map(operator.sub, edges[1:], edges)).tobytes(), tuple(keys)
+        if len(chunk) <= _MAX_CHUNK_CHARACTERS:
+            if len(self) >= _MAX_CHUNKS:
+                self.clear()
+            self[chunk] = entry
+        return entry
 
 
-@functools.cache
-def _chunk_cache(language: str) -> ChunkCache[tuple[bytes, tuple[str, ...]]]:
-    return ChunkCache(functools.partial(_bounds_and_keys, language=language))
+_chunk_cache = functools.cache(_ChunkCache)
 
 
 def _split_by_glyphs(run: str, language: str) -> list[tuple[int, int]]:
@@ -316,7 +281,6 @@ class Brackets:
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self._partners: dict[Range, Range] | None = None
 
     def balanced(self, start: int, end: int) -> list[Range]:
         """Returns the excerpt `start:end` with no half of a pair, in one range or several.
@@ -331,7 +295,7 @@ class Brackets:
             start = marks.pop(0)[1]
         while marks and marks[-1][1] == end:
             end = marks.pop()[0]
-        for partner in filter(None, map(self._partner, marks)):
+        for partner in filter(None, map(self._partners.get, marks)):
             if start - _MAX_GROWTH <= partner[0] and partner[1] <= end + _MAX_GROWTH:
                 start = min(start, partner[0])
                 end = max(end, partner[1])
@@ -342,7 +306,7 @@ class Brackets:
         """The marks in `start:end` that have no partner there."""
         unmatched = []
         for match in _BRACKET.finditer(self._text, start, end):
-            partner = self._partner(match.span())
+            partner = self._partners.get(match.span())
             is_inches = match[0] in '"”' and self._text[match.start() - 1 : match.start()].isdigit()
             if partner is None and (match[0] in _APOSTROPHES or is_inches):
                 continue
@@ -350,32 +314,27 @@ class Brackets:
                 unmatched.append(match.span())
         return unmatched
 
-    def _partner(self, mark: Range) -> Range | None:
-        if self._partners is None:  # Most excerpts have no mark, and never need this.
-            self._partners = _pair_marks(self._text)
-        return self._partners.get(mark)
-
-
-def _pair_marks(text: str) -> dict[Range, Range]:
-    """Maps the place of each mark that has a partner to that partner's place."""
-    partners = {}
-    waiting: dict[str, list[Range]] = {closer: [] for closer in _CLOSER_OF.values()}
-    for match in _BRACKET.finditer(text):
-        mark = match[0]
-        before = text[match.start() - 1 : match.start()].strip()
-        after = text[match.end() : match.end() + 1].strip()
-        can_open = mark in _CLOSER_OF
-        can_close = bool(waiting.get(mark))
-        if mark in _APOSTROPHES:
-            can_open &= bool(after) and not before.isalnum()
-            can_close &= bool(before) and not after.isalnum()
-        elif mark == '"':
-            can_open &= not before.isalnum()
-            can_close &= bool(before) or not after.isalnum()
-        if can_close:
-            opener = waiting[mark].pop()
-            partners[opener] = match.span()
-            partners[match.span()] = opener
-        elif can_open:
-            waiting[_CLOSER_OF[mark]].append(match.span())
-    return partners
+    @functools.cached_property  # Most excerpts have no mark, and never need this.
+    def _partners(self) -> dict[Range, Range]:
+        """Maps the place of each mark that has a partner to that partner's place."""
+        partners = {}
+        waiting: dict[str, list[Range]] = {closer: [] for closer in _CLOSER_OF.values()}
+        for match in _BRACKET.finditer(self._text):
+            mark = match[0]
+            before = self._text[match.start() - 1 : match.start()].strip()
+            after = self._text[match.end() : match.end() + 1].strip()
+            can_open = mark in _CLOSER_OF
+            can_close = bool(waiting.get(mark))
+            if mark in _APOSTROPHES:
+                can_open &= bool(after) and not before.isalnum()
+                can_close &= bool(before) and not after.isalnum()
+            elif mark == '"':
+                can_open &= not before.isalnum()
+                can_close &= bool(before) or not after.isalnum()
+            if can_close:
+                opener = waiting[mark].pop()
+                partners[opener] = match.span()
+                partners[match.span()] = opener
+            elif can_open:
+                waiting[_CLOSER_OF[mark]].append(match.span())
+        return partners

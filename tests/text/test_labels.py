@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rapidfuzz.distance import LCSseq
 
 from msmrc_jax.text.alignment import align, approximate_alignment
-from msmrc_jax.text.labels import best_f1_span, best_rouge_span, label_words
+from msmrc_jax.text.labels import best_rationale, best_rouge_span, label_words
 from msmrc_jax.text.span_search import BAG_OF_WORDS_F1, ROUGE_L, best_span
 from msmrc_jax.text.words import runs, split_words
 
@@ -27,6 +27,11 @@ def is_subsequence(part, whole):
 
 def marked(words, mask):
     return [words.text[slice(*words.char_range(*run))] for run in runs(mask)]
+
+
+def best_f1_span(words, answers):
+    best = best_rationale({0: words}, answers)
+    return best and ((best.first, best.stop), best.f1)
 
 
 def brute_span(passage, answers, overlap, beta):

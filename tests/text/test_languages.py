@@ -3,7 +3,7 @@ import spacy
 
 from msmrc_jax import Example, InputError
 from msmrc_jax.dataset.supervision import Counts
-from msmrc_jax.text.words import split_words, word_keys
+from msmrc_jax.text.words import split_words
 
 TEXTS = {
     "de": "Sie kam am 3. Mai, z.B. mit dem Zug bzw. zu Fuß. Dann ging's heim.",
@@ -23,7 +23,7 @@ def test_words_are_those_of_spacy_for_the_language(language):
     text = TEXTS[language]
     expected = [token.text for token in spacy.blank(language)(text)]
     assert pieces(split_words(text, language)) == expected
-    assert word_keys(text, language) == [word.casefold() for word in expected]
+    assert split_words(text, language).keys == [word.casefold() for word in expected]
     assert pieces(split_words(text)) != expected
 
 

@@ -29,8 +29,8 @@ def model(parser_folder):
 
 
 @pytest.fixture(scope="module")
-def parser(model):
-    return Parser(model)
+def parser(model, tmp_path_factory):
+    return Parser(model, tmp_path_factory.mktemp("parses"))
 
 
 def whole(text):
@@ -47,12 +47,13 @@ def test_answers_follow_the_learnt_constituents(parser):
     assert [WORDS.text[slice(*WORDS.char_range(*run))] for run in runs(mask)] == ["tall oaks"]
 
 
-def test_each_tree_covers_its_own_sentence(parser, cases):
+def test_each_tree_covers_its_own_sentence(model, parser, cases, tmp_path):
     names = ["order", "long-sentence", "brackets"]
     texts = [cases[f"parser-{name}"]["passages"][0] for name in names]
     requests = [whole(text) for text in [*texts, "", "_ | # \ud800 \0 町 " + "x" * 150]]
     together = parser.constituents(requests)
-    assert together == [parser.constituents([request])[0] for request in requests]
+    one_by_one = Parser(model, tmp_path)
+    assert together == [one_by_one.constituents([request])[0] for request in requests]
     assert together.pop(1) == {0: None}
     del requests[1]
     for (words, _), trees in zip(requests, together, strict=True):
@@ -61,20 +62,24 @@ def test_each_tree_covers_its_own_sentence(parser, cases):
             assert max(stop for _, stop in trees[index]) == length
 
 
-def test_the_cap_is_inclusive(model):
-    (trees,) = Parser(model, max_words=4).constituents([(WORDS, [0, 1])])
+def test_the_cap_is_inclusive(parser, monkeypatch):
+    monkeypatch.setattr("msmrc_jax.text.parsing.MAX_WORDS", 4)
+    (trees,) = parser.constituents([(WORDS, [0, 1])])
     assert (0, 4) in trees[0]
     assert trees[1] is None
 
 
-def test_a_sentence_that_stanza_drops_spares_the_rest(parser, monkeypatch):
+def test_a_sentence_that_stanza_drops_spares_the_rest(model, parser, tmp_path, monkeypatch):
+    from stanza.models.constituency.base_model import BaseModel
+
     (expected,) = parser.constituents([(WORDS, [1])])
-    inner = parser._pipeline.processors["constituency"]._model
-    parse = inner.parse_tagged_words
-    monkeypatch.setattr(
-        inner, "parse_tagged_words", lambda words, n: parse([w for w in words if len(w) != 4], n)
-    )
-    assert parser.constituents([(WORDS, [0, 1])]) == [{0: None} | expected]
+    parse = BaseModel.parse_tagged_words
+
+    def dropping(self, sentences, batch_size):
+        return parse(self, [words for words in sentences if len(words) != 4], batch_size)
+
+    monkeypatch.setattr(BaseModel, "parse_tagged_words", dropping)
+    assert Parser(model, tmp_path).constituents([(WORDS, [0, 1])]) == [{0: None} | expected]
 
 
 def test_the_cache_follows_the_content_of_the_model(model, tmp_path, monkeypatch):
@@ -99,18 +104,18 @@ def test_threads_share_one_parser(model, parser, tmp_path):
 def test_a_missing_model_gives_the_command(model, tmp_path, monkeypatch):
     monkeypatch.setattr("stanza.resources.common.DEFAULT_MODEL_DIR", str(tmp_path))
     with pytest.raises(InputError, match=r"stanza\.download\('en'"):
-        Parser().check()
+        Parser("", tmp_path)
     shutil.copytree(model, tmp_path, dirs_exist_ok=True)
-    Parser().check()
+    Parser("", tmp_path)
     (tmp_path / "en/pos/small.pt").unlink()
     with pytest.raises(InputError, match=r"small\.pt is missing"):
-        Parser().check()
+        Parser("", tmp_path)
 
 
-def test_a_missing_extra_gives_the_command(monkeypatch):
+def test_a_missing_extra_gives_the_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "stanza", None)
     with pytest.raises(InputError, match=r'pip install "\.\[parse\]"'):
-        Parser().check()
+        Parser("", tmp_path)
 
 
 def test_the_task_composes_from_what_prepare_parsed(model, toy, tmp_path, monkeypatch, capsys):
@@ -125,10 +130,10 @@ def test_the_task_composes_from_what_prepare_parsed(model, toy, tmp_path, monkey
     flags = [f"--config.{key}={value}" for key, value in settings.items()]
     monkeypatch.setattr(process, "configure", lambda: None)
     assert main(["prepare", "--config=multispan_small", "--parse", *flags]) == 0
-    counts = [line.split()[-1] for line in capsys.readouterr().out.splitlines()]
+    counts = [line.strip("| ").split()[-1] for line in capsys.readouterr().out.splitlines()]
     assert counts[-2:] == ["2", "1"]
 
-    monkeypatch.setattr(Parser, "_parse", None)  # Only the cache can give a tree now.
+    monkeypatch.delattr("stanza.Pipeline.__call__")  # Only the cache can give a tree now.
     task = toy.task(decode__composer="syntactic", decode__parser=model)
     scored = [
         (WORDS, [0.1] * 5 + [0.4, 0.9, 0.4] + [0.05] * 3),
@@ -138,7 +143,7 @@ def test_the_task_composes_from_what_prepare_parsed(model, toy, tmp_path, monkey
         Scores(Example("what", [words.text]), {0: PassageScores(words, np.array(scores), 0.0)})
         for words, scores in scored
     ]
-    parsed, fallen_back = task.composer.answers(batch, task.config.decode)
+    parsed, fallen_back = task.composer.answers(batch, task.decoding)
     assert (parsed.text, parsed.warnings) == ("tall oaks", ())
     assert fallen_back.text == "bin" and "fell back to n-grams" in fallen_back.warnings[0]
 
@@ -148,9 +153,9 @@ def test_the_parser_follows_the_language(model, parser, toy, tmp_path):
     listed = json.loads(Path(model, "resources.json").read_text())["en"]
     index = {"zh": {"alias": "zh-hans"}, "zh-hans": listed}
     (tmp_path / "resources.json").write_text(json.dumps(index))
-    trees = Parser(str(tmp_path), language="zh").constituents([(WORDS, [0])])
+    trees = Parser(str(tmp_path), tmp_path / "parses", "zh").constituents([(WORDS, [0])])
     assert trees == parser.constituents([(WORDS, [0])])
 
     task = toy.task(decode__composer="syntactic", decode__parser=model, data__language="de")
     with pytest.raises(InputError, match=r"stanza\.download\('de'"):
-        task.composer.answers([], task.config.decode)
+        task.composer.answers([], task.decoding)

@@ -107,7 +107,7 @@ def test_word_scores_are_means_over_the_overlapping_pieces(toy, family):
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "t5"])
-def test_remembered_chunks_give_the_pieces_of_the_whole_text(toy, family):
+def test_pieces_and_offsets_are_the_librarys(toy, family):
     tokenizer = Tokenizer.load(toy.checkpoint(family))
     library = tokenizers.Tokenizer.from_file(str(toy.checkpoint(family) / "tokenizer.json"))
 

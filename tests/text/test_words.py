@@ -99,12 +99,16 @@ def test_spacy_never_sees_a_long_run(monkeypatch):
 
 
 def test_the_vocabulary_stays_bounded_under_threads(monkeypatch):
-    limit = len(splitting._tokenizer("en").vocab.strings) + 600
+    import spacy
+
+    made = []
+    blank = spacy.blank
+    limit = len(blank("en").vocab.strings) + 300
     monkeypatch.setattr(splitting, "MAX_STRINGS", limit)
-    first = splitting._tokenizer("en")
+    monkeypatch.setattr(spacy, "blank", lambda language: made.append(blank(language)) or made[-1])
     texts = [f"(bin{i}x, shelf{i}x)" for i in range(400)]
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         found = list(pool.map(surface, texts))
     assert found == [["(", f"bin{i}x", ",", f"shelf{i}x", ")"] for i in range(400)]
-    assert splitting._tokenizer("en") is not first
-    assert len(splitting._tokenizer("en").vocab.strings) <= limit
+    assert len(made) > 1
+    assert max(len(language.vocab.strings) for language in made) <= limit + 3

@@ -7,7 +7,7 @@ import numpy as np
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.supervision import Counts, yes_or_no
 from msmrc_jax.tasks.features import Features
-from msmrc_jax.text.rationale import best_rationale
+from msmrc_jax.text.labels import best_rationale
 
 
 def target_arrays(prefix: Sequence[int], ids: Sequence[int]) -> Row:

@@ -13,7 +13,7 @@ from msmrc_jax.dataset.packing import Row
 from msmrc_jax.tasks.features import Features
 from msmrc_jax.tasks.scores import PassageScores, PieceScores, Scores, logit, sigmoid
 from msmrc_jax.tasks.spans.evidence import with_pointer
-from msmrc_jax.text.rationale import best_rationale
+from msmrc_jax.text.labels import best_rationale
 from msmrc_jax.text.words import Words
 
 

@@ -12,7 +12,7 @@ from msmrc_jax.tasks.spans.features import MultiSpanFeaturizer
 from msmrc_jax.text.tiling import Tile, tile
 from msmrc_jax.text.tokenizer import Tokenizer
 from msmrc_jax.text.windows import Passage, Window
-from msmrc_jax.text.words import word_keys
+from msmrc_jax.text.words import split_words
 
 QUESTION = 0  # A span's source. The passage is 1.
 
@@ -42,7 +42,7 @@ class OrderedFeaturizer(MultiSpanFeaturizer):
         example = features.example
         language = self.spec.language
         question = read_question(features, self.tokenizer, language)
-        answer = word_keys(example.answers[0], language) if example.answers else []
+        answer = split_words(example.answers[0], language).keys if example.answers else []
         for index, windows in features.windows.items():
             words = [row_words(features, question, index, window) for window in windows]
             tiles: list[list[Tile]] = [[] for _ in windows]

@@ -77,9 +77,7 @@ def load_parser(model: str, language: str) -> Parser:
 
     It fails at once if Stanza or the model is missing, though it loads them only when first used.
     """
-    parser = Parser(model, default_cache_dir() / "parses", language=language or "en")
-    parser.check()
-    return parser
+    return Parser(model, default_cache_dir() / "parses", language=language or "en")
 
 
 def sentences_to_parse(
