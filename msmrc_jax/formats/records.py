@@ -34,7 +34,8 @@ def example_fields(
     if "passages" not in fields and (gathered := gather_passages(record)) is not None:
         fields["passages"] = gathered
     if answers_suffice and ("question" not in fields or fields.get("passages") is None):
-        fields |= {"question": "?", "passages": []}
+        references = fields.keys() & {"id", "answers", "well_formed_answers"}
+        fields = {"question": "?", "passages": []} | {field: fields[field] for field in references}
     for field in ("question", "passages"):
         if field not in fields:
             raise InputError(
@@ -43,8 +44,9 @@ def example_fields(
             )
     if fields["passages"] is None:
         raise InputError(
-            f"nothing is under {find_fields(record, columns)['passages'][0]!r}; give each "
-            "question its passage, or [] if it has none"
+            f"nothing is under {find_fields(record, columns)['passages'][0]!r}. Give each "
+            "question its passage, or [] if it has none. In a table, delete a note, and put a cell "
+            "that holds a line break in quotes"
         )
     if clean_id(fields.get("id")) is None:
         fields["id"] = default_id

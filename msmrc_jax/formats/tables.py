@@ -77,12 +77,6 @@ class Header:
                     f"{len(row.record)} cells under {width} column names; "
                     "put a cell that holds the delimiter in double quotes"
                 )
-            reached = map(self.field_of_column.get, range(len(row.record)))
-            if self.has_questions and "passages" not in reached:
-                raise InputError(
-                    "the row stops before its passage; delete a note, and put a cell that holds a "
-                    "line break in double quotes"
-                )
             for column, field in self.field_of_column.items():
                 record[self.names[column]] = cell_value(record[self.names[column]], field)
         except InputError as error:

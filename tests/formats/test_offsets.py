@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from msmrc_jax.formats.offsets import locate
+from msmrc_jax.formats.answers import locate
 
 
 @given(st.lists(st.integers(0, 3000), min_size=2, max_size=5), st.integers(0, 9000))

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from msmrc_jax import score
 from msmrc_jax.dataset.reading import read_examples
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.score_inputs import load_predictions
@@ -140,6 +141,22 @@ def test_named_columns_and_offsets(path):
 def test_ambiguous_tables_name_the_cause(path, text, message):
     with pytest.raises(InputError, match=message):
         read(path, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,question,passage,answer\n1,q,p,oak\n2,r,,elm\n",
+        "id,question,answer,passage\n1,q,oak,p\n2,r,elm\n",
+        "id,question,passage_1,passage_2,answer\n1,q,p,p,oak\n2,r,,,elm\n",
+        "id,question,passage,is_selected,answer,answer_start\n1,q,oak,1,oak,0\n2,r,,1,elm,4\n",
+    ],
+)
+def test_scoring_needs_no_passage(tmp_path, text):
+    (path := tmp_path / "references.csv").write_text(text)
+    assert score({1: "oak", 2: "ash"}, path)["exact_match"] == 50
+    with pytest.raises(InputError, match=":3: nothing is under 'passage"):
+        list(read_examples(path))
 
 
 def test_workbook(tmp_path):
