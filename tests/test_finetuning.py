@@ -1,10 +1,12 @@
 """Going on from a working reader, and learning to give no answer."""
 
+import dataclasses
 import logging
 import re
 
 from msmrc_jax import Example, Reader, load_config, train
-from msmrc_jax.artifacts.metadata import ModelMetadata
+from msmrc_jax.artifacts.metadata import read_metadata
+from msmrc_jax.artifacts.stored import open_weights
 from msmrc_jax.finetuning import with_inherited
 from tests.inference.models import MULTISPAN
 from tests.toy import records, write
@@ -23,16 +25,16 @@ def test_few_rows_keep_the_starting_abstention_and_are_compared(toy, tmp_path, c
     before, after = re.search(r"([\d.]+) before training, and ([\d.]+) after", caplog.text).groups()
     assert float(before) > 80 and float(after) > 80
     assert "too few to calibrate on" in caplog.text and "finished training already" in caplog.text
-    starting = ModelMetadata.load(toy.multispan)
-    trained = ModelMetadata.load(run)
-    assert starting.calibration and trained.calibration == starting.calibration
-    assert trained.tuned["abstain_threshold"] == starting.tuned["abstain_threshold"]
+    starting = read_metadata(toy.multispan).calibration
+    trained = read_metadata(run).calibration
+    assert starting and dataclasses.replace(trained, step=starting.step) == starting
+    assert Reader.load(run).model.calibration == trained
 
 
 def test_the_task_and_lengths_are_inherited_unless_they_are_set(toy):
     def inherited(backbone, **overrides):
         config = finetune_config(backbone, **overrides)
-        return with_inherited(config, config, None)
+        return with_inherited(config, open_weights(backbone))
 
     generator = inherited(toy.checkpoint("t5"), **{"model.max_question_length": 64})
     assert (generator.task, generator.model.max_question_length) == ("reag", 64)

@@ -1,6 +1,5 @@
 """Plugins: the examples of docs/extending.md, read from that page, and the mistakes around them."""
 
-import contextlib
 import json
 import random
 import re
@@ -16,15 +15,16 @@ import pytest
 
 import msmrc_jax
 from msmrc_jax import Example, InputError, Reader, analysis, load_config, load_plugin, train
-from msmrc_jax.artifacts.metadata import ModelMetadata
-from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.artifacts.metadata import read_metadata
+from msmrc_jax.artifacts.stored import open_weights
 from msmrc_jax.cli import process
 from msmrc_jax.cli.main import main
-from msmrc_jax.dataset import sources
+from msmrc_jax.dataset import prepare
 from msmrc_jax.tasks.losses import EXTRA_LOSSES
 from msmrc_jax.tasks.registry import TASKS, build_task, check_names
 from msmrc_jax.tasks.spans.composers import COMPOSERS
 from msmrc_jax.text.words import split_words
+from tests.plugins import forgetting_plugins
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs" / "extending.md").read_text()
@@ -45,24 +45,13 @@ BRIEF_TRAINING = {
 }
 
 
-@contextlib.contextmanager
-def fresh_process():
-    """Whatever is registered or imported from a plugin's folder inside is forgotten afterwards."""
-    with pytest.MonkeyPatch.context() as patch:
-        for registry in (TASKS, COMPOSERS, EXTRA_LOSSES):
-            patch.setattr(registry, "_entries", dict(registry._entries))
-            patch.setattr(registry, "_sources", dict(registry._sources))
-        patch.setattr(sys, "path", list(sys.path))
-        yield
-
-
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(process, "configure", lambda: None)
     Path("sentences.py").write_text(SENTENCES)
     Path("beginnings.py").write_text(BEGINNINGS)
-    with fresh_process():
+    with forgetting_plugins():
         yield
 
 
@@ -84,15 +73,15 @@ def json_lines(path):
 
 
 def run_command(words):
-    with fresh_process():
+    with forgetting_plugins():
         return main(words)
 
 
 def task_with(**overrides):
-    model = open_model(EXPORT)
+    model = open_weights(EXPORT)
     overrides = {name.replace("__", "."): value for name, value in overrides.items()}
     config = load_config(None, BRIEF_TRAINING | overrides)
-    return build_task(config, model.metadata.architecture, model.tokenizer)
+    return build_task(config, model.spec.architecture, model.tokenizer)
 
 
 def three_sentences():
@@ -114,8 +103,8 @@ def test_the_manuals_composer_and_loss_train_tune_export_and_answer(capsys):
 
     logged = analysis.training_log("runs/sentences").rows
     assert len(logged) == 2 and all(0 < line["smoothness_loss"] < 1 for line in logged)
-    tuned = ModelMetadata.load(Path("exported")).tuned
-    assert (tuned["composer"], tuned["composer_options"]) == ("sentences", ["share=0.25"])
+    tuned = read_metadata(Path("exported")).decoding
+    assert (tuned.composer, tuned.composer_options) == ("sentences", ("share=0.25",))
     expected = [record["answer"] for record in json_lines("test.jsonl")]
     assert [record["answer"] for record in json_lines("answers.jsonl")] == expected
 
@@ -138,12 +127,12 @@ def test_the_manuals_composer_and_loss_train_tune_export_and_answer(capsys):
 
 
 def test_the_manuals_task_trains_resumes_and_answers_with_workers(monkeypatch):
-    monkeypatch.setattr(sources, "_CHUNK_QUESTIONS", 2)
+    monkeypatch.setattr(prepare, "_CHUNK_QUESTIONS", 2)
     write_questions("train.jsonl", 8)
     settings = {"task": "beginnings", "data.train": "train.jsonl", "train.checkpoint_every": 1}
     config = load_config(None, BRIEF_TRAINING | settings | {"data.workers": 2})
 
-    with fresh_process():
+    with forgetting_plugins():
         load_plugin("beginnings.py")
         run = train(config, "run")
         _, before = analysis.training_log(run).rows
@@ -153,7 +142,8 @@ def test_the_manuals_task_trains_resumes_and_answers_with_workers(monkeypatch):
         assert [answer.text for answer in study.answers] == ["4 7"] * 2
 
     metadata = json.loads((run / "msmrc.json").read_text())
-    (run / "msmrc.json").write_text(json.dumps(metadata | {"finished": False}))
+    metadata["training"]["finished"] = False
+    (run / "msmrc.json").write_text(json.dumps(metadata))
     (run / "checkpoints" / "2").rename("second_step")
     for needs_the_task in (lambda: Reader.load(run), lambda: train(config, run)):
         with pytest.raises(InputError, match=r"not 'beginnings'.* --plugin FILE_OR_MODULE"):
@@ -171,7 +161,7 @@ import collections
 from msmrc_jax import Example
 example = Example("how", ["the 4 7 of 9"], ["4 7 9"], selected=[True])
 (row,) = featurizer.label(featurizer.features(example, [0]), collections.Counter())
-(answer,) = composer.answers([scores], composer.config.decode)
+(answer,) = composer.answers([scores], composer.decoding)
 import msmrc_jax.tasks.spans.compose
 imported = [name for name in ("jax", "flax", "optax") if name in sys.modules]
 print(json.dumps([row["begins"][row["in_passage"]].tolist(), answer.text, imported]))
@@ -199,14 +189,14 @@ def test_featurizers_and_composers_work_in_a_process_with_no_jax_and_no_plugin_f
 
 
 def test_the_featurizers_fingerprint_follows_the_code_that_was_loaded():
-    assert task_with().featurizer_fingerprint == ""
+    assert task_with().parts.fingerprint == ""
     load_plugin("beginnings.py")
-    first = task_with(task="beginnings").featurizer_fingerprint
+    first = task_with(task="beginnings").parts.fingerprint
     load_plugin("beginnings.py")
     Path("beginnings.py").write_text(BEGINNINGS.replace('"], 1)', '"], 2)'))
-    assert task_with(task="beginnings").featurizer_fingerprint == first
+    assert task_with(task="beginnings").parts.fingerprint == first
     load_plugin("beginnings.py")
-    assert task_with(task="beginnings").featurizer_fingerprint not in ("", first)
+    assert task_with(task="beginnings").parts.fingerprint not in ("", first)
 
 
 def test_tuning_never_changes_whether_a_plugin_is_needed():
@@ -214,7 +204,7 @@ def test_tuning_never_changes_whether_a_plugin_is_needed():
     tried = [trial["composer"] for trial in task_with().composer.tuning_grid()]
     assert tried == ["expected_overlap"] * 8 + ["ngram"] * 24
     assert task_with(decode__composer="sentences").composer.tuning_grid() == [
-        {"composer": "sentences", "composer_options": [f"share={share}"]}
+        {"composer": "sentences", "composer_options": (f"share={share}",)}
         for share in (0.25, 0.5, 0.75, 1.0)
     ]
 
@@ -236,7 +226,7 @@ def test_a_misspelt_name_gets_the_nearest(key, value, nearest):
 
 def test_a_misspelt_composer_is_refused_by_a_task_that_would_not_use_it():
     with pytest.raises(InputError, match="Did you mean 'ngram'"):
-        task_with(task="onespan", decode__composer="ngam")
+        train(load_config(None, {"task": "onespan", "decode.composer": "ngam"}), "run")
 
 
 def test_loading_again_replaces_a_name_but_another_file_may_not_take_it():
@@ -256,7 +246,7 @@ def test_a_notebooks_cell_may_run_twice_and_has_a_fingerprint(monkeypatch):
     fingerprints = set()
     for shift in (1, 2):
         exec(BEGINNINGS.replace('"], 1)', f'"], {shift})'), vars(notebook))
-        fingerprints.add(task_with(task="beginnings").featurizer_fingerprint)
+        fingerprints.add(task_with(task="beginnings").parts.fingerprint)
     assert len(fingerprints) == 2
 
 
@@ -317,7 +307,7 @@ def test_a_composers_faulty_options_or_result_are_explained(options, edit, messa
     load_plugin("sentences.py")
     task = task_with(decode__composer="sentences", decode__composer_options=options)
     with pytest.raises(InputError, match=message):
-        task.composer.answers([three_sentences()], task.config.decode)
+        task.composer.answers([three_sentences()], task.decoding)
 
 
 def test_importing_the_package_imports_nothing_heavy():

@@ -73,6 +73,8 @@ def _unread_settings(spec: ModelSpec, decoding: Decoding, heads: Collection[str]
     if "pointer" not in heads:
         reasons["pointer_weight"] = "this model has no pointer"
     if isinstance(decoding, GeneratorDecoding):
+        if not spec.architecture.generative:
+            reasons["restore_characters"] = "only T5's and BART's answers are mended"
         return _unread_by_generator(decoding, heads) | reasons
     return _unread_by_span_reader(spec, decoding, heads) | reasons
 

@@ -1,18 +1,22 @@
+import copy
 import json
+import pickle
 import re
 from pathlib import Path
 
 import pytest
-from msmrc_jax.config.GONE import values_with, with_settings
+from ml_collections import ConfigDict
 
 from msmrc_jax import InputError, load_config
-from msmrc_jax.config.key import Trait
+from msmrc_jax.artifacts.metadata import read_metadata
+from msmrc_jax.artifacts.stored import open_weights
 from msmrc_jax.config.keys import row_settings
-from msmrc_jax.config.loading import config_names, flatten
-from msmrc_jax.config.manual import with_current_table
+from msmrc_jax.config.loading import chosen_values, config_names, flatten
+from msmrc_jax.config.manual import with_current_tables
 
 pytestmark = pytest.mark.smoke
 DOCS = Path(__file__).parents[2] / "docs"
+VERSION_1 = Path(__file__).parents[1] / "releases" / "version_1"
 
 
 @pytest.mark.parametrize(
@@ -23,6 +27,7 @@ DOCS = Path(__file__).parents[2] / "docs"
         ({"train.steps": "many"}, "train.steps must be a whole number, not 'many'"),
         ({"train.steps": 1.5}, "whole number"),
         ({"train.learning_rate": "nan"}, "must be a number"),
+        ({"decode.abstain_threshold": "high"}, "must be a number, or auto"),
         ({"train.batch_size": 0}, "must be above 0"),
         ({"model.remat": "perhaps"}, "true or false"),
         ({"model.dtype": "float16"}, "one of float32, bfloat16"),
@@ -75,26 +80,53 @@ def test_names_that_a_plugin_may_register_are_accepted():
 
 
 def test_a_readers_settings_reach_their_keys():
-    settings = {"dtype": "bfloat16", "workers": "3", "fusion": "true", "threshold": 0.25}
-    changed = (
-        flatten(with_settings(load_config(), settings)).items() - flatten(load_config()).items()
-    )
+    model = open_weights(VERSION_1 / "reag_export")
+    settings = {"dtype": "bfloat16", "fusion": "true", "beams": "3", "abstain_threshold": 0.25}
+    changed = model.with_settings(settings).settings().items() - model.settings().items()
     assert dict(changed) == {
         "model.dtype": "bfloat16",
-        "data.workers": 3,
         "model.fusion": True,
-        "decode.threshold": 0.25,
+        "decode.beams": 3,
+        "decode.abstain_threshold": 0.25,
     }
-    with pytest.raises(InputError, match="unknown config key"):
-        with_settings(load_config(), {"dropout": 0})
+    with pytest.raises(InputError, match="unknown setting 'dropout'"):
+        model.with_settings({"dropout": 0})
 
 
-def test_an_evaluation_stores_the_settings_that_the_first_release_did():
-    (path,) = (DOCS.parent / "tests/releases/version_1/multispan_run/evaluations").iterdir()
+def test_the_models_have_every_setting_that_the_first_releases_evaluations_stored():
+    (path,) = (VERSION_1 / "multispan_run" / "evaluations").iterdir()
     released = json.loads(path.read_text())["settings"]
-    stored = values_with(load_config(), Trait.STORED)
-    assert released.keys() <= stored.keys()
-    assert not {"model.dtype", "data.workers"} & stored.keys()
+    spans, generator = (read_metadata(VERSION_1 / f"{name}_run") for name in ("multispan", "reag"))
+    assert released.keys() <= spans.settings().keys() | generator.settings().keys()
+
+
+@pytest.mark.parametrize(
+    "copied",
+    [lambda config: config, copy.deepcopy, lambda config: pickle.loads(pickle.dumps(config))],
+    ids=["itself", "deepcopy", "pickle"],
+)
+def test_a_key_is_chosen_once_it_is_assigned_even_its_default(copied, tmp_path):
+    assert chosen_values(copied(load_config())) == {}
+    (tmp_path / "mine.py").write_text(
+        "from msmrc_jax import load_config\n"
+        "def get_config():\n"
+        "    config = load_config(None, {'seed': 0})\n"
+        "    config.model.max_length = 512\n"
+        "    return config\n"
+    )
+    original = load_config(tmp_path / "mine.py", {"train.steps": "0"})
+    config = copied(original)
+    chosen = {"seed": 0, "model.max_length": 512, "train.steps": 0}
+    assert chosen_values(config) == chosen
+
+    config["data.negatives"] = 3
+    config.loss.update(word="squared")
+    assert chosen_values(config) == chosen | {"data.negatives": 3, "loss.word": "squared"}
+    assert config is original or chosen_values(original) == chosen
+
+
+def test_every_key_of_a_config_that_was_written_from_nothing_is_chosen():
+    assert chosen_values(ConfigDict({"train": {"steps": 0}})) == {"train.steps": 0}
 
 
 @pytest.mark.parametrize(
@@ -149,7 +181,10 @@ def test_paper_configs_leave_our_additions_off():
 
 
 def test_the_manual_has_todays_keys_and_configs():
-    page = (DOCS / "configs.md").read_text()
-    assert page == with_current_table(page), "run python -m msmrc_jax.config.manual docs/configs.md"
+    page = (DOCS / "settings.md").read_text()
+    command = "python -m msmrc_jax.config.manual docs/settings.md"
+    assert page == with_current_tables(page), f"run {command}"
     documented = re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE)
-    assert sorted(documented) == sorted([*flatten(load_config()), *config_names()])
+    assert sorted(documented) == sorted(flatten(load_config()))
+    training = (DOCS / "training.md").read_text()
+    assert [name for name in config_names() if f"`{name}`" not in training] == []

@@ -1,20 +1,22 @@
-"""A run resumes with the line that started it, however the shipped configs change.
+"""A run resumes with the values that it started with, or is refused with the keys that differ.
 
-`released_configs.jsonl` holds every value of every released config. Never edit a line.
+`released_configs.jsonl` holds every value of every config of the first release. Never edit a line.
 """
 
 import copy
+import dataclasses
 import json
 import shutil
 from pathlib import Path
 
 import pytest
-from msmrc_jax.config.GONE import loading
 
 from msmrc_jax import InputError, load_config, train
-from msmrc_jax.config.loading import flatten, resolve
+from msmrc_jax.config.keys import KEYS
+from msmrc_jax.config.loading import flatten
 from msmrc_jax.training import run_folder
 from tests.processes import logged
+from tests.toy import SETTINGS
 
 HERE = Path(__file__).parent
 VERSION_1 = HERE.parent / "releases" / "version_1"
@@ -35,97 +37,109 @@ def released_run(folder, values):
 
 def resumed(folder, requested):
     """The values that `train` would go on with."""
-    config = run_folder.settings_for(folder, requested).config
+    config = run_folder.continuing(requested, run_folder.started_run(folder))
     with run_folder.claimed(folder, config, DATA):
         return flatten(config)
 
 
-def config_file(path, base, *assignments):
-    lines = [f"config = load_config({base!r})", *assignments, "return config"]
+def config_file(path, *assignments):
+    lines = ["config = load_config()", *assignments, "return config"]
     body = "".join(f"    {line}\n" for line in lines)
     path.write_text(f"from msmrc_jax import load_config\ndef get_config():\n{body}")
     return path
 
 
-@pytest.fixture
-def shipped(tmp_path, monkeypatch):
-    """A folder that stands in for configs/, in which a test can make the next release."""
-    folder = tmp_path / "configs"
-    folder.mkdir()
-    monkeypatch.setattr(loading, "_shipped_folder", lambda: folder)
-    return folder
+def change_default(monkeypatch, name, default):
+    """As the next release might."""
+    monkeypatch.setitem(KEYS, name, dataclasses.replace(KEYS[name], default=default))
+
+
+@pytest.fixture(scope="module")
+def started(toy, tmp_path_factory):
+    """A run that chose its seed, its negatives and `loss.word`, the last two at their defaults."""
+    folder = tmp_path_factory.mktemp("resuming")
+    mine = config_file(folder / "mine.py", "config.data.negatives = 3")
+    overrides = SETTINGS | {
+        "model.backbone": toy.checkpoint("bert"),
+        "data.train": toy.test,
+        "data.dev": "none",
+        "train.steps": 2,
+        "train.checkpoint_every": 1,
+        "seed": 4,
+        "loss.word": "squared",
+    }
+    return train(load_config(mine, overrides), folder / "run"), mine, overrides
 
 
 @pytest.mark.parametrize("name", RELEASED)
-def test_every_released_config_resumes_with_its_released_values(name, tmp_path):
+def test_a_run_of_every_released_config_resumes_from_its_folder_with_its_values(name, tmp_path):
     run = released_run(tmp_path / "run", RELEASED[name])
-    own_file = config_file(tmp_path / "mine.py", name)
-    path = HERE.parents[1] / "configs" / f"{name}.py"
-    # The papers' configs keep the only joining that the first release had.
-    expected = resolve(RELEASED[name] | {"decode.joining": load_config(name).decode.joining})
-    for source in (name, own_file, path):
-        assert resumed(run, load_config(source)) == flatten(expected)
+    values = json.loads(json.dumps(resumed(run, run_folder.stored_config(run))))
+    expected = dict(RELEASED[name])
+    if expected["decode.abstain_threshold"] == 0.5:  # It left the choice to tuning.
+        expected["decode.abstain_threshold"] = None
+    assert {key: values[key] for key in expected} == expected
 
 
-def test_a_change_to_a_shipped_config_is_undone_and_the_users_own_is_refused(shipped, tmp_path):
-    started = RELEASED["multispan_full"] | {"seed": 4, "train.batch_size": 96, "data.negatives": 4}
-    run = released_run(tmp_path / "run", started)
-    changes = [
-        "model.dtype = 'auto'",
-        "data.negatives = 9",
-        "decode.alpha = 0.2",
-        "train.epochs = 1",
-    ]
-    config_file(shipped / "multispan_full.py", None, *(f"config.{line}" for line in changes))
-    own = ["config.train.batch_size *= 2", "config.data.negatives += 1"]
-    mine = config_file(tmp_path / "mine.py", "multispan_full", *own)
+def test_a_shipped_config_that_has_changed_is_refused_with_the_earlier_value(tmp_path):
+    requested = load_config("reag_t5_base")
+    released = RELEASED["reag_t5_base"]
+    assert resumed(released_run(tmp_path / "same", released), requested)["model.dtype"] != "auto"
+    run = released_run(tmp_path / "changed", released | {"train.batch_size": 96})
+    with pytest.raises(InputError, match=r"batch_size \(was 96\)\. Leave out --config to resume"):
+        resumed(run, requested)
+
+
+def test_a_key_that_was_chosen_neither_then_nor_now_keeps_the_runs_value(
+    started, tmp_path, monkeypatch
+):
+    original, mine, overrides = started
+    run = shutil.copytree(original, tmp_path / "run")
+    *_, last_line = logged(run, "train")
+    finished = json.loads((run / "msmrc.json").read_text())
+    unfinished = finished | {"training": finished["training"] | {"finished": False}}
+    (run / "msmrc.json").write_text(json.dumps(unfinished))
+    shutil.rmtree(run / "checkpoints" / "2")
+
+    change_default(monkeypatch, "model.dropout", 0.5)
+    change_default(monkeypatch, "decode.run_charge", 0.9)
+    config = copy.deepcopy(load_config(mine, overrides))
+    assert (config.model.dropout, config.decode.run_charge) == (0.5, 0.9)
+    new_lines = []
+    train(config, run, callbacks=[new_lines.append])
+    assert [(line["step"], line["loss"]) for line in new_lines] == [(2, last_line["loss"])]
+    assert json.loads((run / "msmrc.json").read_text()) == finished
+
+
+def test_a_dropped_or_changed_override_is_refused(started, tmp_path, monkeypatch):
+    run, mine, overrides = started
+
+    def without(name):
+        return {key: value for key, value in overrides.items() if key != name}
 
     def program(**model):
-        config = copy.deepcopy(load_config(mine))
-        config.seed = 4
+        config = copy.deepcopy(load_config(mine, overrides))
         config.model.update(model)
         return config
 
-    assert resumed(run, load_config(mine, {"seed": "4"})) == flatten(resolve(started))
-    assert resumed(run, program()) == flatten(resolve(started))
-    assert resumed(run, load_config(mine, {"seed": 4, "decode.alpha": 0.2}))["decode.alpha"] == 0.2
-    edited = config_file(tmp_path / "edited.py", str(mine), "config.train.epochs = 1")
-    # Even a change to the very value that the shipped config has today.
-    for requested, key in [
-        (load_config(mine), "seed"),
-        (load_config(mine, {"seed": 4, "model.dtype": "auto"}), "model.dtype"),
-        (load_config(edited, {"seed": 4}), "train.epochs"),
-        (program(dtype="auto"), "model.dtype"),
-        (program(dropout=0.2), "model.dropout"),
-    ]:
-        with pytest.raises(InputError, match=rf"other settings: {key} \(was [^)]*\)\. Change"):
-            resumed(run, requested)
+    # None of these changes a value that shapes training.
+    train(program(dropout=0.1), run)
+    train(load_config(mine, without("loss.word")), run)
+    train(load_config(mine, overrides | {"decode.alpha": 0.2, "train.log_every": 7}), run)
 
-
-def test_dropping_an_override_is_refused(shipped, tmp_path):
-    config_file(shipped / "multispan_ngram2.py", None, "config.model.dtype = 'auto'")
-    run = released_run(tmp_path / "run", RELEASED["multispan_ngram2"] | {"model.dtype": "bfloat16"})
-    with pytest.raises(InputError, match=r"model\.dtype \(was 'bfloat16'\)"):
-        resumed(run, load_config("multispan_ngram2"))
-
-
-def test_a_new_run_records_its_shipped_configs_and_trains_on_with_them(
-    shipped, toy, tmp_path, caplog
-):
-    values = flatten(toy.config(train__steps=2, train__evaluate_every=0, train__tune=False))
-    values["train.checkpoint_every"] = 1
-    (shipped / "parent.py").write_text(f"def get_config(): return {values!r}")
-    config_file(shipped / "child.py", "parent")
-    run = train("child", tmp_path / "run")
-    *_, last_line = logged(run, "train")
-    started = (run / "msmrc.json").read_text()
-    (run / "msmrc.json").write_text(json.dumps(json.loads(started) | {"finished": False}))
-    shutil.rmtree(run / "checkpoints" / "2")
-
-    values |= {"train.learning_rate": 0.5, "train.steps": 6}
-    (shipped / "parent.py").write_text(f"def get_config(): return {values!r}")
-    new_lines = []
-    train(load_config("child"), run, callbacks=[new_lines.append])
-    assert [(line["step"], line["loss"]) for line in new_lines] == [(2, last_line["loss"])]
-    assert (run / "msmrc.json").read_text() == started
-    assert "keeps train.steps=2, train.learning_rate=0.006" in caplog.text
+    edited = config_file(tmp_path / "edited.py", "config.data.negatives += 1")
+    refused = [
+        (load_config(mine, without("seed")), r"seed \(was 4\)"),
+        (load_config(mine, overrides | {"seed": 5}), r"seed \(was 4\)"),
+        (load_config(edited, overrides), r"data.negatives \(was 3\)"),
+        (program(dropout=0.2), r"model.dropout \(was 0.1\)"),
+    ]
+    change_default(monkeypatch, "loss.word", "cross_entropy")
+    change_default(monkeypatch, "model.dropout", 0.5)
+    refused += [
+        (load_config(mine, without("loss.word")), r"loss.word \(was 'squared'\)"),
+        (program(dropout=0.5), r"model.dropout \(was 0.1\)"),  # Though that is the new default.
+    ]
+    for config, change in refused:
+        with pytest.raises(InputError, match=rf"other settings: {change}\. Leave out"):
+            train(config, run)

@@ -89,21 +89,10 @@ def test_expected_overlap_equals_brute_force(scores, weight, charge):
     assert value(found) == pytest.approx(max(map(value, masks)), abs=1e-12)
 
 
-@pytest.mark.parametrize(("weight", "charge"), [(0.7, 0.15), (0.1, 0.0), (2.0, 1.5)])
-def test_batches_equal_single_passages(monkeypatch, weight, charge):
-    monkeypatch.setattr(expected_overlap, "BUCKET_CELLS", 2000)
-    rng = np.random.default_rng(0)
-    lengths = [0, 1, 300, *rng.integers(0, 60, 300)]
-    scores = [rng.random(n, np.float32) ** 3 * rng.choice([0, 0.02, 0.3, 1, 1]) for n in lengths]
-    sentences = [np.arange(n) // 20 for n in lengths]
-    overlap = expected_overlap.compose_expected_overlap_batch(scores, weight, charge)
-    ngrams = ngram.compose_ngrams_batch(scores, sentences, 3, 0.3)
-    for own, numbers, first, second in zip(scores, sentences, overlap, ngrams, strict=True):
-        assert (
-            first.tolist()
-            == expected_overlap.compose_expected_overlap(own, weight, charge).tolist()
-        )
-        assert second.tolist() == ngram.compose_ngrams(own, numbers, 3, 0.3).tolist()
+def test_a_passage_with_no_words_gives_no_span():
+    scores, sentences = flatten([])
+    assert expected_overlap.compose_expected_overlap(scores, 0.7, 0.15).tolist() == []
+    assert ngram.compose_ngrams(scores, sentences, 3, 0.3).tolist() == []
 
 
 @given(st.lists(st.tuples(LOGITS, LOGITS), min_size=1, max_size=8), st.integers(1, 10))

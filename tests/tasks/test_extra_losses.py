@@ -7,8 +7,8 @@ import pytest
 
 from msmrc_jax import Example, InputError, Loss, register_loss
 from msmrc_jax.dataset import packing
-from msmrc_jax.tasks.losses import EXTRA_LOSSES
 from msmrc_jax.training.step import gradients
+from tests.plugins import forgetting_plugins
 
 # No dropout, so that gradients can be compared, and only one head, so that they compile quickly.
 SMALL = {
@@ -21,13 +21,13 @@ KEY = jax.random.key(0)
 
 
 @pytest.fixture(autouse=True)
-def registered(monkeypatch):
-    monkeypatch.setattr(EXTRA_LOSSES, "_entries", {})
-    monkeypatch.setattr(EXTRA_LOSSES, "_sources", {})
-
-    @register_loss("first_feature")
+def registered():
     def first_feature(forward):
         return Loss.weighted(forward.hidden[..., 0] ** 2, forward.batch["in_passage"])
+
+    with forgetting_plugins():
+        register_loss("first_feature")(first_feature)
+        yield
 
 
 def batch_of(task):

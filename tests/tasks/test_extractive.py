@@ -4,7 +4,6 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from ml_collections import ConfigDict
 
 from msmrc_jax import Example, InputError
 from msmrc_jax.dataset import packing
@@ -26,7 +25,7 @@ def oracle_answer(task, example, **settings):
     scores = task.composer.scores(
         features, [{"words": 16.0 * r["word_labels"][:, None] - 8} for r in rows]
     )
-    decode = ConfigDict(task.config.decode.to_dict() | settings)
+    decode = dataclasses.replace(task.decoding, **settings)
     return task.composer.answers([scores], decode)[0], features
 
 
@@ -58,9 +57,8 @@ def test_oracle_scores_give_the_gold_answer(toy, cases, name, family, composer):
 
 def test_an_answer_across_a_window_edge_is_one_span_at_any_length(toy, cases):
     example = example_of(cases["window-sweep"])
-    task = toy.task()
     for length in range(32, 65):
-        task.config.model.max_length = length
+        task = toy.task(model__max_length=length)
         answer, features = oracle_answer(task, example)
         assert max(len(row["tokens"]) for row in features.rows) == length
         assert len(features.rows) > 3
@@ -95,6 +93,22 @@ def test_yes_and_no_go_to_their_head_or_are_counted_as_empty(toy, cases):
     assert counts["passages with no word of the answer"] == 1
 
 
+def test_a_null_answer_is_taught_on_the_passages_that_were_not_selected(toy):
+    example = Example("is it", ["the well " * 40, "the city " * 40], ["Yes"])
+    for null_answer, weight in (("no", 0), ("yes", 1)):
+        task = toy.task(model__null_answer=null_answer)
+        features, rows, _ = labelled(task, example, [True, False])
+        assert {rows[window.row]["answer_kind"].item() for window in features.windows[0]} == {1}
+        others = [rows[window.row] for window in features.windows[1]]
+        assert len(others) > 1
+        for name in ("span_weight", "boundary_weight", "kind_weight"):
+            assert sum(row[name] for row in others) == pytest.approx(weight)
+        for row in others:
+            assert (row["start"], row["end"], row["word_labels"].any()) == (0, 0, False)
+            assert (row["word_mask"] == row["in_passage"] * weight).all()
+            assert not weight or row["answer_kind"] == 0
+
+
 def test_one_span_is_trained_on_the_best_rouge_span_and_decodes_it(toy):
     task = toy.task("onespan")
     example = Example(
@@ -106,7 +120,7 @@ def test_one_span_is_trained_on_the_best_rouge_span_and_decodes_it(toy):
     # The question scores higher still, but is not a candidate.
     logits[1] = 20
     scores = task.composer.scores(features, [{"pointer": logits}])
-    assert task.composer.answers([scores], task.config.decode)[0].text == "42 metres"
+    assert task.composer.answers([scores], task.decoding)[0].text == "42 metres"
 
 
 def test_packed_losses_equal_their_definitions(toy):

@@ -1,21 +1,22 @@
 """Clean text from chosen words. In a passage here, the model is sure of what is <marked>."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from msmrc_jax.config.GONE import with_settings
 
-from msmrc_jax import Example, Span, load_config
+from msmrc_jax import Example, Span, load_config, task_parts
+from msmrc_jax.artifacts.metadata import read_metadata
+from msmrc_jax.config.answering import SpanDecoding
 from msmrc_jax.tasks.scores import PassageScores, PieceScores, Scores
-from msmrc_jax.tasks.spans.compose import MultiSpanComposer
 from msmrc_jax.tasks.spans.joining import joined
 from msmrc_jax.text.tokenizer import Pieces
 from msmrc_jax.text.windows import Passage
 
-CONFIG = load_config()
+SPEC = read_metadata(Path(__file__).parents[1] / "releases/version_2/multispan_export").spec
 
 
 class Characters:
@@ -40,8 +41,9 @@ def passage_scores(marked, low=0.001, high=0.99):
 def compose(*marked, low=0.001, **settings):
     passages = {index: passage_scores(text, low) for index, text in enumerate(marked)}
     example = Example("q", [passage.words.text for passage in passages.values()])
-    decode = with_settings(CONFIG, {"answer_passages": len(marked), **settings}).decode
-    (answer,) = MultiSpanComposer(CONFIG, None, None).answers([Scores(example, passages)], decode)
+    decoding = SpanDecoding(answer_passages=len(marked), **settings)
+    composer = task_parts("multispan").composer(SPEC, decoding, None, None)
+    (answer,) = composer.answers([Scores(example, passages)], decoding)
     for span in answer.spans:
         assert example.passages[span.passage][span.start : span.end] == span.text
     return answer

@@ -74,7 +74,7 @@ def test_a_model_that_points_at_its_labels_gives_the_sentence_with_each_parts_so
         targets = [row[f"{side}_{n}"] for n in range(9) for side in ("start", "end")]
         spans = 20.0 * (np.arange(len(row["tokens"]))[:, None] == targets)
         outputs.append({"words": 8.0 * row["word_labels"][:, None] - 4, "spans": spans})
-    (answer,) = task.composer.answers([task.composer.scores(features, outputs)], task.config.decode)
+    (answer,) = task.composer.answers([task.composer.scores(features, outputs)], task.decoding)
 
     assert answer.text == "the Well is 40 deep." and answer.confidence > 0.99
     reused, quoted = answer.parts

@@ -1,35 +1,34 @@
 """The papers' configs do what docs/methods.md says."""
 
 import collections
+import json
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
 from msmrc_jax import Example, ForwardPass, load_config
-from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.artifacts.stored import open_weights
+from msmrc_jax.config.loading import flatten
 from msmrc_jax.dataset.negatives import training_examples
 from msmrc_jax.tasks.registry import build_task
 
-PAPERS = [
-    *("multispan_ngram2", "multispan_ngram4", "multispan_syntactic", "multispan_full"),
-    *("onespan_base", "seq2seq_base", "bart_base"),
-    *("reag_t5_base", "reag_bart_base", "reag_constant_beta", "reag_no_pretraining"),
-    "reag_no_rationale",
-]
+# Every value that multispan_ngram2 had in version 0.1.0, and those in which the others differed.
+PAPERS = json.loads(Path(__file__).with_name("paper_configs.json").read_text())
 
 
 @pytest.mark.parametrize("name", PAPERS)
-def test_a_paper_config_keeps_attention_dropout_in_the_devices_own_type(name):
-    model = load_config(name).model
-    assert (model.dtype, model.attention_dropout) == ("auto", 0.1)
+def test_no_change_of_a_default_reaches_a_papers_config(name):
+    values = json.loads(json.dumps(flatten(load_config(name))))
+    expected = PAPERS["multispan_ngram2"] | PAPERS[name]
+    assert {key: values[key] for key in expected} == expected
+    assert (values["model.dtype"], values["model.attention_dropout"]) == ("auto", 0.1)
 
 
 def test_the_full_ranker_is_one_layer_with_cross_entropy_over_all_passages(toy):
-    backbone = open_model(toy.checkpoint("bert"))
-    task = build_task(
-        load_config("multispan_full"), backbone.metadata.architecture, backbone.tokenizer
-    )
+    backbone = open_weights(toy.checkpoint("bert"))
+    task = build_task(load_config("multispan_full"), backbone.spec.architecture, backbone.tokenizer)
     params = jax.eval_shape(task.model.init, jax.random.key(0))
     assert params.keys() == {"backbone", "words", "relevance"}
     assert params["relevance"].keys() == {"out"}

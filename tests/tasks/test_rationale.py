@@ -1,21 +1,18 @@
 """What the rationale does beyond the paper: its losses, and its part in choosing an answer."""
 
 import collections
+import dataclasses
 import itertools
 import json
 
 import jax
 import numpy as np
 import pytest
-from msmrc_jax.config.GONE import with_settings
-from msmrc_jax.tasks.generators.choice import overlap_with_beams, overlap_with_rationale
 
 from msmrc_jax import Example, InputError, Reader, read_examples, train
-from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.artifacts.stored import open_weights
 from msmrc_jax.dataset import packing
-from msmrc_jax.evaluation.metrics import measure
 from msmrc_jax.tasks.generators.rationale import best_overlap_span
-from msmrc_jax.tasks.scores import PassageScores
 from msmrc_jax.text.lexical import changes_negation
 from msmrc_jax.text.words import split_words
 
@@ -50,7 +47,7 @@ def scores_of(task, example, beams):
 
 
 def answer_of(task, example, beams, **settings):
-    decode = with_settings(task.config, settings).decode
+    decode = dataclasses.replace(task.decoding, **settings)
     return task.composer.answers([scores_of(task, example, beams)], decode)[0]
 
 
@@ -64,30 +61,6 @@ def test_the_span_of_highest_expected_overlap_equals_brute_force():
 
         best = max(map(ratio, itertools.combinations(range(len(scores) + 1), 2)))
         assert ratio(best_overlap_span(scores, 0.7)) == pytest.approx(best)
-
-
-def test_both_estimates_equal_the_official_rouge_l_when_the_truth_is_certain():
-    words = split_words("the well is 40 deep and dry")
-    certain = PassageScores(words, np.array([0, 1, 1, 1, 1, 0, 0.0]), confidence=0)
-    for text in ("well is 40 deep", "the well is dry", "deep 40 is", "40 40 40", "nothing"):
-        expected = measure([text], [["well is 40 deep"]]).rouge_l[0]
-        assert overlap_with_rationale(text, certain) == pytest.approx(expected)
-        assert overlap_with_beams([text], ["well is 40 deep"], [-3.0]) == pytest.approx([expected])
-
-
-def test_each_switch_changes_the_choice_as_it_says(toy):
-    task = toy.task("reag", "t5", **ROOMY)
-    beams = {"the river": 0.3, "7 deep": 0.25, "is 7 deep": 0.2, "well is 40 deep": 0.1}
-    risk = {"choice": "minimum_risk"}
-    assert answer_of(task, WELL, beams).text == "the river"
-    assert answer_of(task, WELL, beams, **risk).text == "is 7 deep"
-    assert answer_of(task, WELL, beams, **risk, beam_temperature=0.05).text == "the river"
-    assert answer_of(task, WELL, beams, **risk, rationale_weight=1).text == "well is 40 deep"
-    answer = answer_of(task, WELL, beams, **risk, rationale_weight=1, rationale_candidate=True)
-    assert (answer.text, answer.spans[0].text) == ("40 deep", "40 deep")
-    assert answer.confidence > 0.85
-    verdict = answer_of(task, WELL, {"No": 0.5, "40 deep": 0.4}, **risk, rationale_weight=1)
-    assert verdict.text == "No"
 
 
 @pytest.mark.parametrize("drifted", ["the well is 41 deep", "the well is not 40 deep", "Lake Orm"])
@@ -118,7 +91,7 @@ def test_a_lost_or_added_negation_is_found(answer, changes):
 def test_an_alternative_cites_its_own_words(toy):
     task = toy.task("reag", "t5", **ROOMY)
     scores = scores_of(task, WELL, {"40 deep": 0.5, "the river is 7": 0.2})
-    others = task.composer.alternatives(scores, task.config.decode)
+    others = task.composer.alternatives(scores, task.decoding)
     assert [(a.text, a.spans[0].start) for a in others] == [("40 deep", 12), ("the river is 7", 24)]
 
 
@@ -179,7 +152,7 @@ def test_the_rationales_losses_equal_their_formulas_and_only_they_teach_the_head
     places = packing.pack([packing.Unit((length,), len(row["target_tokens"]))], 64, 16)
     batch = packing.collate(places, lambda _: row, packing.Shape(1, 1, 64, 16), row)
     key = jax.random.key(0)
-    params = jax.jit(task.model.init)(key) | open_model(toy.checkpoint("t5")).params
+    params = jax.jit(task.model.init)(key) | open_weights(toy.checkpoint("t5")).params
     params["feedback"] = {"vector": jax.random.normal(key, (task.architecture.width,))}
 
     @jax.jit
@@ -212,8 +185,6 @@ def test_a_generator_with_every_switch_trains_tunes_and_answers(toy, tmp_path):
         model__fusion=True,
         data__sample_passages=True,
         data__negatives=1,
-        decode__choice="minimum_risk",
-        decode__rationale_weight=0.5,
         decode__prefer_supported=True,
         train__evaluate_every=0,
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from msmrc_jax import Example, Reader, read_examples, train
-from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.artifacts.stored import open_weights
 from msmrc_jax.dataset import packing
 from tests.tiny import make_checkpoint
 from tests.toy import example_of, write
@@ -27,7 +27,7 @@ def stubbed_answer(task, example, text):
     said = {"tokens": ids, "lengths": len(ids), "finished": True, "scores": -0.1}
     said = {name: np.array([value]) for name, value in said.items()}
     outputs = [{"rationale": 2.0 * row["rationale"][:, None] - 1, **said} for row in rows]
-    return task.composer.answers([task.composer.scores(features, outputs)], task.config.decode)[0]
+    return task.composer.answers([task.composer.scores(features, outputs)], task.decoding)[0]
 
 
 @pytest.mark.parametrize("family", ["t5", "bart"])
@@ -95,9 +95,8 @@ def test_a_checkpoints_generation_settings_are_not_inherited(cases, tmp_path):
     plain, leaky = make_checkpoint(tmp_path / "a", "bart"), tmp_path / "b"
     make_checkpoint(leaky, "bart", **leaks)
     (leaky / "generation_config.json").write_text(json.dumps(leaks))
-    metadata = [open_model(folder).metadata for folder in (plain, leaky)]
-    assert metadata[0].architecture == metadata[1].architecture
-    assert metadata[0].config.decode == metadata[1].config.decode
+    plain_model, leaky_model = map(open_weights, (plain, leaky))
+    assert (plain_model.spec, plain_model.decoding) == (leaky_model.spec, leaky_model.decoding)
     case = cases["short-answer-bart"]
     answer = Reader.load(leaky, beams=1).answer(case["question"], case["passages"])
     # A random model never stops by itself, and says the same thing over and over.
@@ -125,7 +124,7 @@ def test_the_packed_loss_is_the_mean_of_transformers_losses(toy, family):
     places = packing.pack(units, 64, 16)
     assert packing.extent(places) == (1, 1)
     batch = packing.collate(places, lambda at: rows[at.unit], packing.Shape(2, 1, 64, 16), rows[0])
-    params = open_model(toy.checkpoint(family)).params
+    params = open_weights(toy.checkpoint(family)).params
     term = jax.jit(task.model.loss)(params, batch, jax.random.key(0))["generation"]
     assert tuple(term) == pytest.approx((expected, 2), rel=1e-4)
 

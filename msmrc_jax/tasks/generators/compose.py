@@ -90,7 +90,7 @@ class ReagComposer(Composer):
 
     def _spelt_out(self, beam: Beam, scores: Scores, settings: GeneratorDecoding) -> Answer:
         warnings: list[str] = []
-        if settings.restore_characters and self.architecture.generative:
+        if self.architecture.generative and settings.restore_characters:
             example = scores.example
             sources = [example.question, *(example.passages[index] for index in scores.passages)]
             text, warnings = restoring.restore(self.tokenizer, beam.ids, sources)
