@@ -119,7 +119,7 @@ def test_a_key_is_chosen_once_it_is_assigned_even_its_default(copied, tmp_path):
     chosen = {"seed": 0, "model.max_length": 512, "train.steps": 0}
     assert chosen_values(config) == chosen
 
-    config["data.negatives"] = 3
+    config.data["negatives"] = 3
     config.loss.update(word="squared")
     assert chosen_values(config) == chosen | {"data.negatives": 3, "loss.word": "squared"}
     assert config is original or chosen_values(original) == chosen

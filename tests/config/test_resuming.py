@@ -21,7 +21,7 @@ from tests.toy import SETTINGS
 HERE = Path(__file__).parent
 VERSION_1 = HERE.parent / "releases" / "version_1"
 RELEASED = {
-    record["name"]: record["config"]
+    record["name"]: record["config"] | {"data.train": record["config"]["data.train"] or ["a.jsonl"]}
     for record in map(json.loads, (HERE / "released_configs.jsonl").read_text().splitlines())
 }
 DATA = json.loads((VERSION_1 / "multispan_run" / "msmrc.json").read_text())["data"]

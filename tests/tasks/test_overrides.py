@@ -1,5 +1,6 @@
 """A model takes exactly those keywords of `Reader.load` that its code reads."""
 
+import copy
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -84,7 +85,12 @@ def test_each_setting_is_either_read_or_refused(toy, read, kind):
     name, family, settings = MODELS[kind]
     model = random_model(toy, name, family, **settings)
     read.clear()
-    Reader(model, Runtime()).answer("how deep", PASSAGES, abstain=False)
+    reader = Reader(model, Runtime())
+    reader.answer("how deep", PASSAGES, abstain=False)
+    if "yes_no" in model.params:
+        says_yes = copy.deepcopy(model.params)
+        says_yes["yes_no"]["out"]["bias"][1] = 40
+        assert reader.with_params(says_yes).answer("is it", PASSAGES, abstain=False).text == "Yes"
 
     expected = read | {"workers"}  # Which is the runtime's.
     if model.spec.generative:
