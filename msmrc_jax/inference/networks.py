@@ -52,7 +52,8 @@ class Predictor(Protocol):
 def reader_task(model: StoredModel, runtime: Runtime) -> Task:
     check_style(model.decoding.style, model.spec)
     parts = TASKS[model.spec.task]
-    task = Task(parts, model.spec, model.decoding, model.tokenizer, None, runtime.attention_backend)
+    backend = runtime.attention_backend
+    task = Task(parts, model.spec, model.decoding, model.tokenizer, attention_backend=backend)
     # Whatever composing needs, such as a parser or a plugin, is missed now and not hours later.
     task.composer.answers([], model.decoding)
     return task

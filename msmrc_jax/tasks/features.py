@@ -44,10 +44,6 @@ class Features:
     question_tokens: range = range(0)
     suffix: list[int] = dataclasses.field(default_factory=list)
 
-    def all_windows(self) -> list[Window]:
-        """Returns the windows of every passage, passage by passage."""
-        return [window for windows in self.windows.values() for window in windows]
-
     def token_outputs(
         self, index: int, outputs: list[Row], name: str
     ) -> Float[np.ndarray, "tokens ..."]:
@@ -114,11 +110,13 @@ class Featurizer(TaskPart, abc.ABC):
         """Returns features that have passages but no rows yet, and the ids that start each row."""
         features = Features(example)
         limit = self.spec.max_question_length
+        language = self.spec.language
         question = self.tokenizer.encode(example.question.strip(), mid_text=self.mid_text).ids
         if len(question) > limit:
             features.warnings.append(f"the question was cut from {len(question)} tokens to {limit}")
         for index in order:
-            passage = self.read(example.passages[index])
+            text = example.passages[index]
+            passage = Passage.read(text, self.tokenizer, mid_text=self.mid_text, language=language)
             if not passage.is_blank:
                 features.passages[index] = passage
         marker = self.style_marker(example)
@@ -134,11 +132,6 @@ class Featurizer(TaskPart, abc.ABC):
             return []
         return self.tokenizer.encode(_LONG_STYLE_MARKER, mid_text=True).ids.tolist()
 
-    def read(self, text: str) -> Passage:
-        """Returns a text's words and tokens."""
-        language = self.spec.language
-        return Passage.read(text, self.tokenizer, mid_text=self.mid_text, language=language)
-
     def around_passage(self, question_ids: list[int]) -> tuple[list[int], list[int]]:
         """Returns the ids before a row's passage, and those between it and the closing tokens."""
         return self.frame.before + question_ids + self.frame.between, []
@@ -147,6 +140,15 @@ class Featurizer(TaskPart, abc.ABC):
         """Returns how many tokens of a passage fit in a row."""
         taken = len(prefix) + len(features.suffix) + len(self.frame.after)
         return self.spec.max_length - taken
+
+    def add_row(self, features: Features, prefix: list[int], body: list[int]) -> None:
+        """Adds a row of `prefix`, the passage's tokens `body`, the suffix and closing tokens."""
+        tokens = np.array(prefix + body + features.suffix + self.frame.after, np.int32)
+        types = np.zeros(len(tokens), np.int8)
+        types[len(prefix) :] = self.frame.passage_type
+        in_passage = np.zeros(len(tokens), bool)
+        in_passage[len(prefix) : len(prefix) + len(body)] = True
+        features.rows.append({"tokens": tokens, "types": types, "in_passage": in_passage})
 
     def add_window_rows(self, features: Features, prefix: list[int]) -> None:
         """Adds rows that hold every passage whole, in as many overlapping windows as it needs."""
@@ -157,8 +159,7 @@ class Featurizer(TaskPart, abc.ABC):
             for start, stop in window_ranges(len(passage.pieces.ids), room, overlap):
                 window = Window(start, stop, row=len(features.rows), offset=len(prefix))
                 features.windows[index].append(window)
-                body = passage.pieces.ids[start:stop].tolist()
-                features.rows.append(token_row(prefix, body, self.frame, features.suffix))
+                self.add_row(features, prefix, passage.pieces.ids[start:stop].tolist())
 
     def _add_joint_rows(self, features: Features, prefix: list[int]) -> None:
         """Adds rows of as many passages as fit: [CLS] question [SEP] [CLS] passage [SEP] [CLS] ...
@@ -185,7 +186,8 @@ class Featurizer(TaskPart, abc.ABC):
                 offset = len(prefix) + len(bodies[-1]) + len(opening)
                 features.windows[index].append(Window(start, stop, len(bodies) - 1, offset))
                 bodies[-1] += opening + ids[start:stop].tolist()
-        features.rows = [token_row(prefix, body, self.frame) for body in bodies]
+        for body in bodies:
+            self.add_row(features, prefix, body)
 
 
 class RankerFeaturizer(Featurizer):
@@ -196,15 +198,3 @@ class RankerFeaturizer(Featurizer):
 
     def label(self, features: Features, counts: Counts) -> list[Row]:
         return []
-
-
-def token_row(
-    prefix: list[int], body: Sequence[int], frame: Frame, suffix: Sequence[int] = ()
-) -> Row:
-    """Returns a row of `prefix`, the passage's tokens `body`, `suffix` and the closing tokens."""
-    tokens = np.array([*prefix, *body, *suffix, *frame.after], np.int32)
-    types = np.zeros(len(tokens), np.int8)
-    types[len(prefix) :] = frame.passage_type
-    in_passage = np.zeros(len(tokens), bool)
-    in_passage[len(prefix) : len(prefix) + len(body)] = True
-    return {"tokens": tokens, "types": types, "in_passage": in_passage}

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -11,7 +11,6 @@ from msmrc_jax.dataset.supervision import Counts
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Numerics
 from msmrc_jax.models.generator import Searcher
-from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.tasks.losses import ForwardPass, Loss, extra_loss, extra_loss_weights
 from msmrc_jax.tasks.part import TaskPart
 
@@ -99,21 +98,6 @@ class Model(TaskPart, abc.ABC):
         return []
 
 
-def encoder_inputs(batch: DeviceBatch) -> tuple[Array, Array, Array, Array]:
-    return batch["tokens"], batch["types"], batch["positions"], batch["segments"]
-
-
 def dummy_inputs() -> tuple[Array, ...]:
     """Returns inputs with which to initialise an encoder."""
     return (jnp.zeros((1, 8), jnp.int32),) * 4
-
-
-def apply_head(
-    params: Params, x: Float[Array, "*batch width"], activation: str = "relu"
-) -> Float[Array, "*batch outputs"]:
-    """Applies a head whose sizes are read from `params`: a public checkpoint's may not be ours."""
-    hidden = params["hidden"]["bias"].size if "hidden" in params else 0
-    has_norm = "norm" in params
-    activation = "gelu" if has_norm else activation
-    head = TokenHead(params["out"]["bias"].size, hidden, activation, has_norm)
-    return cast(Array, head.apply({"params": params}, x))

@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from msmrc_jax.config.answering import Decoding, GeneratorDecoding, ModelSpec, SpanDecoding
+from msmrc_jax.config.answering import Decoding, ModelSpec, SpanDecoding
 from msmrc_jax.config.keys import READER_SETTINGS
 from msmrc_jax.errors import InputError
 from msmrc_jax.tasks import registry
@@ -49,9 +49,8 @@ def refuse_unread(
     for name in names:
         if all(name in reasons for reasons in unread):
             meant = _PROBABLY_MEANT.get(name)
-            advice = (
-                f"did you mean {meant}?" if meant and meant not in unread[0] else "leave it out"
-            )
+            is_read = meant and meant not in unread[0]
+            advice = f"did you mean {meant}?" if is_read else "leave it out"
             raise InputError(f"{name} would do nothing, since {unread[0][name]}; {advice}")
 
 
@@ -72,20 +71,17 @@ def _unread_settings(spec: ModelSpec, decoding: Decoding, heads: Collection[str]
 
     if "pointer" not in heads:
         reasons["pointer_weight"] = "this model has no pointer"
-    if isinstance(decoding, GeneratorDecoding):
-        if not spec.architecture.generative:
-            reasons["restore_characters"] = "only T5's and BART's answers are mended"
-        return _unread_by_generator(decoding, heads) | reasons
-    return _unread_by_span_reader(spec, decoding, heads) | reasons
+    if isinstance(decoding, SpanDecoding):
+        return _unread_by_span_reader(spec, decoding, heads) | reasons
 
-
-def _unread_by_generator(decoding: GeneratorDecoding, heads: Collection[str]) -> dict[str, str]:
+    if not spec.architecture.generative:
+        reasons["restore_characters"] = "only T5's and BART's answers are mended"
     for_overlap = ("pointer_weight", "length_weight")
     if "rationale" not in heads:
-        return dict.fromkeys(("rationale", *for_overlap), "this model has no rationale head")
-    if decoding.rationale == "logit_sum":
-        return dict.fromkeys(for_overlap, "only rationale=expected_overlap reads it")
-    return {}
+        reasons |= dict.fromkeys(("rationale", *for_overlap), "this model has no rationale head")
+    elif decoding.rationale == "logit_sum":
+        return dict.fromkeys(for_overlap, "only rationale=expected_overlap reads it") | reasons
+    return reasons
 
 
 def _unread_by_span_reader(

@@ -66,8 +66,7 @@ class Scores:
         passages: The scores of each passage that was read, by its index in `example`.
         relevance: The ranker's logit for each passage, by the same index. Empty with no ranker.
         warnings: What the user should know about this answer.
-        generated: The token ids of a generator's likeliest answer.
-        confidence: A generator's confidence in them, as a logit.
+        confidence: A generator's confidence in its likeliest answer, as a logit.
         beams: All of the answers that its search ended with, likeliest first.
     """
 
@@ -75,7 +74,6 @@ class Scores:
     passages: dict[int, PassageScores] = dataclasses.field(default_factory=dict)
     relevance: dict[int, float] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
-    generated: Sequence[int] = ()
     confidence: float | None = None
     beams: Sequence[Beam] = ()
 

@@ -35,6 +35,7 @@ class TaskParts:
     fingerprint: str = ""
 
 
+@dataclasses.dataclass(eq=False)
 class Task:
     """Holds a `featurizer`, a `model` and a `composer`.
 
@@ -42,28 +43,21 @@ class Task:
     for, in place of this process's own.
     """
 
-    def __init__(
-        self,
-        parts: TaskParts,
-        spec: ModelSpec,
-        decoding: Decoding,
-        tokenizer: Tokenizer,
-        config: ConfigDict | None = None,
-        attention_backend: str = "auto",
-        planned_device: Any = None,
-    ) -> None:
-        _check_backbone(parts, spec, tokenizer)
-        self.parts = parts
-        self.spec = spec
-        self.decoding = decoding
-        self.tokenizer = tokenizer
-        self.config = config or ConfigDict()
-        self.attention_backend = attention_backend
-        self.planned_device = planned_device
-        self.architecture = spec.architecture
-        self.featurizer = parts.featurizer(spec, decoding, tokenizer, self.config)
-        self.featurizer.family_prompt = family_of(spec.architecture).prompt
-        self.composer = parts.composer(spec, decoding, tokenizer, self.config)
+    parts: TaskParts
+    spec: ModelSpec
+    decoding: Decoding
+    tokenizer: Tokenizer
+    config: ConfigDict = dataclasses.field(default_factory=ConfigDict)
+    attention_backend: str = "auto"
+    planned_device: Any = None
+
+    def __post_init__(self) -> None:
+        _check_backbone(self.parts, self.spec, self.tokenizer)
+        self.architecture = self.spec.architecture
+        part = (self.spec, self.decoding, self.tokenizer, self.config)
+        self.featurizer = self.parts.featurizer(*part)
+        self.featurizer.family_prompt = family_of(self.architecture).prompt
+        self.composer = self.parts.composer(*part)
 
     @functools.cached_property
     def model(self) -> Model:

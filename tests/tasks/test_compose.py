@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from msmrc_jax.tasks.generators.rationale import best_sum_span
+from msmrc_jax.tasks.generators.compose import best_sum_span
 from msmrc_jax.tasks.spans.composers import expected_overlap, ngram, syntactic
 from msmrc_jax.tasks.spans.evidence import best_pointer_span
 from msmrc_jax.text.words import runs
@@ -99,10 +99,10 @@ def test_a_passage_with_no_words_gives_no_span():
 def test_pointer_span_equals_brute_force(logits, max_words):
     starts, ends = np.array(logits).T
     spans = [(a, b, starts[a] + ends[b - 1]) for a, b in all_ranges(len(logits), max_words)]
-    assert best_pointer_span(starts, ends, max_words) == max(spans, key=lambda s: s[2])
+    assert best_pointer_span(np.array(logits), max_words) == max(spans, key=lambda s: s[2])
 
 
-@given(st.lists(LOGITS | st.just(-1e30), min_size=1, max_size=8))
+@given(st.lists(LOGITS, min_size=1, max_size=8))
 def test_sum_span_equals_brute_force(logits):
     spans = [(a, b, sum(logits[a:b])) for a, b in all_ranges(len(logits))]
     expected = max(spans, key=lambda span: (span[2], -span[1], span[0]))

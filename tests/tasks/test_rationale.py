@@ -12,7 +12,7 @@ import pytest
 from msmrc_jax import Example, InputError, Reader, read_examples, train
 from msmrc_jax.artifacts.stored import open_weights
 from msmrc_jax.dataset import packing
-from msmrc_jax.tasks.generators.rationale import best_overlap_span
+from msmrc_jax.tasks.generators.compose import best_overlap_span
 from msmrc_jax.text.lexical import changes_negation
 from msmrc_jax.text.words import split_words
 

@@ -4,15 +4,17 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Float
 
 from msmrc_jax.answer import Answer
 from msmrc_jax.config.answering import GeneratorDecoding
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.features import Features
-from msmrc_jax.tasks.generators import rationale
-from msmrc_jax.tasks.scores import Beam, Scores, logit
+from msmrc_jax.tasks.scores import Beam, PassageScores, PieceScores, Scores, logit, sigmoid
+from msmrc_jax.tasks.spans.evidence import with_pointer
 from msmrc_jax.text import lexical, restoring
+from msmrc_jax.text.labels import best_rationale
 from msmrc_jax.text.words import Words
 
 # An input gets a warning if the tokenizer has no token for this share of its letters.
@@ -30,27 +32,24 @@ class ReagComposer(Composer):
         scores = Scores(
             features.example,
             warnings=features.warnings + self._unreadable_input(features),
-            generated=beams[0].ids,
             confidence=logit(beams[0].token_probability),
             beams=beams,
         )
         if "rationale" in outputs[0]:
             for index in features.windows:
-                scores.passages[index] = rationale.predicted(features, index, outputs)
+                scores.passages[index] = _predicted_rationale(features, index, outputs)
         else:
             words = {index: features.passages[index].words for index in features.windows}
-            scores.passages = rationale.matched(words, self.tokenizer.decode(scores.generated))
+            scores.passages = _matched_rationale(words, self.tokenizer.decode(beams[0].ids))
         return scores
 
     def answers(self, batch: Sequence[Scores], settings: GeneratorDecoding) -> list[Answer]:
-        return [self._answer(rationale.rescored(scores, settings), settings) for scores in batch]
+        return [self._answer(_rescored(scores, settings), settings) for scores in batch]
 
     def alternatives(self, scores: Scores, settings: GeneratorDecoding) -> list[Answer]:
         """The other beams. Each cites the span that is most like its own text."""
         candidates = [self._spelt_out(beam, scores, settings) for beam in scores.beams]
-        return [
-            _checked(_citing_its_match(other, scores), scores, settings) for other in candidates
-        ]
+        return [_checked(_citing_its_match(one, scores), scores, settings) for one in candidates]
 
     def _beams(self, search: Row) -> list[Beam]:
         beams = []
@@ -75,18 +74,13 @@ class ReagComposer(Composer):
         ]
 
     def _answer(self, scores: Scores, settings: GeneratorDecoding) -> Answer:
-        beams = scores.beams or [Beam(list(scores.generated), 0.0, 1.0, finished=True)]
-        if not settings.prefer_supported:
-            beams = beams[:1]
+        beams = scores.beams if settings.prefer_supported else scores.beams[:1]
         candidates = [self._spelt_out(beam, scores, settings) for beam in beams]
         answer = candidates[0]
         if settings.prefer_supported:
             answer = next((other for other in candidates if _is_supported(other, scores)), answer)
-        if rationale.is_predicted(scores) or len(beams) == 1:
-            answer = dataclasses.replace(answer, spans=rationale.cited_spans(scores))
-        else:
-            answer = _citing_its_match(answer, scores)
-        return _checked(answer, scores, settings)
+        cite = _citing_rationale if _is_predicted(scores) or len(beams) == 1 else _citing_its_match
+        return _checked(cite(answer, scores), scores, settings)
 
     def _spelt_out(self, beam: Beam, scores: Scores, settings: GeneratorDecoding) -> Answer:
         warnings: list[str] = []
@@ -99,16 +93,6 @@ class ReagComposer(Composer):
         if not beam.finished:
             warnings.insert(0, f"the answer hit the length limit of {len(beam.ids)} tokens")
         return Answer(text, warnings=tuple(warnings), confidence=beam.token_probability)
-
-
-def _words_read(scores: Scores) -> dict[int, Words]:
-    return {index: passage.words for index, passage in scores.passages.items()}
-
-
-def _citing_its_match(answer: Answer, scores: Scores) -> Answer:
-    passages = rationale.matched(_words_read(scores), answer.text or "")
-    spans = rationale.cited_spans(dataclasses.replace(scores, passages=passages))
-    return dataclasses.replace(answer, spans=spans)
 
 
 def _is_supported(answer: Answer, scores: Scores) -> bool:
@@ -131,3 +115,105 @@ def _checked(answer: Answer, scores: Scores, settings: GeneratorDecoding) -> Ans
     terms = ", ".join(map(repr, unsupported))
     warning = f"lexical check: in neither the question nor the passages: {terms}"
     return dataclasses.replace(answer, warnings=(*answer.warnings, warning))
+
+
+def _predicted_rationale(features: Features, index: int, outputs: list[Row]) -> PassageScores:
+    """Scores a passage by the rationale head. Words that were cut off score 0."""
+    passage = features.passages[index]
+    logits = features.token_outputs(index, outputs, "rationale")[:, 0]
+    first, stop, total = best_sum_span(logits)
+    unread = len(passage.pieces.ids) - len(logits)
+    piece_scores = np.pad(sigmoid(logits), (0, unread))
+    pointer = None
+    if "pointer" in outputs[0]:
+        pointer = features.token_outputs(index, outputs, "pointer")
+        pointer = np.pad(pointer, ((0, unread), (0, 0)), constant_values=-np.inf)
+    return PassageScores(
+        passage.words,
+        passage.word_means(piece_scores),
+        confidence=total,
+        best_span=passage.words_over(first, stop),
+        pieces=PieceScores(passage, piece_scores, pointer),
+    )
+
+
+def _matched_rationale(words_by_passage: dict[int, Words], answer: str) -> dict[int, PassageScores]:
+    """Scores the passages with no rationale head, by the span most like an answer."""
+    passages = {
+        index: PassageScores(words, np.zeros(len(words)), confidence=-np.inf)
+        for index, words in words_by_passage.items()
+    }
+    if match := best_rationale(words_by_passage, [answer]):
+        passage = passages[match.passage]
+        passage.best_span = (match.first, match.stop)
+        passage.confidence = logit(match.f1)
+        passage.word_scores[match.first : match.stop] = match.f1
+    return passages
+
+
+def _is_predicted(scores: Scores) -> bool:
+    """Whether the word scores come from a rationale head."""
+    return any(passage.pieces for passage in scores.passages.values())
+
+
+def _rescored(scores: Scores, settings: GeneratorDecoding) -> Scores:
+    """Returns the scores with each passage's `best_span` chosen as the settings say."""
+    if settings.rationale == "logit_sum" or not _is_predicted(scores):
+        return scores
+    # A pointer's probabilities sum to 1 in any passage, so they can't say which passage is meant.
+    best_index = max(scores.passages, key=lambda index: scores.passages[index].word_scores.max())
+    passages = {
+        index: dataclasses.replace(passage, confidence=logit(passage.word_scores.max()))
+        for index, passage in scores.passages.items()
+    }
+    best = with_pointer(passages[best_index], settings.pointer_weight)
+    span = best_overlap_span(best.word_scores, settings.length_weight)
+    passages[best_index] = dataclasses.replace(best, best_span=span)
+    return dataclasses.replace(scores, passages=passages)
+
+
+def _citing_rationale(answer: Answer, scores: Scores) -> Answer:
+    """Cites the best rationale of any passage, or nothing if none has one."""
+    index = max(scores.passages, key=lambda index: scores.passages[index].confidence)
+    first, stop = scores.passages[index].best_span
+    spans = (scores.span(index, first, stop),) if stop > first else ()
+    return dataclasses.replace(answer, spans=spans)
+
+
+def _citing_its_match(answer: Answer, scores: Scores) -> Answer:
+    passages = _matched_rationale(_words_read(scores), answer.text or "")
+    return _citing_rationale(answer, dataclasses.replace(scores, passages=passages))
+
+
+def _words_read(scores: Scores) -> dict[int, Words]:
+    return {index: passage.words for index, passage in scores.passages.items()}
+
+
+def best_sum_span(logits: Float[np.ndarray, " tokens"]) -> tuple[int, int, float]:
+    """Returns `(first, stop, sum)` for the non-empty span with the highest sum.
+
+    Ties go to the earliest end, then the shortest. The passage must not be empty.
+    """
+    totals = np.concatenate([[0.0], np.cumsum(logits, dtype=np.float64)])
+    # The best span that ends at a token starts where the running total was last at its lowest.
+    best_by_end = totals[1:] - np.minimum.accumulate(totals[:-1])
+    last = int(best_by_end.argmax())
+    first = last - int(totals[last::-1].argmin())
+    return first, last + 1, float(best_by_end[last])
+
+
+def best_overlap_span(scores: Float[np.ndarray, " words"], length_weight: float) -> tuple[int, int]:
+    """Returns the span S with the highest sum(scores[S]) / (len(S) + length_weight * sum(scores)).
+
+    As in the expected-overlap composer, each round finds the best span for the ratio so far.
+    """
+    answer_size = length_weight * scores.sum()
+    best_span = (0, 1)
+    best_ratio = scores[0] / (1 + answer_size)
+    while True:
+        first, stop, _ = best_sum_span(scores - best_ratio)
+        ratio = scores[first:stop].sum() / (stop - first + answer_size)
+        if not ratio > best_ratio:
+            return best_span
+        best_span = (first, stop)
+        best_ratio = ratio

@@ -14,16 +14,8 @@ from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.models.losses import binary_cross_entropy, cross_entropy
 from msmrc_jax.models.search import Rules
 from msmrc_jax.tasks.losses import ForwardPass, Loss
-from msmrc_jax.tasks.model import (
-    Coefficients,
-    DeviceBatch,
-    Model,
-    Params,
-    apply_head,
-    dummy_inputs,
-    encoder_inputs,
-)
-from msmrc_jax.tasks.span_losses import boundary_loss, word_errors
+from msmrc_jax.tasks.model import Coefficients, DeviceBatch, Model, Params, dummy_inputs
+from msmrc_jax.tasks.spans.model import apply_head, boundary_loss, encoder_inputs, word_errors
 
 
 class ReagModel(Model):

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from msmrc_jax.answer import Answer, QuestionSpan, Span
 from msmrc_jax.config.answering import SpanDecoding
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.tasks.features import Features
-from msmrc_jax.tasks.ordered.features import QUESTION, RowWords, read_question, row_words
+from msmrc_jax.tasks.ordered.features import QUESTION, RowWords, question_words, row_words
 from msmrc_jax.tasks.scores import PassageScores, Scores
 from msmrc_jax.tasks.spans import joining
 from msmrc_jax.tasks.spans.compose import MultiSpanComposer
-from msmrc_jax.text.words import split_words
+from msmrc_jax.tasks.spans.evidence import best_pointer_span
+from msmrc_jax.text.words import runs, split_words
 
 
 class Pointed(NamedTuple):
@@ -42,12 +43,8 @@ class OrderedComposer(MultiSpanComposer):
         assert passage.pieces
         piece_scores = passage.pieces.scores
         window = max(features.windows[index], key=lambda w: piece_scores[w.start : w.stop].sum())
-        sources = row_words(
-            features,
-            read_question(features, self.tokenizer, self.spec.language),
-            index,
-            window,
-        )
+        question = question_words(features, self.tokenizer, self.spec.language)
+        sources = (question, row_words(features.passages[index], window))
         spans = point_in_order(outputs[window.row]["spans"], sources)
         return OrderedScores(**vars(passage), spans=spans)
 
@@ -65,41 +62,25 @@ def point_in_order(
     """Takes each pointer's best span among the unused words, until one prefers the first token."""
     is_free = [np.ones(len(words.keys), bool) for words in sources]
     spans = []
-    for start_logits, end_logits in logits.astype(np.float64).T.reshape(-1, 2, len(logits)):
-        starts = [start_logits[words.first_tokens] for words in sources]
-        ends = [end_logits[words.last_tokens] for words in sources]
-        options = list(map(_best_free_span, starts, ends, is_free))
-        source = int(np.argmax([total for total, _, _ in options]))
-        total, first, stop = options[source]
-        if total <= start_logits[0] + end_logits[0]:
+    for starts, ends in logits.astype(np.float64).T.reshape(-1, 2, len(logits)):
+        options = []
+        candidates = [[(starts[0], ends[0])]]  # The logits that the softmax is over.
+        for source, words in enumerate(sources):
+            word_logits = np.stack([starts[words.first_tokens], ends[words.last_tokens]], axis=1)
+            for offset, end in runs(is_free[source]):
+                first, stop, total = best_pointer_span(word_logits[offset:end], max_length=end)
+                options.append((total, source, offset + first, offset + stop))
+                candidates.append(word_logits[offset:end].tolist())
+        best = max(options, key=lambda option: option[0], default=None)
+        if best is None or best[0] <= starts[0] + ends[0]:
             break
-        free = np.concatenate(is_free)
-        log_normalizer = np.logaddexp.reduce([start_logits[0], *np.concatenate(starts)[free]])
-        log_normalizer += np.logaddexp.reduce([end_logits[0], *np.concatenate(ends)[free]])
+        total, source, first, stop = best
         is_free[source][first:stop] = False
-        offset = sources[source].first_word
+        log_normalizer = np.logaddexp.reduce(np.concatenate(candidates)).sum()
         probability = float(np.exp((total - log_normalizer) / 2))
+        offset = sources[source].first_word
         spans.append(Pointed(source, offset + first, offset + stop, probability))
     return spans
-
-
-def _best_free_span(
-    starts: Float[np.ndarray, " words"],
-    ends: Float[np.ndarray, " words"],
-    is_free: Bool[np.ndarray, " words"],
-) -> tuple[float, int, int]:
-    """Returns `(sum, first, stop)` for the span of free words with the highest sum of logits."""
-    best = (-np.inf, 0, 0)
-    first = None
-    for last, free in enumerate(is_free.tolist()):
-        if not free:
-            first = None
-            continue
-        if first is None or starts[last] > starts[first]:
-            first = last
-        if starts[first] + ends[last] > best[0]:
-            best = (starts[first] + ends[last], first, last + 1)
-    return best
 
 
 def _answer(scores: Scores) -> Answer | None:

@@ -41,23 +41,22 @@ class OrderedFeaturizer(MultiSpanFeaturizer):
         rows = super().label(features, counts)
         example = features.example
         language = self.spec.language
-        question = read_question(features, self.tokenizer, language)
         answer = split_words(example.answers[0], language).keys if example.answers else []
+        question = question_words(features, self.tokenizer, language)
         for index, windows in features.windows.items():
-            words = [row_words(features, question, index, window) for window in windows]
+            in_rows = [row_words(features.passages[index], window) for window in windows]
             tiles: list[list[Tile]] = [[] for _ in windows]
             if example.selected and example.selected[index]:
-                tiles = [self._tiles(sources, answer) for sources in words]
+                max_spans = self.config.model.max_spans
+                tiles = [tile([question.keys, own.keys], answer, max_spans) for own in in_rows]
             best = int(np.argmax([sum(t.stop - t.first for t in spans) for spans in tiles]))
             counts["spans of the question"] += sum(t.source == QUESTION for t in tiles[best])
             for number, window in enumerate(windows):
                 row = rows[window.row]
                 own_tiles = tiles[best] if number == best else []
-                row |= self._labels(row, features.question_tokens, words[number], own_tiles)
+                sources = (question, in_rows[number])
+                row |= self._labels(row, features.question_tokens, sources, own_tiles)
         return rows
-
-    def _tiles(self, sources: tuple[RowWords, RowWords], answer: list[str]) -> list[Tile]:
-        return tile([source.keys for source in sources], answer, self.config.model.max_spans)
 
     def _labels(
         self, row: Row, question: range, sources: tuple[RowWords, RowWords], tiles: list[Tile]
@@ -68,34 +67,24 @@ class OrderedFeaturizer(MultiSpanFeaturizer):
         labels = {"in_question": in_question, "span_number": span_number}
         labels["span_count"] = np.array(len(tiles))
         for number in range(self.config.model.max_spans):
-            start = 0
-            end = 0
-            if number < len(tiles):
-                source, first, stop = tiles[number]
-                start = int(sources[source].first_tokens[first])
-                end = int(sources[source].last_tokens[stop - 1])
-                # Words may share a token, which must stay free for the later span to point at.
-                span_number[start : end + 1] = number + 1
-            labels[f"start_{number}"] = np.array(start)
-            labels[f"end_{number}"] = np.array(end)
+            labels[f"start_{number}"] = labels[f"end_{number}"] = np.array(0)
+        for number, (source, first, stop) in enumerate(tiles):
+            start = int(sources[source].first_tokens[first])
+            end = int(sources[source].last_tokens[stop - 1])
+            labels |= {f"start_{number}": np.array(start), f"end_{number}": np.array(end)}
+            # Words may share a token, which must stay free for the later span to point at.
+            span_number[start : end + 1] = number + 1
         return labels
 
 
-def read_question(features: Features, tokenizer: Tokenizer, language: str) -> Passage:
-    """The question's words and tokens. As in its rows, the white space around it is left out."""
-    return Passage.read(features.example.question.strip(), tokenizer, language=language)
-
-
-def row_words(
-    features: Features, question: Passage, index: int, window: Window
-) -> tuple[RowWords, RowWords]:
-    """The words of the question, and of passage `index`, in the row of `window`."""
+def question_words(features: Features, tokenizer: Tokenizer, language: str) -> RowWords:
+    """The question's words in any of its rows, where it has no white space around it."""
+    question = Passage.read(features.example.question.strip(), tokenizer, language=language)
     tokens = features.question_tokens
-    question_window = Window(0, len(tokens), window.row, tokens.start)
-    return _words_in(question, question_window), _words_in(features.passages[index], window)
+    return row_words(question, Window(0, len(tokens), row=0, offset=tokens.start))
 
 
-def _words_in(text: Passage, window: Window) -> RowWords:
+def row_words(text: Passage, window: Window) -> RowWords:
     first = int(text.first.searchsorted(window.start))
     stop = 0 if text.is_blank else int(text.stop.searchsorted(window.stop, side="right"))
     shift = window.offset - window.start

@@ -5,8 +5,7 @@ from jaxtyping import Array, Float
 
 from msmrc_jax.tasks.losses import ForwardPass, Loss
 from msmrc_jax.tasks.model import Coefficients, DeviceBatch
-from msmrc_jax.tasks.span_losses import pointer_errors
-from msmrc_jax.tasks.spans.model import Head, MultiSpanModel
+from msmrc_jax.tasks.spans.model import Head, MultiSpanModel, pointer_errors
 
 
 class OrderedModel(MultiSpanModel):

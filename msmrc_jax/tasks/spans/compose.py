@@ -123,13 +123,13 @@ class OneSpanComposer(ExtractiveComposer):
     def score_passage(self, features: Features, index: int, outputs: list[Row]) -> PassageScores:
         passage = features.passages[index]
         logits = features.token_outputs(index, outputs, "pointer")
-        best = evidence.point(logits, features, index, outputs, self.decoding.max_span_length)
+        first, stop, total = evidence.best_pointer_span(logits, self.decoding.max_span_length)
         in_span = evidence.in_span_probabilities(logits)
         return PassageScores(
             passage.words,
             passage.word_means(in_span),
-            confidence=best.margin,
-            best_span=passage.words_over(best.first, best.stop),
+            confidence=total - _no_answer_logit(features, index, outputs),
+            best_span=passage.words_over(first, stop),
             pieces=PieceScores(passage, in_span, logits),
         )
 
@@ -139,13 +139,12 @@ class OneSpanComposer(ExtractiveComposer):
         if passage.pieces is None or passage.pieces.pointer is None:
             return super().next_span(passage, is_free)
         tokenized = passage.pieces.passage
-        max_length = self.decoding.max_span_length
         candidates = []
         for first_word, stop_word in runs(is_free):
             offset = int(tokenized.first[first_word])
             logits = passage.pieces.pointer[offset : tokenized.stop[stop_word - 1]]
-            first, stop, logit = evidence.best_pointer_span(logits[:, 0], logits[:, 1], max_length)
-            candidates.append((logit, tokenized.words_over(offset + first, offset + stop)))
+            first, stop, total = evidence.best_pointer_span(logits, self.decoding.max_span_length)
+            candidates.append((total, tokenized.words_over(offset + first, offset + stop)))
         return max(candidates)[1] if candidates else None
 
 
@@ -166,8 +165,8 @@ class MultiSpanComposer(ExtractiveComposer):
         if "pointer" in outputs[0]:
             pointer = features.token_outputs(index, outputs, "pointer")
             if self.spec.null_answer == "yes":
-                max_length = self.decoding.max_span_length
-                confidence = evidence.point(pointer, features, index, outputs, max_length).margin
+                _, _, total = evidence.best_pointer_span(pointer, self.decoding.max_span_length)
+                confidence = total - _no_answer_logit(features, index, outputs)
         pieces = PieceScores(passage, piece_scores, pointer)
         return PassageScores(passage.words, word_scores, confidence, pieces=pieces)
 
@@ -204,6 +203,11 @@ class MultiSpanComposer(ExtractiveComposer):
         # Options that were stored for another composer don't hinder one that takes none.
         options = composer.read_options(name, settings.composer_options) if composer.options else {}
         return composer(SimpleNamespace(**vars(settings), **options, language=self.spec.language))
+
+
+def _no_answer_logit(features: Features, index: int, outputs: list[Row]) -> float:
+    """The pointer's logit for a row's first token, which stands for "no answer in this window"."""
+    return float(min(outputs[window.row]["pointer"][0].sum() for window in features.windows[index]))
 
 
 def _answer(scores: Scores, choices: dict[int, SpanChoice], settings: SpanDecoding) -> Answer:

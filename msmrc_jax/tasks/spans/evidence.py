@@ -2,43 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from msmrc_jax.dataset.packing import Row
-from msmrc_jax.tasks.features import Features
 from msmrc_jax.tasks.scores import PassageScores
 from msmrc_jax.text.words import runs
 
 # A choice of this share of a passage's words needs a mean score of this much.
 _WHOLE_PASSAGE = 0.8
 _SURE = 0.6
-
-
-class Pointed(NamedTuple):
-    """The best span's range of pieces, and how far its logit lies above that of no answer."""
-
-    first: int
-    stop: int
-    margin: float
-
-
-def point(
-    logits: Float[np.ndarray, "pieces 2"],
-    features: Features,
-    index: int,
-    outputs: list[Row],
-    max_length: int,
-) -> Pointed:
-    """Reads the pointer's `logits` for passage `index`."""
-    start_logits, end_logits = logits.astype(np.float64).T
-    first, stop, span_logit = best_pointer_span(start_logits, end_logits, max_length)
-    # A row's first token stands for "no answer in this window".
-    rows = [outputs[window.row] for window in features.windows[index]]
-    no_answer_logit = min(row["pointer"][0].sum() for row in rows)
-    return Pointed(first, stop, float(span_logit - no_answer_logit))
 
 
 def with_pointer(passage: PassageScores, weight: float) -> PassageScores:
@@ -60,15 +33,14 @@ def in_span_probabilities(logits: Float[np.ndarray, "pieces 2"]) -> Float[np.nda
 
 
 def best_pointer_span(
-    start_logits: Float[np.ndarray, " tokens"],
-    end_logits: Float[np.ndarray, " tokens"],
-    max_length: int,
+    logits: Float[np.ndarray, "tokens 2"], max_length: int
 ) -> tuple[int, int, float]:
     """Returns `(first, stop, sum)` for the span with the highest sum of start and end logit.
 
     It has at most `max_length` tokens. Ties go to the earliest, then the shortest. The passage must
     not be empty.
     """
+    start_logits, end_logits = logits.astype(np.float64).T
     width = min(max_length, len(end_logits))
     padded_ends = np.concatenate([end_logits, np.full(width - 1, -np.inf)])
     ends_by_start = np.lib.stride_tricks.sliding_window_view(padded_ends, width)

@@ -1,4 +1,4 @@
-"""An encoder with heads: word scores, a pointer, relevance and yes/no."""
+"""An encoder with heads, and their losses: word scores, a pointer, relevance and yes/no."""
 
 import functools
 from typing import ClassVar, NamedTuple, cast
@@ -6,24 +6,16 @@ from typing import ClassVar, NamedTuple, cast
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from msmrc_jax.dataset.supervision import Counts
+from msmrc_jax.models.attention.inputs import MASKED
 from msmrc_jax.models.families import family_of
 from msmrc_jax.models.heads import TokenHead
 from msmrc_jax.models.losses import binary_cross_entropy, cross_entropy
 from msmrc_jax.models.products import float32_einsum
 from msmrc_jax.tasks.losses import ForwardPass, Loss
-from msmrc_jax.tasks.model import (
-    Coefficients,
-    DeviceBatch,
-    Model,
-    Params,
-    apply_head,
-    dummy_inputs,
-    encoder_inputs,
-)
-from msmrc_jax.tasks.span_losses import boundary_loss, word_errors
+from msmrc_jax.tasks.model import Coefficients, DeviceBatch, Model, Params, dummy_inputs
 from msmrc_jax.tasks.spans.features import YES_NO_COUNT
 
 
@@ -161,14 +153,70 @@ class MultiSpanModel(ExtractiveModel):
         return heads | super().heads()
 
 
+def encoder_inputs(batch: DeviceBatch) -> tuple[Array, Array, Array, Array]:
+    return batch["tokens"], batch["types"], batch["positions"], batch["segments"]
+
+
+def apply_head(
+    params: Params, x: Float[Array, "*batch width"], activation: str = "relu"
+) -> Float[Array, "*batch outputs"]:
+    """Applies a head whose sizes are read from `params`: a public checkpoint's may not be ours."""
+    hidden = params["hidden"]["bias"].size if "hidden" in params else 0
+    has_norm = "norm" in params
+    activation = "gelu" if has_norm else activation
+    head = TokenHead(params["out"]["bias"].size, hidden, activation, has_norm)
+    return cast(Array, head.apply({"params": params}, x))
+
+
+def word_errors(
+    logits: Float[Array, "rows length"], labels: Int[Array, "rows length"], kind: str
+) -> Float[Array, "rows length"]:
+    """The error of each token's score. `kind` is a value of `loss.word`."""
+    if kind == "squared":
+        return (jax.nn.sigmoid(logits) - labels) ** 2
+    return binary_cross_entropy(logits, labels)
+
+
+def boundary_loss(logits: Float[Array, "rows length 2"], batch: DeviceBatch) -> Loss:
+    """The mean of the cross-entropies of the span's start and of its end."""
+    targets = jnp.stack([batch["start"], batch["end"]], -1)
+    errors = pointer_errors(logits, targets, batch["in_passage"][..., None] > 0, batch)
+    return Loss.weighted(errors.mean(-1), batch["boundary_weight"])
+
+
+def pointer_errors(
+    logits: Float[Array, "rows length pointers"],
+    targets: Int[Array, "rows slots pointers"],
+    can_point_at: Bool[Array, "rows length #pointers"],
+    batch: DeviceBatch,
+) -> Float[Array, "rows slots pointers"]:
+    """The cross-entropy of each pointer in each of the sequences that are packed into a row.
+
+    A sequence's softmax is over the tokens that it `can_point_at`, and over its first token, which
+    stands for "not here".
+    """
+    is_candidate = can_point_at | (batch["positions"] == 0)[..., None]
+    in_softmax = _in_sequence(batch)[..., None] & is_candidate[:, None]
+    masked_logits = jnp.where(in_softmax, logits[:, None], MASKED)
+    log_normalizers = jax.nn.logsumexp(masked_logits, axis=2)
+
+    # Targets count from the start of their sequence, and logits from the start of the row.
+    places = targets + batch["first_tokens"][..., None]
+    return log_normalizers - jnp.take_along_axis(logits, places, axis=1)
+
+
 def _pooled(
     hidden: Float[Array, "rows length width"], batch: DeviceBatch, pooling: str
 ) -> Float[Array, "rows slots width"]:
     """Each sequence's first vector, or the mean of its vectors."""
     if pooling != "mean":
         return jnp.take_along_axis(hidden, batch["first_tokens"][..., None], axis=1)
-    segment_ids = jnp.arange(1, batch["first_tokens"].shape[1] + 1)
-    in_sequence = batch["segments"][:, None, :] == segment_ids[:, None]
+    in_sequence = _in_sequence(batch)
     lengths = jnp.maximum(in_sequence.sum(-1, keepdims=True), 1)
     totals = float32_einsum("rsl,rlw->rsw", in_sequence.astype(hidden.dtype), hidden)
     return (totals / lengths).astype(hidden.dtype)
+
+
+def _in_sequence(batch: DeviceBatch) -> Bool[Array, "rows slots length"]:
+    segment_ids = jnp.arange(1, batch["first_tokens"].shape[1] + 1)
+    return batch["segments"][:, None, :] == segment_ids[:, None]

@@ -13,6 +13,7 @@ from msmrc_jax.cache import default_cache_dir
 from msmrc_jax.tasks.scores import PassageScores
 from msmrc_jax.tasks.spans.composers.base import SpanChoice, SpanComposer
 from msmrc_jax.tasks.spans.composers.ngram import TUNING_THRESHOLDS, compose_ngrams, log_margins
+from msmrc_jax.tasks.spans.evidence import marked
 from msmrc_jax.text.parsing import Parser
 from msmrc_jax.text.words import runs
 
@@ -24,16 +25,27 @@ class SyntacticComposer(SpanComposer):
     reads = ("alpha", "threshold", "n_max")  # The last is for sentences too long to parse.
 
     def choose(self, passage: PassageScores) -> Bool[np.ndarray, " words"]:
-        (constituents,) = self._parse([passage])
-        return self._choose_among(passage, constituents)
+        return marked(passage, self.choose_batch([passage])[0].ranges)
 
     def choose_batch(self, passages: Sequence[PassageScores]) -> list[SpanChoice]:
+        alpha = self.settings.alpha
+        threshold = self.settings.threshold
+        requests = []
+        for passage in passages:
+            words = passage.words
+            needed = sentences_to_parse(passage.word_scores, words.sentences, alpha, threshold)
+            requests.append((words, needed))
+        parser = load_parser(self.settings.parser, self.settings.language)
+
         choices = []
-        for passage, constituents in zip(passages, self._parse(passages), strict=True):
-            ranges = runs(self._choose_among(passage, constituents))
-            unparsed = sum(tree is None for tree in constituents.values())
+        for passage, trees in zip(passages, parser.constituents(requests), strict=True):
+            scores = passage.word_scores
+            chosen = compose_constituents(
+                scores, passage.words.sentences, trees, alpha, threshold, self.settings.n_max
+            )
+            unparsed = sum(tree is None for tree in trees.values())
             warning = f"{unparsed} sentence(s) too long to parse fell back to n-grams"
-            choices.append(SpanChoice(ranges, warning if unparsed else ""))
+            choices.append(SpanChoice(runs(chosen), warning if unparsed else ""))
         return choices
 
     def tuning_grid(self) -> list[dict[str, Any]]:
@@ -44,31 +56,6 @@ class SyntacticComposer(SpanComposer):
             {"alpha": alpha, "threshold": threshold}
             for alpha, threshold in itertools.product((0.2, 0.5, 1.0), TUNING_THRESHOLDS)
         ]
-
-    def _parse(self, passages: Sequence[PassageScores]) -> Sequence[Constituents]:
-        """Parses the sentences whose trees can change an answer."""
-        alpha = self.settings.alpha
-        threshold = self.settings.threshold
-        requests = []
-        for passage in passages:
-            numbers = sentences_to_parse(
-                passage.word_scores, passage.words.sentences, alpha, threshold
-            )
-            requests.append((passage.words, numbers))
-        parser = load_parser(self.settings.parser, self.settings.language)
-        return parser.constituents(requests)
-
-    def _choose_among(
-        self, passage: PassageScores, constituents: Constituents
-    ) -> Bool[np.ndarray, " words"]:
-        return compose_constituents(
-            passage.word_scores,
-            passage.words.sentences,
-            constituents,
-            self.settings.alpha,
-            self.settings.threshold,
-            self.settings.n_max,
-        )
 
 
 @functools.cache
