@@ -19,7 +19,7 @@ from msmrc_jax.artifacts.metadata import read_metadata
 from msmrc_jax.artifacts.stored import open_weights
 from msmrc_jax.cli import process
 from msmrc_jax.cli.main import main
-from msmrc_jax.dataset import prepare
+from msmrc_jax.dataset import sources
 from msmrc_jax.tasks.losses import EXTRA_LOSSES
 from msmrc_jax.tasks.registry import TASKS, build_task, check_names
 from msmrc_jax.tasks.spans.composers import COMPOSERS
@@ -127,7 +127,7 @@ def test_the_manuals_composer_and_loss_train_tune_export_and_answer(capsys):
 
 
 def test_the_manuals_task_trains_resumes_and_answers_with_workers(monkeypatch):
-    monkeypatch.setattr(prepare, "_CHUNK_QUESTIONS", 2)
+    monkeypatch.setattr(sources, "_CHUNK_QUESTIONS", 2)
     write_questions("train.jsonl", 8)
     settings = {"task": "beginnings", "data.train": "train.jsonl", "train.checkpoint_every": 1}
     config = load_config(None, BRIEF_TRAINING | settings | {"data.workers": 2})
