@@ -74,19 +74,19 @@ class ReagFeaturizer(Featurizer):
     def _encode_prompt(self) -> tuple[list[int], list[int], list[int]]:
         """Returns the ids of the prompt's text before, between and after its two fields."""
         texts = (text.strip() for text in re.split(r"\{(?:question|passage)\}", self._template))
-        before, between, after = (
+        ids: list[list[int]] = [
             self.tokenizer.encode(text, mid_text=number > 0).ids.tolist() if text else []
             for number, text in enumerate(texts)
-        )
+        ]
         special = self.tokenizer.pair_frame()
-        length = len(special.before + before + between + after + special.after)
+        length = sum(map(len, [special.before, *ids, special.after]))
         spec = self.spec
         if length + spec.max_question_length + spec.window_overlap >= spec.max_length:
             raise InputError(
                 f"model.prompt takes {length} tokens, which leaves no room for a passage in"
                 f" model.max_length ({spec.max_length}); shorten it"
             )
-        return special.before + before, between, after
+        return special.before + ids[0], ids[1], ids[2]
 
     def _add_joined_row(self, features: Features, prefix: list[int]) -> None:
         """Adds the paper's input: all passages in one row, cut at `model.max_length`."""
