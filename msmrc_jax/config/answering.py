@@ -5,12 +5,12 @@ that were stored without it, in `artifacts/migrate.py`.
 """
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from msmrc_jax.config.key import (
-    ANY,
     NAME,
     NOT_NEGATIVE,
     OPTION_PAIRS,
@@ -39,15 +39,11 @@ _PROMPT = Range(
 _LANGUAGE = Range(lambda code: bool(re.fullmatch("([a-z]{2})?", code)), "two small letters")
 _STYLE = Range(lambda style: style in ("", *STYLES), " or ".join(STYLES), STYLES)
 
-
-def _composing(default: Any, meaning: str, range: Range = ANY) -> Any:
-    """A setting that turns scores into answers."""
-    return setting("decode", default, meaning, range, Trait.FREE_ON_RESUME)
-
-
-def _scoring(default: Any, meaning: str, range: Range = ANY) -> Any:
-    """A setting that changes the scores themselves."""
-    return setting("decode", default, meaning, range, Trait.FREE_ON_RESUME | Trait.NEEDS_MODEL)
+_input = functools.partial(setting, "model", traits=_INPUT)
+# A setting that turns scores into answers.
+_composing = functools.partial(setting, "decode", traits=Trait.FREE_ON_RESUME)
+# A setting that changes the scores themselves.
+_scoring = functools.partial(setting, "decode", traits=Trait.FREE_ON_RESUME | Trait.NEEDS_MODEL)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,36 +69,22 @@ class ModelSpec:
         one_of("float32", "bfloat16", "auto"),
         Trait.NEEDS_MODEL,
     )
-    max_length: int = setting(
-        "model", 512, "Tokens in a window, or in a generator's joined input", POSITIVE, _INPUT
-    )
-    max_question_length: int = setting(
-        "model", 64, "A longer question is cut, with a warning", POSITIVE, _INPUT
-    )
-    window_overlap: int = setting(
-        "model", 64, "Tokens that neighbouring windows share", NOT_NEGATIVE, _INPUT
-    )
-    max_answer_length: int = setting(
-        "model", 50, "A generator's longest answer, in tokens", POSITIVE, _INPUT
-    )
-    null_answer: str = setting(
-        "model",
+    max_length: int = _input(512, "Tokens in a window, or in a generator's joined input", POSITIVE)
+    max_question_length: int = _input(64, "A longer question is cut, with a warning", POSITIVE)
+    window_overlap: int = _input(64, "Tokens that neighbouring windows share", NOT_NEGATIVE)
+    max_answer_length: int = _input(50, "A generator's longest answer, in tokens", POSITIVE)
+    null_answer: str = _input(
         "no",
         "Whether a span reader's pointer can say that there is no answer, as in SQuAD 2.0. `auto` "
         "tries the model on a few questions to find out",
         one_of("yes", "no", "auto"),
-        _INPUT,
     )
-    fusion: bool = setting(
-        "model", False, "A generator encodes each passage apart, so that none is cut", traits=_INPUT
-    )
-    prompt: str = setting(
-        "model",
+    fusion: bool = _input(False, "A generator encodes each passage apart, so that none is cut")
+    prompt: str = _input(
         "",
         "A generator's input, as text with `{question}` and `{passage}` in it. `flan` is a prompt "
         "that Flan-T5 was trained with. Empty is the family's own",
         _PROMPT,
-        _INPUT,
     )
     language: str = setting(
         "data",

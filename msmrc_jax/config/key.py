@@ -52,10 +52,6 @@ def one_of(*choices: str) -> Range:
     return Range(lambda value: value in choices, f"one of {', '.join(choices)}", choices)
 
 
-def any_of(*choices: str) -> Range:
-    return Range(lambda values: set(values) <= set(choices), f"any of {', '.join(choices)}")
-
-
 ANY = Range(lambda value: True, "")
 SOURCES = Range(lambda sources: True, "files or named splits")
 NAME = Range(bool, "a name")
@@ -63,16 +59,11 @@ POSITIVE = Range(lambda value: value > 0, "above 0")
 NOT_NEGATIVE = Range(lambda value: value >= 0, "0 or more")
 SHARE = Range(lambda value: 0 <= value <= 1, "from 0 to 1")
 RATE = Range(lambda value: 0 <= value < 1, "at least 0 and below 1")
-SEED = Range(lambda value: 0 <= value < 2**31, "from 0 to 2147483647")
-AXIS = Range(lambda value: value > 0 or value == -1, "above 0, or -1 for all remaining devices")
 COLUMN_PAIRS = Range(
     lambda pairs: all("=" in pair for pair in pairs), "FIELD=NAME pairs, as in question=Query"
 )
 OPTION_PAIRS = Range(
     lambda pairs: all("=" in pair for pair in pairs), "NAME=VALUE pairs, as in share=0.5"
-)
-WEIGHT_PAIRS = Range(
-    lambda pairs: _are_weights(pairs), "NAME=WEIGHT pairs with different names, as in sparsity=0.1"
 )
 
 
@@ -117,9 +108,7 @@ class Key:
             return os.fspath(value)
         if isinstance(self.default, tuple):
             if isinstance(value, str | os.PathLike):
-                value = _split_list(
-                    os.fspath(value), pairs=self.range in (COLUMN_PAIRS, OPTION_PAIRS)
-                )
+                value = _split_list(os.fspath(value), self.range in (COLUMN_PAIRS, OPTION_PAIRS))
             if self.range is SOURCES:
                 sources = [value] if hasattr(value, "items") else value
                 return tuple(spell_source(source) for source in sources if source)
@@ -165,11 +154,3 @@ def _split_list(text: str, pairs: bool) -> list[str]:
         text = text[1:-1]
     separator = r",(?=[^,=]*=|\s*$)" if pairs else ","
     return [item.strip(" '\"") for item in re.split(separator, text)]
-
-
-def _are_weights(pairs: tuple[str, ...]) -> bool:
-    try:
-        weights = {name: float(weight) for name, weight in (pair.split("=") for pair in pairs)}
-    except ValueError:
-        return False
-    return len(weights) == len(pairs) and all(weights) and all(map(math.isfinite, weights.values()))

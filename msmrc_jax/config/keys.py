@@ -1,52 +1,58 @@
 """The config keys that only training reads, and the table of all keys.
 
 The flags, the checks on resuming, the key of the prepared rows and docs/settings.md all follow from
-that table. After a change, run `python -m msmrc_jax.config.manual docs/settings.md`.
+that table. After a change, run `python docs/make_settings.py`.
 """
 
+import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from msmrc_jax.config.answering import GeneratorDecoding, ModelSpec, SpanDecoding
 from msmrc_jax.config.key import (
-    AXIS,
     COLUMN_PAIRS,
     NOT_NEGATIVE,
     POSITIVE,
     RATE,
-    SEED,
     SHARE,
     SOURCES,
-    WEIGHT_PAIRS,
     Key,
+    Range,
     Trait,
-    any_of,
     keys_of,
     one_of,
 )
 
-_FREE = Trait.FREE_ON_RESUME
-_ROWS = Trait.CHANGES_ROWS
+_free = functools.partial(Key, traits=Trait.FREE_ON_RESUME)
+_rows = functools.partial(Key, traits=Trait.CHANGES_ROWS)
 # A path or a count of cores, which suits one machine. Data files are compared by content instead.
-_LOCAL = Trait.PER_HOST | _FREE
+_LOCAL = Trait.PER_HOST | Trait.FREE_ON_RESUME
+_local = functools.partial(Key, traits=_LOCAL)
+_AXIS = Range(lambda value: value > 0 or value == -1, "above 0, or -1 for all remaining devices")
+
+
+def _are_weights(pairs: tuple[str, ...]) -> bool:
+    try:
+        weights = {name: float(weight) for name, weight in (pair.split("=") for pair in pairs)}
+    except ValueError:
+        return False
+    return len(weights) == len(pairs) and all(weights) and all(map(math.isfinite, weights.values()))
+
 
 _TRAINING = (
     Key(
         "seed",
         0,
         "Seeds the batch order, new weights and dropout, but not the dev slice or the negatives",
-        SEED,
+        Range(lambda value: 0 <= value < 2**31, "from 0 to 2147483647"),
     ),
     Key(
         "model.backbone",
         "google-bert/bert-base-uncased",
         "A Hugging Face id or folder, an export or a run. Heads that it has are kept",
     ),
-    Key(
-        "model.revision",
-        "",
-        "The backbone's commit, branch or tag on the Hub. Empty is its main branch",
-    ),
+    Key("model.revision", "", "The backbone's commit, branch or tag on the Hub. Empty is main"),
     Key(
         "model.pretrained",
         True,
@@ -72,64 +78,40 @@ _TRAINING = (
         "loses its heads too",
         NOT_NEGATIVE,
     ),
-    Key(
-        "model.remat",
-        False,
-        "Recompute each layer in the backward pass, to save memory",
-        traits=_FREE,
-    ),
-    Key(
+    _free("model.remat", False, "Recompute each layer in the backward pass, to save memory"),
+    _free(
         "model.fused_attention",
         False,
         "Refuse to train with settings or devices that rule out a fused attention kernel. One "
         "that fails its check gives only a warning. False does not turn the kernel off",
-        traits=_FREE,
     ),
-    Key(
+    _free(
         "model.attention_backend",
         "auto",
         "`auto` takes the fastest attention that can compute the model. `reference` forces the "
         "plain one",
         one_of("auto", "reference"),
-        _FREE,
     ),
-    Key(
-        "model.relevance_head",
-        True,
-        "A span reader also learns to rank passages",
-        traits=_ROWS,
-    ),
+    _rows("model.relevance_head", True, "A span reader also learns to rank passages"),
     Key(
         "model.relevance_hidden_layer",
         True,
         "The relevance head has a hidden layer, as BERT's pooler is. False is one dense layer, as "
         "in Nishida et al.",
     ),
-    Key(
-        "model.yes_no_head",
-        True,
-        "A span reader also learns to say yes or no",
-        traits=_ROWS,
-    ),
+    _rows("model.yes_no_head", True, "A span reader also learns to say yes or no"),
     Key(
         "model.rationale_feedback",
         False,
         "The decoder sees each token's rationale score, as a learned vector that is added to it",
     ),
-    Key(
-        "model.max_spans",
-        9,
-        "The most spans in an answer of the `ordered` task",
-        POSITIVE,
-        _ROWS,
-    ),
-    Key(
+    _rows("model.max_spans", 9, "The most spans in an answer of the `ordered` task", POSITIVE),
+    _local(
         "data.train",
         (),
         "One or more files or named splits, each with [options](data.md#mixtures) of its own. On "
         "the command line, commas separate them",
         SOURCES,
-        _LOCAL,
     ),
     Key(
         "data.dev",
@@ -138,92 +120,70 @@ _TRAINING = (
         "`data.train`. `none` trains on everything",
         traits=_LOCAL | Trait.SWITCHES_ROWS,
     ),
-    Key(
+    _rows(
         "data.hold_out_one_in",
         20,
         "With no `data.dev`, one question in so many is held out, by a hash of its text. At most "
         "2,000 are, which the sources of a mixture share equally",
         POSITIVE,
-        _ROWS,
     ),
-    Key(
-        "data.format",
-        "",
-        "The files' [layout](data.md#layouts). Empty recognises it",
-        traits=_ROWS,
-    ),
-    Key(
-        "data.encoding",
-        "",
-        "The files' text encoding, such as `cp1250`. Empty detects it",
-        traits=_ROWS,
-    ),
-    Key(
+    _rows("data.format", "", "The files' [layout](data.md#layouts). Empty recognises it"),
+    _rows("data.encoding", "", "The files' text encoding, such as `cp1250`. Empty detects it"),
+    _rows(
         "data.columns",
         (),
         "The files' own names for our fields. A field may take several: `passages=Intro,Body`",
         COLUMN_PAIRS,
-        _ROWS,
     ),
-    Key(
+    _rows(
         "data.references",
         "answers",
         "Which answers to train on. Rows without one are dropped",
         one_of("answers", "well_formed"),
-        _ROWS,
     ),
-    Key(
+    _rows(
         "data.skip_bad_records",
         False,
         "Skip and count records that can't be read, in place of stopping",
-        traits=_ROWS,
     ),
-    Key(
+    _rows(
         "data.negatives",
         3,
         "The most unselected passages of a question that the relevance head trains on",
         NOT_NEGATIVE,
-        _ROWS,
     ),
-    Key(
+    _rows(
         "data.sample_passages",
         False,
         "A generator trains on the supporting passages and `data.negatives` others, and not on all",
-        traits=_ROWS,
     ),
-    Key(
+    _rows(
         "data.borrow_share",
         1.0,
         "The share of questions with no negative passage that take one from another question",
         SHARE,
-        _ROWS,
     ),
-    Key(
+    _rows(
         "data.unanswerable_share",
         0.05,
         "The share of questions that are also trained on with their supporting passages removed",
         SHARE,
-        _ROWS,
     ),
-    Key(
+    _rows(
         "data.recase_share",
         0.0,
         "The share of training questions whose case is flipped: cased text is lower-cased, and "
         "lower-cased text gets capitals. At 0.5, the case says nothing about the source",
         SHARE,
-        _ROWS,
     ),
-    Key(
-        "data.cache_dir", "", "Where the prepared rows go. Empty is the user's cache", traits=_LOCAL
-    ),
-    Key(
+    _local("data.cache_dir", "", "Where the prepared rows go. Empty is the user's cache"),
+    _local(
         "data.workers",
         0,
         "Processes that tokenise, label and compose. 1 keeps that work in the main process. 0 "
         "gives one for each core to preparing, and as many, up to 32, to a large answering job on "
         "an accelerator",
         NOT_NEGATIVE,
-        _LOCAL,
     ),
     Key("loss.word", "squared", "The loss on word scores", one_of("squared", "cross_entropy")),
     Key("loss.word_weight", 0.25, "The weight of the loss on word scores", POSITIVE),
@@ -268,18 +228,12 @@ _TRAINING = (
         "loss.extra",
         (),
         "Further losses, which a plugin registers, and their weights",
-        WEIGHT_PAIRS,
+        Range(_are_weights, "NAME=WEIGHT pairs with different names, as in sparsity=0.1"),
     ),
     Key("train.epochs", 3.0, "Passes over the data. May be a fraction", POSITIVE),
     Key("train.steps", 0, "Above 0, replaces the epochs", NOT_NEGATIVE),
     Key("train.batch_size", 48, "Questions in a global batch", POSITIVE),
-    Key(
-        "train.microbatches",
-        1,
-        "Parts in which a batch's gradient is accumulated",
-        POSITIVE,
-        _FREE,
-    ),
+    _free("train.microbatches", 1, "Parts in which a batch's gradient is accumulated", POSITIVE),
     Key("train.learning_rate", 5e-05, "AdamW's peak rate", POSITIVE),
     Key(
         "train.new_head_rate_factor",
@@ -303,72 +257,49 @@ _TRAINING = (
     ),
     Key("train.weight_decay", 0.01, "On matrices only", NOT_NEGATIVE),
     Key("train.clip_norm", 1.0, "The largest norm of the whole gradient", POSITIVE),
-    Key(
+    _free(
         "train.log_every",
         20,
         "Steps between log lines. A line holds the means since the last",
         POSITIVE,
-        _FREE,
     ),
-    Key(
+    _free(
         "train.evaluate_every",
         2000,
         "Steps between evaluations, with one at the end; 0 is never. Each saves a checkpoint",
         NOT_NEGATIVE,
-        _FREE,
     ),
-    Key("train.checkpoint_every", 500, "Steps between checkpoints", POSITIVE, _FREE),
-    Key(
-        "train.keep_checkpoints",
-        2,
-        "How many of the latest checkpoints are kept. The best is kept as well",
-        POSITIVE,
-        _FREE,
-    ),
-    Key(
+    _free("train.checkpoint_every", 500, "Steps between checkpoints", POSITIVE),
+    _free("train.keep_checkpoints", 2, "The latest checkpoints kept, besides the best", POSITIVE),
+    _free(
         "train.keep_every",
         0,
         "Multiples of this step are saved and kept for good; 0 is none",
         NOT_NEGATIVE,
-        _FREE,
     ),
-    Key(
-        "train.profile_start",
-        0,
-        "The first step of a profiler trace; 0 is none",
-        NOT_NEGATIVE,
-        _FREE,
-    ),
-    Key("train.profile_steps", 5, "Steps in that trace", POSITIVE, _FREE),
-    Key(
+    _free("train.profile_start", 0, "The first step of a profiler trace; 0 is none", NOT_NEGATIVE),
+    _free("train.profile_steps", 5, "Steps in that trace", POSITIVE),
+    _free(
         "train.peak_tflops",
         0.0,
         "One device's peak, for the logged utilisation; 0 looks it up",
         NOT_NEGATIVE,
-        _FREE,
     ),
-    Key(
-        "train.tune",
-        True,
-        "Tune decoding and calibrate on `data.dev` when training ends",
-        traits=_FREE,
-    ),
-    Key(
+    _free("train.tune", True, "Tune decoding and calibrate on `data.dev` when training ends"),
+    _free(
         "train.deterministic",
         False,
         "Make a step on a GPU repeatable, so that a resumed run ends with the same bits",
-        traits=_FREE,
     ),
-    Key(
+    _free(
         "train.trackers",
         (),
         "[Experiment trackers](training.md#trackers) that also get the log",
-        any_of("wandb", "mlflow"),
-        _FREE,
+        Range(lambda names: set(names) <= {"wandb", "mlflow"}, "any of wandb, mlflow"),
     ),
-    Key("mesh.data", -1, "Devices that split the batch", AXIS, _FREE),
-    Key("mesh.fsdp", 1, "Devices that split the batch and the weights", AXIS, _FREE),
-    Key("mesh.tensor", 1, "Devices that split each layer", AXIS, _FREE),
+    _free("mesh.data", -1, "Devices that split the batch", _AXIS),
+    _free("mesh.fsdp", 1, "Devices that split the batch and the weights", _AXIS),
+    _free("mesh.tensor", 1, "Devices that split each layer", _AXIS),
 )
 
 _ANSWERING = keys_of(ModelSpec) | keys_of(SpanDecoding) | keys_of(GeneratorDecoding)
@@ -385,6 +316,6 @@ def values_without(config: Mapping[str, Any], trait: Trait) -> dict[str, Any]:
 
 def row_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """All that the prepared rows depend on in a config."""
-    values = {name: config[name] for name, key in KEYS.items() if _ROWS in key.traits}
+    values = {name: config[name] for name, key in KEYS.items() if Trait.CHANGES_ROWS in key.traits}
     switches = [name for name, key in KEYS.items() if Trait.SWITCHES_ROWS in key.traits]
     return values | {name: bool(config[name]) for name in switches}

@@ -4,8 +4,8 @@ A config holds it as text, such as `faq.csv:weight=2:style=long:column=question=
 file may also give it as a dict, such as `{"path": "faq.csv", "weight": 2}`.
 """
 
+import contextlib
 import dataclasses
-import math
 import os
 import re
 from collections.abc import Mapping
@@ -78,13 +78,10 @@ def spell_source(source: str | os.PathLike[str] | Mapping[str, Any]) -> str:
 
 
 def _checked_weight(value: str, source: str) -> float:
-    try:
-        weight = float(value)
-    except ValueError:
-        weight = math.nan
-    if not 0 < weight <= 1000:
-        raise InputError(f"{source}: the weight must be a number above 0, and at most 1000")
-    return weight
+    with contextlib.suppress(ValueError):
+        if 0 < float(value) <= 1000:
+            return float(value)
+    raise InputError(f"{source}: the weight must be a number above 0, and at most 1000")
 
 
 def knows_styles(config: Mapping[str, Any]) -> bool:

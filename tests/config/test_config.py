@@ -2,6 +2,7 @@ import copy
 import json
 import pickle
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,6 @@ from msmrc_jax.artifacts.metadata import read_metadata
 from msmrc_jax.artifacts.stored import open_weights
 from msmrc_jax.config.keys import row_settings
 from msmrc_jax.config.loading import chosen_values, config_names, flatten
-from msmrc_jax.config.manual import with_current_tables
 
 pytestmark = pytest.mark.smoke
 DOCS = Path(__file__).parents[2] / "docs"
@@ -182,8 +182,8 @@ def test_paper_configs_leave_our_additions_off():
 
 def test_the_manual_has_todays_keys_and_configs():
     page = (DOCS / "settings.md").read_text()
-    command = "python -m msmrc_jax.config.manual docs/settings.md"
-    assert page == with_current_tables(page), f"run {command}"
+    with_current_tables = runpy.run_path(str(DOCS / "make_settings.py"))["with_current_tables"]
+    assert page == with_current_tables(page), "run python docs/make_settings.py"
     documented = re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE)
     assert sorted(documented) == sorted(flatten(load_config()))
     training = (DOCS / "training.md").read_text()

@@ -1,6 +1,5 @@
-"""The manual's tables of keys. `python -m msmrc_jax.config.manual docs/settings.md` writes them."""
+"""Rewrites the tables of settings.md from the declarations of the keys."""
 
-import sys
 from pathlib import Path
 
 from msmrc_jax.config.answering import CommonDecoding, GeneratorDecoding, ModelSpec, SpanDecoding
@@ -49,5 +48,5 @@ def _default(key: Key) -> str:
 
 
 if __name__ == "__main__":
-    path = Path(sys.argv[1])
+    path = Path(__file__).with_name("settings.md")
     path.write_text(with_current_tables(path.read_text(encoding="utf-8")), encoding="utf-8")
