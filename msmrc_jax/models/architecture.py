@@ -3,8 +3,6 @@
 import dataclasses
 import math
 
-from msmrc_jax.errors import InputError
-
 VOCABULARY_MULTIPLE = 128
 
 
@@ -85,10 +83,3 @@ class Numerics:
     approximate_gelu: bool = False
     # Whether dense layers use `products.few_rows_matmul`, as a search's steps do on a CPU.
     few_rows: bool = False
-
-    def __post_init__(self) -> None:
-        if self.dtype not in ("float32", "bfloat16"):
-            raise InputError(f"The dtype must be float32 or bfloat16, not {self.dtype!r}.")
-        for rate in (self.dropout, self.attention_dropout):
-            if not 0 <= rate < 1:
-                raise InputError(f"A dropout rate must be at least 0 and below 1, not {rate}.")

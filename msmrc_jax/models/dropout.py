@@ -4,7 +4,6 @@ Such a mask costs a few integer operations, where Threefry costs more than the l
 masks. It also fuses with its neighbours, so that a backward pass need not store it.
 """
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -31,12 +30,3 @@ def keep_mask(key: Array, shape: tuple[int, ...], rate: float) -> Bool[Array, ".
 
 def drop(x: Float[Array, "*shape"], key: Array, rate: float) -> Float[Array, "*shape"]:
     return jnp.where(keep_mask(key, x.shape, rate), x * (1 / (1 - rate)), 0)
-
-
-def dropout(
-    module: nn.Module, x: Float[Array, "*shape"], rate: float, train: bool
-) -> Float[Array, "*shape"]:
-    """Applies dropout while training, with a key from the module's "dropout" stream."""
-    if not train or rate == 0:
-        return x
-    return drop(x, module.make_rng("dropout"), rate)

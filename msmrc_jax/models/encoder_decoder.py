@@ -2,29 +2,13 @@
 
 from typing import ClassVar, NamedTuple
 
-import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from msmrc_jax.models.architecture import Architecture, Numerics
-from msmrc_jax.models.attention.inputs import (
-    Bias,
-    CausalMask,
-    DenseMask,
-    Mask,
-    SegmentMask,
-)
+from msmrc_jax.models import layers
+from msmrc_jax.models.attention.inputs import Bias, CausalMask, DenseMask, Mask, SegmentMask
 from msmrc_jax.models.heads import VocabularyHead
-from msmrc_jax.models.layers import (
-    Hidden,
-    Ids,
-    KeysValues,
-    LayerStyle,
-    make_embedding,
-    make_layers,
-    make_norm,
-    run_layers,
-)
+from msmrc_jax.models.layers import Block, Hidden, Ids, KeysValues, LayerStyle, make_embedding
 
 
 class Cache(NamedTuple):
@@ -42,19 +26,17 @@ class Cache(NamedTuple):
     memory_mask: Bool[Array, "groups 1 m"]
 
 
-class Stack(nn.Module):
+class Stack(Block):
     """An encoder or a decoder. A subclass says how positions enter, and where `norm` goes."""
 
-    architecture: Architecture
-    numerics: Numerics
     causal: bool
     style: ClassVar[LayerStyle]
 
     def setup(self) -> None:
         sizes = self.architecture
         count = sizes.decoder_layers if self.causal else sizes.layers
-        self.norm = make_norm(sizes, self.numerics, self.style)
-        self.layer = make_layers(sizes, self.numerics, self.style, count)
+        self.norm = layers.make_norm(sizes, self.numerics, self.style)
+        self.layer = layers.make_layers(sizes, self.numerics, self.style, count)
 
     def before_layers(self, x: Hidden, positions: Int[Array, " tokens"], train: bool) -> Hidden:
         """Turns token embeddings into the first layer's input."""
@@ -81,15 +63,13 @@ class Stack(nn.Module):
         index = jnp.arange(segments.shape[1])
         bias = self.position_bias(index - index[:, None])
         x = self.before_layers(x, positions.ravel(), train)
-        x = run_layers(self.layer, x, mask, bias, memory, memory_mask, train=train)
+        x = layers.run_layers(self.layer, x, mask, bias, memory, memory_mask, train=train)
         return self.after_layers(x, train)
 
 
-class EncoderDecoder(nn.Module):
+class EncoderDecoder(Block):
     """Trains with `encode` and `decode`, and generates with `encode`, `start` and `step`."""
 
-    architecture: Architecture
-    numerics: Numerics
     stack: ClassVar[type[Stack]]
 
     def setup(self) -> None:

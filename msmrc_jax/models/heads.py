@@ -1,10 +1,11 @@
-"""Output layers."""
+"""Output layers, and their cross-entropies. Not optax's, which answering should not load."""
 
 import functools
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int, Real
 
 from msmrc_jax.models.activations import ACTIVATIONS
 from msmrc_jax.models.architecture import Architecture
@@ -61,3 +62,17 @@ class VocabularyHead(nn.Module):
         if self.few_rows:
             return few_rows_matmul(x, kernel) + bias
         return float32_einsum("tw,wv->tv", x, kernel.astype(x.dtype)) + bias
+
+
+def binary_cross_entropy(
+    logits: Float[Array, "*shape"], labels: Real[Array, "*shape"]
+) -> Float[Array, "*shape"]:
+    return jax.nn.softplus(logits) - labels * logits
+
+
+def cross_entropy(
+    logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]
+) -> Float[Array, "*batch"]:
+    # A select fuses with its neighbours; a gather's gradient would be a scatter into zeros.
+    is_label = jnp.arange(logits.shape[-1]) == labels[..., None]
+    return jax.nn.logsumexp(logits, axis=-1) - jnp.where(is_label, logits, 0).sum(-1)

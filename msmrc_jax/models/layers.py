@@ -17,7 +17,7 @@ from msmrc_jax.models.activations import ACTIVATIONS, approximate_gelu, gelu, re
 from msmrc_jax.models.architecture import Architecture, Numerics
 from msmrc_jax.models.attention import attend
 from msmrc_jax.models.attention.inputs import Bias, Dropout, Keys, LocalMask, Mask
-from msmrc_jax.models.dropout import drop, dropout
+from msmrc_jax.models.dropout import drop
 from msmrc_jax.models.products import few_rows_matmul
 
 Hidden = Float[Array, "tokens width"]
@@ -40,6 +40,17 @@ class KeysValues(NamedTuple):
 
     keys: Float[Array, "groups heads k d"]
     values: Float[Array, "groups heads k d"]
+
+
+class Block(nn.Module):
+    """Any part of a network that knows the network's sizes, and how it is computed."""
+
+    architecture: Architecture
+    numerics: Numerics
+
+    def dropout(self, x: Float[Array, "*shape"], train: bool) -> Float[Array, "*shape"]:
+        rate = self.numerics.dropout
+        return drop(x, self.make_rng("dropout"), rate) if train and rate else x
 
 
 def make_norm(architecture: Architecture, numerics: Numerics, style: LayerStyle) -> nn.Module:
@@ -80,11 +91,9 @@ class Projection(nn.Module):
             self.bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
 
 
-class MultiHeadAttention(nn.Module):
+class MultiHeadAttention(Block):
     """The projections around `attention.attend`."""
 
-    architecture: Architecture
-    numerics: Numerics
     style: LayerStyle
 
     def setup(self) -> None:
@@ -149,28 +158,18 @@ class MultiHeadAttention(nn.Module):
         numerics = self.numerics
         if self.style.scale_queries:
             queries *= self.architecture.head_width**-0.5
-        weight_dropout = None
+        dropout = None
         if train and numerics.attention_dropout:
-            weight_dropout = Dropout(self.make_rng("dropout"), numerics.attention_dropout)
+            dropout = Dropout(self.make_rng("dropout"), numerics.attention_dropout)
         # Initialisation needs only shapes, and its dummy input may not suit a kernel.
         fused = None if self.is_initializing() else numerics.fused_attention
-        output = attend(
-            queries,
-            keys,
-            values,
-            mask,
-            bias,
-            weight_dropout,
-            unfused=numerics.unfused_attention,
-            fused=fused,
-        )
+        unfused = numerics.unfused_attention
+        output = attend(queries, keys, values, mask, bias, dropout, unfused=unfused, fused=fused)
         rows, length, heads, head_width = output.shape
         return self.out(output.reshape(rows * length, heads * head_width))
 
 
-class Mlp(nn.Module):
-    architecture: Architecture
-    numerics: Numerics
+class Mlp(Block):
     style: LayerStyle
 
     def setup(self) -> None:
@@ -200,11 +199,9 @@ class Mlp(nn.Module):
         return output + self.down.bias.astype(numerics.dtype) if self.style.use_bias else output
 
 
-class BaseLayer(nn.Module):
+class BaseLayer(Block):
     """Self-attention and an MLP, each a residual branch with a norm. A subclass connects them."""
 
-    architecture: Architecture
-    numerics: Numerics
     style: LayerStyle
     attention_class: ClassVar[type[Any]] = MultiHeadAttention
 
@@ -223,7 +220,7 @@ class BaseLayer(nn.Module):
         return norm(x) if self.style.pre_norm else x
 
     def _add_branch(self, x: Hidden, branch: Hidden, norm: nn.Module, train: bool) -> Hidden:
-        x += dropout(self, branch, self.numerics.dropout, train)
+        x += self.dropout(branch, train)
         return x if self.style.pre_norm else norm(x)
 
 

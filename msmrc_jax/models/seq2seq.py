@@ -5,21 +5,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from msmrc_jax.models.architecture import Architecture, Numerics
-from msmrc_jax.models.dropout import dropout
 from msmrc_jax.models.families import family_of
 from msmrc_jax.models.heads import VocabularyHead
-from msmrc_jax.models.layers import Ids, LayerStyle, make_norm
+from msmrc_jax.models.layers import Block, Ids, LayerStyle, make_norm
 
 # The cell and the output, side by side, in float32.
 State = Float[Array, "*batch 2*width"]
 
 
-class Lstm(nn.Module):
+class Lstm(Block):
     """Embeddings in, and vectors for the output head out."""
-
-    architecture: Architecture
-    numerics: Numerics
 
     def setup(self) -> None:
         width = self.architecture.width
@@ -34,7 +29,7 @@ class Lstm(nn.Module):
     def project_input(
         self, x: Float[Array, "*batch width"], train: bool
     ) -> Float[Array, "*batch 4*width"]:
-        return self.up(dropout(self, self.input_norm(x), self.numerics.dropout, train))
+        return self.up(self.dropout(self.input_norm(x), train))
 
     def advance(self, state: State, projected: Float[Array, "*batch 4*width"]) -> State:
         cell, output = jnp.split(state, 2, axis=-1)
@@ -46,15 +41,12 @@ class Lstm(nn.Module):
         return jnp.concatenate([cell, jax.nn.sigmoid(output_gate) * jnp.tanh(cell)], axis=-1)
 
     def project_output(self, state: State, train: bool) -> Float[Array, "*batch width"]:
-        output = dropout(self, jnp.split(state, 2, axis=-1)[1], self.numerics.dropout, train)
+        output = self.dropout(jnp.split(state, 2, axis=-1)[1], train)
         return self.output_norm(self.down(output))
 
 
-class Seq2Seq(nn.Module):
+class Seq2Seq(Block):
     """Has `EncoderDecoder`'s methods. The decoder shares the encoder's pretrained embeddings."""
-
-    architecture: Architecture
-    numerics: Numerics
 
     def setup(self) -> None:
         self.encoder = family_of(self.architecture).module(self.architecture, self.numerics)

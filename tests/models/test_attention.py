@@ -45,7 +45,7 @@ def test_the_cpu_back_end_has_the_references_gradients_and_drops_the_same_weight
 
 @pytest.mark.parametrize(("with_bias", "rate"), [(False, 0), (True, 0.3)])
 def test_the_cpu_back_end_computes_the_same_head_by_head(monkeypatch, with_bias, rate):
-    monkeypatch.setattr(cpu, "_MAX_WEIGHTS_AT_ONCE", 0)
+    monkeypatch.setattr(cpu, "MAX_WEIGHTS_AT_ONCE", 0)
     dropout = Dropout(jax.random.key(1), rate) if rate else None
     assert_agrees_with_reference(*make_inputs(ALL_ROWS, with_bias), 1e-5, dropout, unfused="cpu")
 

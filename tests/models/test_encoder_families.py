@@ -8,7 +8,8 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 from msmrc_jax import Example, Reader, train
-from msmrc_jax.artifacts.stored import export_model, open_model
+from msmrc_jax.artifacts.exports import export_model
+from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.devices import sharding
 from msmrc_jax.models.architecture import Numerics
 from msmrc_jax.models.families import architecture_from_config, family_of
@@ -42,7 +43,7 @@ def test_freezing_a_layer_freezes_all_that_lies_below_it(toy, family):
 @pytest.mark.parametrize("family", NEWER)
 def test_random_weights_have_a_checkpoints_shapes_and_train_in_bfloat16_with_remat(toy, family):
     model = open_model(toy.checkpoint(family))
-    architecture = model.metadata.architecture
+    architecture = model.spec.architecture
     encoder = family_of(architecture).module(architecture, Numerics("bfloat16", remat=True))
     params = jax.eval_shape(encoder.init, jax.random.key(0), *dummy_inputs())["params"]
     assert jax.tree.map(np.shape, params) == jax.tree.map(np.shape, model.params["backbone"])
@@ -91,5 +92,5 @@ def test_a_reader_takes_its_own_window(toy):
         {"max_length": 64, "window_overlap": 8, "max_question_length": 8},
     )
     for settings, rows in zip(windows, (1, 13), strict=True):
-        task = Reader.load(folder, null_answer="no", **settings)._pipeline.task
+        task = Reader.load(folder, null_answer="no", **settings).task
         assert len(task.featurizer.features(Example("who", [passage]), [0]).rows) == rows

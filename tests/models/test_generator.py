@@ -81,7 +81,11 @@ def test_transposed_kernels_give_the_same_search_and_follow_new_parameters(gener
         pytest.skip("the LSTM's steps use its kernels as they are")
     searcher = Searcher(model, Rules(model.architecture.decoder_prefix, 99, 3, 6), 40)
     assert cpu_search.suits(searcher)
-    transposed = cpu_search.TransposedAdvance(searcher)
+    advance_transposed = jax.jit(cpu_search.transposed(searcher).advance)
+
+    def transposed(params, *arguments):
+        return advance_transposed(cpu_search.transpose_kernels(params), *arguments)
+
     plain, begin = jax.jit(searcher.advance), jax.jit(searcher.begin)
     memory = np.random.default_rng(0).normal(size=(2, 5, model.architecture.width)).astype("f4")
     scores = []

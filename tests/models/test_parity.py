@@ -12,18 +12,20 @@ from flax.traverse_util import flatten_dict
 from transformers.models.deberta_v2.modeling_deberta_v2 import build_relative_position
 from transformers.models.t5.modeling_t5 import T5Attention
 
+from msmrc_jax.artifacts.exports import export_model
 from msmrc_jax.artifacts.pretrained import (
     load_backbone,
     read_architecture,
     save_backbone,
 )
-from msmrc_jax.artifacts.stored import export_model, open_model
+from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.models.architecture import Numerics
 from msmrc_jax.models.families import deberta, family_of
 from msmrc_jax.models.families.t5 import distance_buckets
 from msmrc_jax.models.generator import build_generator
 from msmrc_jax.models.search import Rules
-from msmrc_jax.tasks.registry import build_task
+from msmrc_jax.tasks.registry import task_parts
+from msmrc_jax.tasks.task import Task
 from tests.models.generating import generator_of
 from tests.models.packing import pack, sequences
 from tests.tiny import ENCODERS, make_checkpoint
@@ -119,13 +121,13 @@ def test_transformers_reads_what_we_save_and_we_read_what_it_saves(tmp_path, var
 def test_pretrained_heads_match_in_a_packed_row(tmp_path, family, overrides, head):
     folder = make_checkpoint(tmp_path / "public", family, head=head, **overrides)
     model = open_model(folder)
-    a = model.metadata.architecture
+    a = model.spec.architecture
     assert list(model.params) == ["backbone", head]
     first, second = sequences(7, 21)
     rows = pack([[first, second]], 32, a.pad_id)
     batch = dict(zip(("tokens", "types", "positions", "segments"), rows, strict=True))
     batch["first_tokens"] = np.array([[0, 7]])
-    task = build_task(model.metadata.config, a, model.tokenizer)
+    task = Task(task_parts(model.spec.task), model.spec, model.decoding, model.tokenizer)
     ours = jax.jit(task.model.predict)(model.params, batch)
 
     inputs = torch_inputs(a, pack([[second]], 21))

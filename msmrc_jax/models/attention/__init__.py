@@ -8,23 +8,17 @@
 """
 
 import functools
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
 
-from msmrc_jax.models.attention import cpu, gpu, local, reference, tpu
-from msmrc_jax.models.attention.inputs import (
-    Bias,
-    Dropout,
-    Keys,
-    LocalMask,
-    Mask,
-    Queries,
-    SegmentMask,
-)
+from msmrc_jax.models.attention import cpu, gpu, inputs, local, reference, tpu
+from msmrc_jax.models.attention.inputs import Bias, Keys, LocalMask, Mask, Queries, SegmentMask
 
 UNFUSED = {"reference": reference.attend, "cpu": cpu.attend}
-FUSED = {"gpu": gpu.attend, "tpu": tpu.attend, "gpu_placeholder": gpu.attend_without_kernel}
+FUSED: dict[str, Callable[..., Queries]] = {"gpu": gpu.attend, "tpu": tpu.attend}
+FUSED["gpu_placeholder"] = functools.partial(gpu.attend, with_driver=False)
 
 
 def attend(
@@ -33,7 +27,7 @@ def attend(
     values: Keys,
     mask: Mask | LocalMask,
     bias: Bias | None = None,
-    dropout: Dropout | None = None,
+    dropout: inputs.Dropout | None = None,
     *,
     unfused: str = "reference",
     fused: str | None = None,

@@ -22,7 +22,7 @@ _Keep = Bool[Array, "rows heads q k"] | None
 
 # Past this many weights for each head, the heads take turns. At 8,192 tokens, one array of twelve
 # heads' weights is 3.2 GB.
-_MAX_WEIGHTS_AT_ONCE = 2048 * 2048
+MAX_WEIGHTS_AT_ONCE = 2048 * 2048
 
 
 class _Residuals(NamedTuple):
@@ -51,7 +51,7 @@ def attend(
     if bias is not None:
         full_bias += bias
     keep = None if dropout is None else dropout.keep((rows, heads, query_count, keys.shape[1]))
-    is_long = query_count * keys.shape[1] > _MAX_WEIGHTS_AT_ONCE
+    is_long = query_count * keys.shape[1] > MAX_WEIGHTS_AT_ONCE
     attend_heads = _attend_head_by_head if is_long else _attend
     output = attend_heads(
         queries.swapaxes(1, 2), keys.swapaxes(1, 2), values.swapaxes(1, 2), full_bias, keep

@@ -9,21 +9,14 @@ very negative between two. cuDNN then sees plain attention, with at most a [1, h
 import functools
 import itertools
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from msmrc_jax.models.attention.inputs import (
-    MASKED_IN_KERNEL,
-    Bias,
-    Keys,
-    Queries,
-    SegmentMask,
-    pad_to_multiple,
-)
+from msmrc_jax.models.attention import inputs
+from msmrc_jax.models.attention.inputs import Bias, Keys, Queries, SegmentMask
 
 # cuDNN takes heads whose width is a multiple of this.
 _WIDTH_MULTIPLE = 8
@@ -35,30 +28,16 @@ TOKENS_PER_SLOT = 16
 # As many as eight dimensions give.
 _MIN_CODES = 70
 
-_Kernel = Callable[[Queries, Keys, Keys, Float[Array, "1 heads q k"] | None], Queries]
-
 
 def attend(
-    queries: Queries, keys: Keys, values: Keys, mask: SegmentMask, bias: Bias | None = None
-) -> Queries:
-    return _attend_with(_cudnn, queries, keys, values, mask, bias)
-
-
-def attend_without_kernel(
-    queries: Queries, keys: Keys, values: Keys, mask: SegmentMask, bias: Bias | None = None
-) -> Queries:
-    """Compiles where cuDNN can't, for lack of a driver. Only for planning: it is not attention."""
-    return _attend_with(_placeholder, queries, keys, values, mask, bias)
-
-
-def _attend_with(
-    kernel: _Kernel,
     queries: Queries,
     keys: Keys,
     values: Keys,
     mask: SegmentMask,
-    bias: Bias | None,
+    bias: Bias | None = None,
+    with_driver: bool = True,
 ) -> Queries:
+    """Without a driver, cuDNN can't compile. What stands in is for planning, and not attention."""
     _, query_length, heads, head_width = queries.shape
     segment_count = max(1 + math.ceil(keys.shape[1] / TOKENS_PER_SLOT), _MIN_CODES)
     # A block of local attention has the ids of its whole row, so ids wrap around. Two sequences
@@ -71,15 +50,16 @@ def _attend_with(
     key_codes = table[mask.key_segments][:, :, None].repeat(heads, axis=2)
     # The added keys have a code of zeros, so they belong to no query's sequence.
     keys, values, key_codes = (
-        pad_to_multiple(array, _KEY_MULTIPLE, axis=1) for array in (keys, values, key_codes)
+        inputs.pad_to_multiple(array, _KEY_MULTIPLE, axis=1) for array in (keys, values, key_codes)
     )
     queries = jnp.concatenate([queries, query_codes], axis=-1)
-    keys = jnp.concatenate([keys, (1 - key_codes) * MASKED_IN_KERNEL], axis=-1)
+    keys = jnp.concatenate([keys, (1 - key_codes) * inputs.MASKED_IN_KERNEL], axis=-1)
     values = jnp.concatenate([values, jnp.zeros_like(key_codes)], axis=-1)
     if bias is not None:  # With one, cuDNN takes only an even number of queries.
-        queries = pad_to_multiple(queries, 2, axis=1)
-        bias = pad_to_multiple(bias.astype(queries.dtype), 2, axis=1)
-        bias = pad_to_multiple(bias, _KEY_MULTIPLE, axis=2)[None]
+        queries = inputs.pad_to_multiple(queries, 2, axis=1)
+        bias = inputs.pad_to_multiple(bias.astype(queries.dtype), 2, axis=1)
+        bias = inputs.pad_to_multiple(bias, _KEY_MULTIPLE, axis=2)[None]
+    kernel = _cudnn if with_driver else _placeholder
     return kernel(queries, keys, values, bias)[:, :query_length, :, :head_width]
 
 
@@ -118,9 +98,9 @@ def _placeholder(
     return jax.lax.optimization_barrier(output)
 
 
-def _placeholder_forward(*inputs: Array) -> tuple[Queries, tuple[Array, ...]]:
-    output = _placeholder(*inputs)
-    return output, (*inputs, output)
+def _placeholder_forward(*arrays: Array) -> tuple[Queries, tuple[Array, ...]]:
+    output = _placeholder(*arrays)
+    return output, (*arrays, output)
 
 
 def _placeholder_backward(saved: tuple[Array, ...], d_output: Queries) -> tuple[Array | None, ...]:

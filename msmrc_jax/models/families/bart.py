@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from jaxtyping import Array, Int
 
 from msmrc_jax.models.architecture import Architecture
-from msmrc_jax.models.dropout import dropout
 from msmrc_jax.models.encoder_decoder import EncoderDecoder, Stack
 from msmrc_jax.models.families.family import ConfigKey, Family, Fields, HubConfig, require_options
 from msmrc_jax.models.families.weights import AttentionNames, MlpNames, Weight, WeightLister
@@ -44,7 +43,7 @@ class BartStack(Stack):
         if sizes.scale_embedding:
             x *= sizes.width**0.5
         x = self.norm(x + self.positions(positions + sizes.position_offset))
-        return dropout(self, x, self.numerics.dropout, train)
+        return self.dropout(x, train)
 
 
 class Bart(EncoderDecoder):

@@ -1,5 +1,6 @@
 """BERT, and the encoder that RoBERTa, DistilBERT and ELECTRA share with it."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -8,19 +9,12 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from msmrc_jax.models.architecture import Architecture, Numerics
+from msmrc_jax.models import layers
+from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.attention.inputs import SegmentMask
-from msmrc_jax.models.dropout import dropout
 from msmrc_jax.models.families.family import ConfigKey, Family
 from msmrc_jax.models.families.weights import AttentionNames, MlpNames, Weight, WeightLister
-from msmrc_jax.models.layers import (
-    Ids,
-    LayerStyle,
-    make_embedding,
-    make_layers,
-    make_norm,
-    run_layers,
-)
+from msmrc_jax.models.layers import Block, Ids, LayerStyle
 
 STYLE = LayerStyle()
 CONFIG_KEYS = {
@@ -45,23 +39,20 @@ _ATTENTION = AttentionNames(
 _MLP = MlpNames(up="intermediate.dense", down="output.dense", norm="output.LayerNorm")
 
 
-class Encoder(nn.Module):
+class Encoder(Block):
     """Encodes packed rows. `segments` tells a row's sequences apart, and is 0 for padding."""
-
-    architecture: Architecture
-    numerics: Numerics
 
     def setup(self) -> None:
         sizes = self.architecture
         width = sizes.embedding_width or sizes.width
-        self.tokens = make_embedding(sizes.padded_vocab_size, width)
-        self.positions = make_embedding(sizes.max_length + sizes.position_offset, width)
+        self.tokens = layers.make_embedding(sizes.padded_vocab_size, width)
+        self.positions = layers.make_embedding(sizes.max_length + sizes.position_offset, width)
         if sizes.type_count:
-            self.types = make_embedding(sizes.type_count, width)
+            self.types = layers.make_embedding(sizes.type_count, width)
         if sizes.embedding_width:
             self.embedding_projection = nn.Dense(sizes.width, dtype=self.numerics.dtype)
-        self.norm = make_norm(sizes, self.numerics, STYLE)
-        self.layer = make_layers(sizes, self.numerics, STYLE, sizes.layers)
+        self.norm = layers.make_norm(sizes, self.numerics, STYLE)
+        self.layer = layers.make_layers(sizes, self.numerics, STYLE, sizes.layers)
 
     def __call__(
         self, tokens: Ids, types: Ids, positions: Ids, segments: Ids, train: bool = False
@@ -71,26 +62,25 @@ class Encoder(nn.Module):
         if sizes.type_count:
             # RoBERTa has a single type.
             x += self.types(jnp.minimum(types.ravel(), sizes.type_count - 1))
-        x = dropout(self, self.norm(x.astype(self.numerics.dtype)), self.numerics.dropout, train)
+        x = self.dropout(self.norm(x.astype(self.numerics.dtype)), train)
         if sizes.embedding_width:
             x = self.embedding_projection(x)
-        x = run_layers(self.layer, x, SegmentMask(segments, segments), train=train)
+        x = layers.run_layers(self.layer, x, SegmentMask(segments, segments), train=train)
         return x.reshape(*tokens.shape, sizes.width)
 
 
 def encoder_weights(sizes: Architecture, **layer_names: Any) -> Iterator[Weight]:
-    yield from embedding_weights(sizes)
-    yield from layer_weights(sizes, **layer_names)
-
-
-def embedding_weights(sizes: Architecture) -> Iterator[Weight]:
-    weights = WeightLister(sizes)
+    width = sizes.embedding_width or sizes.width
+    weights = WeightLister(dataclasses.replace(sizes, width=width))
     yield weights.vocabulary("tokens/embedding", "embeddings.word_embeddings.weight")
     yield weights.positions("positions", "embeddings.position_embeddings.weight")
     if sizes.type_count:
-        shape = (sizes.type_count, sizes.width)
+        shape = (sizes.type_count, width)
         yield Weight("types/embedding", "embeddings.token_type_embeddings.weight", shape)
     yield from weights.norm("norm", "embeddings.LayerNorm")
+    if sizes.embedding_width:
+        yield from weights.dense("embedding_projection", "embeddings_project", width, sizes.width)
+    yield from layer_weights(sizes, **layer_names)
 
 
 def layer_weights(

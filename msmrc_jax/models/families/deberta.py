@@ -9,20 +9,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.models.architecture import Architecture, Numerics
+from msmrc_jax.models import layers
+from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.attention.inputs import SegmentMask
-from msmrc_jax.models.dropout import dropout
 from msmrc_jax.models.families import bert
 from msmrc_jax.models.families.family import ConfigKey, Family, Fields, HubConfig, require_options
 from msmrc_jax.models.families.weights import AttentionNames, Weight, WeightLister
-from msmrc_jax.models.layers import (
-    BaseLayer,
-    Hidden,
-    Ids,
-    MultiHeadAttention,
-    make_embedding,
-    make_norm,
-)
+from msmrc_jax.models.layers import BaseLayer, Block, Hidden, Ids, MultiHeadAttention
 from msmrc_jax.models.products import float32_einsum
 
 Distances = Float[Array, "2*buckets width"]
@@ -79,24 +72,21 @@ class Layer(BaseLayer):
 
     def __call__(self, x: Hidden, distances: Distances, segments: Ids, train: bool) -> Hidden:
         x = nn.with_logical_constraint(x, ("batch", None))
-        distances = dropout(self, distances, self.numerics.dropout, train)
+        distances = self.dropout(distances, train)
         branch = self.attention.self_attend(x, distances, segments, train)
         x = self._add_branch(x, branch, self.attention_norm, train)
         return self._feed_forward(x, train)
 
 
-class Encoder(nn.Module):
+class Encoder(Block):
     """Encodes packed rows, as BERT's encoder does. Its `positions` are relative ones."""
-
-    architecture: Architecture
-    numerics: Numerics
 
     def setup(self) -> None:
         sizes = self.architecture
-        self.tokens = make_embedding(sizes.padded_vocab_size, sizes.width)
-        self.norm = make_norm(sizes, self.numerics, bert.STYLE)
-        self.positions = make_embedding(2 * sizes.position_buckets, sizes.width)
-        self.position_embedding_norm = make_norm(sizes, self.numerics, bert.STYLE)
+        self.tokens = layers.make_embedding(sizes.padded_vocab_size, sizes.width)
+        self.norm = layers.make_norm(sizes, self.numerics, bert.STYLE)
+        self.positions = layers.make_embedding(2 * sizes.position_buckets, sizes.width)
+        self.position_embedding_norm = layers.make_norm(sizes, self.numerics, bert.STYLE)
         # Counting `self`, argument 4 is `train`.
         layer = nn.remat(Layer, static_argnums=(4,)) if self.numerics.remat else Layer
         self.layer = [layer(sizes, self.numerics, bert.STYLE) for _ in range(sizes.layers)]
@@ -104,7 +94,7 @@ class Encoder(nn.Module):
     def __call__(
         self, tokens: Ids, types: Ids, positions: Ids, segments: Ids, train: bool = False
     ) -> Float[Array, "rows length width"]:
-        x = dropout(self, self.norm(self.tokens(tokens.ravel())), self.numerics.dropout, train)
+        x = self.dropout(self.norm(self.tokens(tokens.ravel())), train)
         distances = self.position_embedding_norm(self.positions.embedding)
         for layer in self.layer:
             x = layer(x, distances, segments, train)

@@ -1,9 +1,10 @@
 """DistilBERT: BERT's encoder without token types, under other names."""
 
+import dataclasses
 import functools
 
 from msmrc_jax.models.families import bert
-from msmrc_jax.models.families.family import ConfigKey, Family
+from msmrc_jax.models.families.family import ConfigKey
 from msmrc_jax.models.families.weights import AttentionNames, MlpNames
 
 _CONFIG_KEYS = {
@@ -25,13 +26,12 @@ _ATTENTION = AttentionNames(
 )
 _MLP = MlpNames(up="ffn.lin1", down="ffn.lin2", norm="output_layer_norm")
 
-FAMILY = Family(
+FAMILY = dataclasses.replace(
+    bert.FAMILY,
     name="distilbert",
     model_types=("distilbert",),
     transformers_class="DistilBertModel",
     config_keys=_CONFIG_KEYS,
-    module=bert.Encoder,
-    style=bert.STYLE,
     backbone_weights=functools.partial(
         bert.encoder_weights, layer_stem="transformer.layer", attention=_ATTENTION, mlp=_MLP
     ),

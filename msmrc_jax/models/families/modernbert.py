@@ -8,22 +8,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.models.architecture import Architecture, Numerics
+from msmrc_jax.models import layers
+from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.attention.inputs import Keys, LocalMask, SegmentMask
-from msmrc_jax.models.dropout import dropout
 from msmrc_jax.models.families.family import ConfigKey, Family, Fields, HubConfig, require_options
 from msmrc_jax.models.families.weights import Weight, WeightLister
-from msmrc_jax.models.layers import (
-    BaseLayer,
-    Hidden,
-    Ids,
-    LayerStyle,
-    MultiHeadAttention,
-    make_embedding,
-    make_norm,
-)
+from msmrc_jax.models.layers import BaseLayer, Block, Hidden, Ids, MultiHeadAttention
 
-_STYLE = LayerStyle(pre_norm=True, use_bias=False)
+_STYLE = layers.LayerStyle(pre_norm=True, use_bias=False)
 _CONFIG_KEYS = {
     "vocab_size": ConfigKey("vocab_size", 50368),
     "width": ConfigKey("hidden_size", 768),
@@ -79,27 +71,24 @@ class Layer(BaseLayer):
         return self._feed_forward(x, train)
 
 
-class Encoder(nn.Module):
+class Encoder(Block):
     """Encodes packed rows, as BERT's encoder does. It has no token types."""
-
-    architecture: Architecture
-    numerics: Numerics
 
     def setup(self) -> None:
         sizes = self.architecture
-        self.tokens = make_embedding(sizes.padded_vocab_size, sizes.width)
-        self.embedding_norm = make_norm(sizes, self.numerics, _STYLE)
+        self.tokens = layers.make_embedding(sizes.padded_vocab_size, sizes.width)
+        self.embedding_norm = layers.make_norm(sizes, self.numerics, _STYLE)
         # Counting `self`, argument 4 is `train`.
         layer = nn.remat(Layer, static_argnums=(4,)) if self.numerics.remat else Layer
         self.layer = [layer(sizes, self.numerics, _STYLE, index) for index in range(sizes.layers)]
-        self.norm = make_norm(sizes, self.numerics, _STYLE)
+        self.norm = layers.make_norm(sizes, self.numerics, _STYLE)
 
     def __call__(
         self, tokens: Ids, types: Ids, positions: Ids, segments: Ids, train: bool = False
     ) -> Float[Array, "rows length width"]:
         x = self.embedding_norm(self.tokens(tokens.ravel()))
         # The sum of the branches grows to tens of thousands, so it stays in float32.
-        x = dropout(self, x, self.numerics.dropout, train).astype(jnp.float32)
+        x = self.dropout(x, train).astype(jnp.float32)
         for layer in self.layer:
             x = layer(x, positions, segments, train)
         return self.norm(x).reshape(*tokens.shape, -1)

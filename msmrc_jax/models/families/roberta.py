@@ -1,10 +1,11 @@
 """RoBERTa: BERT's encoder, with positions that start after the padding id."""
 
+import dataclasses
 import functools
 
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.families import bert
-from msmrc_jax.models.families.family import ConfigKey, Family, Fields, HubConfig
+from msmrc_jax.models.families.family import ConfigKey, Fields, HubConfig
 
 _CONFIG_KEYS = bert.CONFIG_KEYS | {
     "vocab_size": ConfigKey("vocab_size", 50265),
@@ -23,16 +24,14 @@ def _derive_keys(sizes: Architecture) -> HubConfig:
     return {"max_position_embeddings": sizes.max_length + sizes.position_offset}
 
 
-FAMILY = Family(
+FAMILY = dataclasses.replace(
+    bert.FAMILY,
     name="roberta",
     model_types=("roberta", "xlm-roberta", "camembert"),
     transformers_class="RobertaModel",
     config_keys=_CONFIG_KEYS,
     derive_fields=_derive_fields,
     derive_keys=_derive_keys,
-    module=bert.Encoder,
-    style=bert.STYLE,
-    backbone_weights=bert.encoder_weights,
     head_weights=functools.partial(
         bert.head_weights, pooler="classifier.dense", classifier="classifier.out_proj"
     ),

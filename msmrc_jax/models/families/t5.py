@@ -9,7 +9,6 @@ from jaxtyping import Array, Int
 
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.attention.inputs import Bias
-from msmrc_jax.models.dropout import dropout
 from msmrc_jax.models.encoder_decoder import EncoderDecoder, Stack
 from msmrc_jax.models.families.family import ConfigKey, Family, Fields, HubConfig
 from msmrc_jax.models.families.weights import AttentionNames, MlpNames, Weight, WeightLister
@@ -66,10 +65,10 @@ class T5Stack(Stack):
         self.distances = make_embedding(sizes.position_buckets, sizes.heads, sizes.width**-0.5)
 
     def before_layers(self, x: Hidden, positions: Int[Array, " tokens"], train: bool) -> Hidden:
-        return dropout(self, x.astype(self.numerics.dtype), self.numerics.dropout, train)
+        return self.dropout(x.astype(self.numerics.dtype), train)
 
     def after_layers(self, x: Hidden, train: bool) -> Hidden:
-        return dropout(self, self.norm(x), self.numerics.dropout, train)
+        return self.dropout(self.norm(x), train)
 
     def position_bias(self, distances: Int[Array, "q k"]) -> Bias:
         sizes = self.architecture

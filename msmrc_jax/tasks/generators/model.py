@@ -10,8 +10,7 @@ from jaxtyping import Array, Float
 
 from msmrc_jax.config.answering import GeneratorDecoding
 from msmrc_jax.models.generator import Generator, Searcher, build_generator
-from msmrc_jax.models.heads import TokenHead
-from msmrc_jax.models.losses import binary_cross_entropy, cross_entropy
+from msmrc_jax.models.heads import TokenHead, binary_cross_entropy, cross_entropy
 from msmrc_jax.models.search import Rules
 from msmrc_jax.tasks.losses import ForwardPass, Loss
 from msmrc_jax.tasks.model import Coefficients, DeviceBatch, Model, Params, dummy_inputs

@@ -11,8 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from msmrc_jax.dataset.supervision import Counts
 from msmrc_jax.models.attention.inputs import MASKED
 from msmrc_jax.models.families import family_of
-from msmrc_jax.models.heads import TokenHead
-from msmrc_jax.models.losses import binary_cross_entropy, cross_entropy
+from msmrc_jax.models.heads import TokenHead, binary_cross_entropy, cross_entropy
 from msmrc_jax.models.products import float32_einsum
 from msmrc_jax.tasks.losses import ForwardPass, Loss
 from msmrc_jax.tasks.model import Coefficients, DeviceBatch, Model, Params, dummy_inputs
