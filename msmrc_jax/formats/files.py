@@ -7,6 +7,7 @@ import gzip
 import io
 import logging
 import os
+import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -21,6 +22,10 @@ TOO_LARGE = f"the record is longer than the limit of {MAX_RECORD_CHARS:,} charac
 Source = str | os.PathLike[str]
 
 _START_BYTES = 1 << 20
+# chardet gives a few words in their true encoding 0.02 or more. It gives 0.01 or less to its best
+# guess at Russian or Chinese UTF-8 with a stray byte, which it never calls UTF-8.
+_MIN_CONFIDENCE = 0.015
+_FIRST_ACCENT = re.compile(r"\w{0,20}[^\0-\x7f]\S{0,20}")
 _WIDE_CODECS = ("utf-16", "utf-32")
 _SAMPLES = {
     f"sample:{part}": str(Path(__file__).parents[1] / "sample" / f"{part}.jsonl")
@@ -118,14 +123,27 @@ class DataFile:
     def _codec(self, start: bytes) -> str:
         import chardet
 
-        era = chardet.EncodingEra.MODERN_WEB  # With DOS's code pages, a lone "é" can become "Θ".
-        guess = chardet.detect(start, encoding_era=era, max_bytes=_START_BYTES, compat_names=False)
+        guess = chardet.detect(
+            start,
+            encoding_era=chardet.EncodingEra.MODERN_WEB,  # In DOS's code pages, "é" can be "Θ".
+            max_bytes=_START_BYTES,
+            compat_names=False,
+            # A pipe shows only four bytes, which can prove a byte-order mark and no more.
+            include_encodings=["utf-8", "utf-8-sig", *_WIDE_CODECS] if self.is_pipe else None,
+            no_match_encoding="utf-8",
+        )
         # Plain ASCII may go on as UTF-8.
         codec = "utf-8" if guess["encoding"] in ("ascii", None) else str(guess["encoding"])
         if self._encoding and not codec.startswith(("utf-8-sig", *_WIDE_CODECS)):
             return self._encoding
-        if not (codec.startswith("utf-8") or self._encoding or self._quiet):
-            advice = "If that is wrong, give --encoding: with utf-8, a stray byte's line is named"
-            logger.warning("%s: not valid UTF-8; read as %s. %s", self.name, codec, advice)
+        if codec.startswith("utf-8") or self._encoding:
+            return codec
+        advice = "give --encoding. With utf-8, only a record that has a stray byte fails"
+        if guess["confidence"] < _MIN_CONFIDENCE:
+            raise InputError(f"{self.name}: not valid UTF-8, and no other encoding fits; {advice}")
+        if not self._quiet:
+            example = _FIRST_ACCENT.findall(start.decode(codec, "replace"))[:1]
+            notice = "%s: not valid UTF-8; read as %s, which gives %r. If that is wrong, %s"
+            logger.warning(notice, self.name, codec, "".join(example), advice)
             self._quiet = True
         return codec

@@ -38,6 +38,28 @@ def test_stray_bytes_in_utf8_fail_their_own_record_once_it_is_named(tmp_path):
     assert last.passages == ("на мысе",)
 
 
+@pytest.mark.parametrize("text", ["Маяк стоит на мысе у входа в залив", "灯塔在海湾入口的海角上"])
+@pytest.mark.parametrize("rows", [1, 30])
+def test_utf8_with_a_stray_byte_is_not_read_in_another_script(read_file, text, rows):
+    content = HEADER.encode() + b"q,it\x92s\n" + f"q,{text}\n".encode() * rows
+    with pytest.raises(InputError, match=r"data: not valid UTF-8.*--encoding"):
+        read_file(content)
+
+
+def test_the_notice_shows_how_a_guess_reads_the_text(read_file, caplog):
+    text = "Die Fähre legt im Sommer jede Stunde ab, und im Winter nur einmal am Tag"
+    read_file(f'{HEADER}q,"{text}"\n'.encode() + b"q,it\x92s\n")
+    assert "which gives 'FÃ¤hre'" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("name", ["问题", "вопрос", "aé", "😀"])
+def test_standard_input_is_utf8_unless_it_has_a_byte_order_mark(monkeypatch, name, encoding):
+    content = f'{{"{name}": "Łódź", "passages": []}}'.encode(encoding)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(content))))
+    assert next(read_examples("-", columns={"question": name})).question == "Łódź"
+
+
 def test_utf8_that_starts_as_a_megabyte_of_ascii(read_file):
     text = "a" * 2**20 + "語 café"
     assert read_file(f"{HEADER}q,{text}\n")[0].passages == (text,)
