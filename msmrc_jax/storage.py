@@ -1,4 +1,4 @@
-"""Paths that are local, or in an object store such as `gs://`."""
+"""Paths that are local, or in an object store such as `gs://`, and the cache's folder."""
 
 import os
 import shutil
@@ -8,6 +8,14 @@ from typing import cast
 from msmrc_jax.errors import InputError
 
 _COPY_BLOCK_BYTES = 1 << 24
+
+
+def default_cache_dir() -> Path:
+    """$MSMRC_CACHE_DIR, else msmrc_jax under $XDG_CACHE_HOME or ~/.cache. It is not created."""
+    if chosen := os.environ.get("MSMRC_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    return user_cache / "msmrc_jax"
 
 
 def is_remote(path: str | os.PathLike[str]) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from msmrc_jax import storage
-from msmrc_jax.cache import default_cache_dir
+from msmrc_jax.storage import default_cache_dir
 
 logger = logging.getLogger(__name__)
 

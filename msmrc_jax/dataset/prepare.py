@@ -19,7 +19,6 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from msmrc_jax import __version__, storage
-from msmrc_jax.cache import default_cache_dir
 from msmrc_jax.config.keys import row_settings
 from msmrc_jax.dataset import sources, store
 from msmrc_jax.dataset.negatives import training_examples
@@ -29,6 +28,7 @@ from msmrc_jax.dataset.supervision import Counts, Sampling, question_hash
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.models.architecture import Architecture
+from msmrc_jax.storage import default_cache_dir
 from msmrc_jax.text import casing
 from msmrc_jax.text.tokenizer import Frame, Tokenizer
 from msmrc_jax.workers import WorkerPool, available_cores

@@ -14,13 +14,13 @@ from tensorflow_datasets.core.download.download_manager import NonMatchingChecks
 from tensorflow_datasets.core.utils import gcs_utils
 from tensorflow_datasets.datasets.squad import squad_dataset_builder
 
-from msmrc_jax.cache import default_cache_dir
 from msmrc_jax.dataset.named_splits import VERSION, NamedSplit, local_digest
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats import layouts
 from msmrc_jax.formats.files import DataFile, FileRecord
 from msmrc_jax.formats.records import example_fields
+from msmrc_jax.storage import default_cache_dir
 
 logger = logging.getLogger(__name__)
 

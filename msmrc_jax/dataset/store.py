@@ -23,10 +23,10 @@ from array_record.python.array_record_data_source import ArrayRecordDataSource
 from array_record.python.array_record_module import ArrayRecordWriter
 
 from msmrc_jax import atomic, storage
-from msmrc_jax.cache import default_cache_dir
 from msmrc_jax.dataset.packing import Row, Unit
 from msmrc_jax.example import Example
 from msmrc_jax.formats.values import json_ready
+from msmrc_jax.storage import default_cache_dir
 
 logger = logging.getLogger(__name__)
 

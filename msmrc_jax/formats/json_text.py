@@ -14,7 +14,7 @@ from msmrc_jax.formats.files import MAX_RECORD_CHARS, TOO_LARGE, FileRecord
 
 MAX_DEPTH = 64
 _TOO_DEEP = f"the record is nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
-_CHUNK_CHARS = 1 << 18
+CHUNK_CHARS = 1 << 18
 _LOOKAHEAD_CHARS = 32  # Longer than any literal or escape that the end of the buffer could cut.
 _CONTENT = re.compile(r"[^ \t\r\n]")
 _DECODER = json.JSONDecoder(strict=False)  # A raw tab in a string can mean only one thing.
@@ -167,7 +167,7 @@ class JsonCursor:
         if pending > MAX_RECORD_CHARS:
             raise self.error(TOO_LARGE)
         # Doubling keeps the repeated attempts to parse a long value linear in its length.
-        more = self._stream.read(max(_CHUNK_CHARS, pending))
+        more = self._stream.read(max(CHUNK_CHARS, pending))
         if more:
             self._buffer = self._buffer[self._index :] + more
             self._index = 0

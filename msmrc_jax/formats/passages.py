@@ -24,9 +24,9 @@ _PASSAGE_KEYS = {
 def read_passages(value: Any, record: Mapping[str, Any]) -> list[Any]:
     """Returns the passages, each as a string or as an object with our names for our three keys."""
     items = _from_lists(value) if isinstance(value, Mapping) else as_list(value)
-    items = [_as_pair(item) for item in items]
-    if items and all(_is_titled_sentences(item) for item in items):
-        return _from_sentences(items, lookup(record, "supportingfacts"))
+    titled = [_titled_sentences(item) for item in items]
+    if items and all(titled):
+        return _from_sentences(titled, lookup(record, "supportingfacts"))
     return [_with_our_keys(item) if isinstance(item, Mapping) else item for item in items]
 
 
@@ -82,18 +82,13 @@ def _find_passage_keys(keys: tuple[str, ...]) -> dict[str, str]:
     return found
 
 
-def _as_pair(item: Any) -> Any:
-    if isinstance(item, Mapping) and item.keys() == {"title", "sentences"}:
-        return [item["title"], item["sentences"]]
-    return item
-
-
-def _is_titled_sentences(item: Any) -> bool:
-    """HotpotQA gives each passage as `[title, [sentence, ...]]`."""
+def _titled_sentences(item: Any) -> tuple[str, list[str]] | None:
+    """HotpotQA gives each passage as `[title, [sentence, ...]]`, or an export as an object."""
     match item:
-        case [str(), list(sentences)]:
-            return all(isinstance(sentence, str) for sentence in sentences)
-    return False
+        case [str(title), list(sentences)] | {"title": str(title), "sentences": list(sentences)}:
+            is_text = all(isinstance(sentence, str) for sentence in sentences)
+            return (title, sentences) if is_text and len(item) == 2 else None
+    return None
 
 
 def _from_sentences(items: list[Any], supporting_facts: Any) -> list[dict[str, Any]]:

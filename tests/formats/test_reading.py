@@ -327,6 +327,6 @@ def test_a_damaged_file_gives_records_or_an_error_naming_it(save, text, start, c
 def test_the_cursor_equals_json_wherever_the_buffer_ends(values, chunk):
     text = json.dumps(values, indent=1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_text, "_CHUNK_CHARS", chunk)
+        patch.setattr(json_text, "CHUNK_CHARS", chunk)
         rows = list(json_text.JsonCursor(io.StringIO(text), "data").rows())
     assert json.dumps([row.record for row in rows], indent=1) == text

@@ -23,8 +23,8 @@ LAYOUTS: dict[str, Callable[[DataFile, Columns], Iterator[FileRecord]]] = {
     "csv": delimited.read,
     "plain_tsv": functools.partial(delimited.read, quoting="never"),
 }
-# In this order, each module's `recognise` names a file's layout, or gives None.
-_MODULES = (parquet, workbook, json_files, delimited)
+# How a binary file starts. Text is JSON if it looks like it, and is otherwise tried as a table.
+_SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
 _DATA_SETS = ("quoref", "squad", "multispanqa")  # These are also exported in other layouts.
 # Such a file is often one line, so a fault needs its record's number too.
 DOCUMENTS = ("json", "columns", *_DATA_SETS)
@@ -34,7 +34,10 @@ def detect(file: DataFile, columns: Columns) -> str:
     """Returns the name of the file's layout. A pipe can't be looked into, and is JSON Lines."""
     if file.is_pipe:
         return "jsonl"
-    return next(name for module in _MODULES if (name := module.recognise(file, columns)))
+    if file.start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{file.name}: an old or encrypted Office file; save it as xlsx or CSV")
+    binary = _SIGNATURES.get(file.start[:4])
+    return binary or json_files.recognise(file) or delimited.recognise(file, columns)
 
 
 def read_rows(file: DataFile, format: str, columns: Columns) -> Iterator[FileRecord]:

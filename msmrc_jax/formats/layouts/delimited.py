@@ -33,8 +33,6 @@ class _Header(NamedTuple):
 
 def recognise(file: DataFile, columns: Columns) -> str:
     """Any other text is tried as a table."""
-    if file.start.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{file.name}: an old or encrypted Office file; save it as xlsx or CSV")
     head = list(itertools.islice(_lines(file), tables.HEADER_ROWS))
     if "\0" in "".join(head)[:16]:
         raise InputError(f"{file.name}: not a text, xlsx or Parquet file; check the path")

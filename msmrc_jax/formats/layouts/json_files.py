@@ -17,7 +17,7 @@ _SAMPLE_CHARS = 1 << 20
 _SAMPLE_LINES = 20
 
 
-def recognise(file: DataFile, columns: Columns) -> str | None:
+def recognise(file: DataFile) -> str | None:
     with file.text() as stream:
         sample = stream.read(_SAMPLE_CHARS).lstrip()
     lines = [line for line in sample.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]

@@ -7,10 +7,6 @@ from msmrc_jax.formats.files import DataFile, FileRecord
 from msmrc_jax.formats.names import Columns
 
 
-def recognise(file: DataFile, columns: Columns) -> str | None:
-    return "parquet" if file.start.startswith(b"PAR1") else None
-
-
 def read(file: DataFile, columns: Columns) -> Iterator[FileRecord]:
     """Yields the rows, with their numbers from 1 in the place of lines."""
     import pyarrow

@@ -21,10 +21,6 @@ _SENTENCE = re.compile(r"\w[.!。！]$|(\S\s+\S+){3}")
 logger = logging.getLogger(__name__)
 
 
-def recognise(file: DataFile, columns: Columns) -> str | None:
-    return "xlsx" if file.start.startswith(b"PK\x03\x04") else None
-
-
 def read(file: DataFile, columns: Columns) -> Iterator[FileRecord]:
     """Yields the records of the one sheet that has our columns."""
     with file.binary() as stream:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from msmrc_jax.cache import default_cache_dir
+from msmrc_jax.storage import default_cache_dir
 from msmrc_jax.tasks.scores import PassageScores
 from msmrc_jax.tasks.spans.composers.base import SpanChoice, SpanComposer
 from msmrc_jax.tasks.spans.composers.ngram import TUNING_THRESHOLDS, compose_ngrams, log_margins
