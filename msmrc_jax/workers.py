@@ -38,7 +38,6 @@ class WorkerPool(Generic[State]):
     def __init__(self, state: State, workers: int) -> None:
         import loky  # Every command imports this module, and few start workers.
 
-        self.workers = workers
         self._executor = loky.ProcessPoolExecutor(
             workers,
             initializer=_start_worker,
