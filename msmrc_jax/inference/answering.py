@@ -81,6 +81,11 @@ def score(networks: Networks, examples: Sequence[Example], policy: Policy) -> li
     return batch
 
 
+def characters_of(example: Example) -> int:
+    """A measure of the work that it takes. The question is repeated before each passage."""
+    return sum(map(len, example.passages)) + len(example.passages) * len(example.question)
+
+
 def _readable_passages(example: Example) -> Order:
     return [index for index, text in enumerate(example.passages) if _READABLE.search(text)]
 
@@ -118,6 +123,6 @@ def _passages_to_read(decoding: Decoding) -> int:
 
 def _passages_to_answer_from(decoding: Decoding) -> int:
     """A span reader's alternatives come from other passages, and a generator's from other beams."""
-    return (
-        max(decoding.answer_passages, decoding.top_k) if isinstance(decoding, SpanDecoding) else 1
-    )
+    if isinstance(decoding, SpanDecoding):
+        return max(decoding.answer_passages, decoding.top_k)
+    return 1

@@ -20,8 +20,7 @@ def suits(searcher: Searcher) -> bool:
     """Whether this is our own search, over a transformer whose products are in float32."""
     if type(searcher) is not Searcher or not isinstance(searcher.model, EncoderDecoder):
         return False
-    numerics = searcher.model.numerics
-    return numerics.dtype == "float32"
+    return searcher.model.numerics.dtype == "float32"
 
 
 def transposed(searcher: Searcher) -> Searcher:

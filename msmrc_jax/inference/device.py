@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
 from msmrc_jax.dataset.packing import Batch
 from msmrc_jax.devices.platforms import platform_of
 from msmrc_jax.example import Example
 from msmrc_jax.inference.engine import Packed, PackingEngine, Predicted
-from msmrc_jax.inference.generation import SearchPool
-from msmrc_jax.inference.memory import store_memory
+from msmrc_jax.inference.generation import SearchPool, store_memory
 from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.task import Task
 
@@ -72,7 +70,10 @@ class DevicePredictor:
                 params = self._task.model.generator_params(replica.params)
                 generated = self._search_pool.search(params, replica.step_params, memory)
         # The next chunk may now be queued on the device, while this one's outputs are fetched.
-        rows = {length: _joined(batches) for length, batches in outputs.items()}
+        rows = {
+            length: jax.tree.map(lambda *arrays: np.concatenate(arrays), *batches)
+            for length, batches in jax.device_get(outputs).items()
+        }
         return Predicted(rows, generated)
 
     def warm_up(self, engine: PackingEngine) -> None:
@@ -92,9 +93,8 @@ class DevicePredictor:
 
     def _replica(self, params: Params, device: Any) -> _Replica:
         params = jax.device_put(params, device)
-        if not self._search_pool:
-            return _Replica(device, params, params)
-        step_params = self._search_pool.step_params(self._task.model.generator_params(params))
+        pool = self._search_pool
+        step_params = pool.step_params(self._task.model.generator_params(params)) if pool else {}
         return _Replica(device, params, step_params)
 
     @contextlib.contextmanager
@@ -126,11 +126,4 @@ class DevicePredictor:
 
 def _padded(batch: Batch, size: int) -> Batch:
     missing = size - len(batch["tokens"])
-    if not missing:
-        return batch
     return {name: np.pad(array, ((0, missing), (0, 0))) for name, array in batch.items()}
-
-
-def _joined(batches: list[dict[str, dict[str, Array]]]) -> dict[str, Batch]:
-    """Waits for the outputs of some batches, and lays their rows end to end on the host."""
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *jax.device_get(batches))

@@ -4,11 +4,15 @@ Answers differ tenfold in length, so a fixed batch would spend most steps on tho
 
 A place in the pool is a group: one question with all its beams. In the state of a search, the first
 axis of every array is the group, and a scalar belongs to the whole pool.
+
+The encoder's output, the memory, stays on the device. A chunk's lies end to end in one array, and
+the host sends only the indices of a question's tokens when its search begins.
 """
 
 import collections
 import dataclasses
-import itertools
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,16 +23,37 @@ from jaxtyping import Array, Bool, Float, Int
 from msmrc_jax.dataset.packing import Row, round_up, round_up_to_bits
 from msmrc_jax.devices.platforms import Platform
 from msmrc_jax.inference import cpu_search
-from msmrc_jax.inference.memory import Memory, TokenIndices
+from msmrc_jax.inference.engine import Location
 from msmrc_jax.models.generator import Searcher
-from msmrc_jax.models.search import Generated, Search
+from msmrc_jax.models.search import Search
 from msmrc_jax.tasks.model import Params
 
+Vectors = Float[Array, "capacity width"]
+
+# The capacity is a power of two, since programs are compiled for each. One question's usually fits.
+_MIN_CAPACITY = 4096
 # A question's memory is padded to 1, 2, 3, 4, 6, 8, 12, ... times this many tokens.
 _LENGTH_STEP = 128
 # Where memories are longer than this, the pool is smaller.
 _TOKENS_PER_GROUP = 1024
 _IDLE = -1
+_PADDING = -1
+
+
+class Memory(NamedTuple):
+    """The encoder's output for a chunk of questions."""
+
+    vectors: Vectors
+    questions: list[Int[np.ndarray, " tokens"]]  # Where each one's tokens lie among the vectors.
+
+    def read(
+        self, numbers: list[int], groups: int, length: int
+    ) -> tuple[Float[Array, "groups length width"], Bool[Array, "groups length"]]:
+        """The vectors and the mask of some questions, padded to `groups` of `length` tokens."""
+        indices = np.full((groups, length), _PADDING, np.int32)
+        for group, number in enumerate(numbers):
+            indices[group, : len(self.questions[number])] = self.questions[number]
+        return _read(self.vectors, indices)
 
 
 class PoolShape(NamedTuple):
@@ -40,9 +65,11 @@ class PoolShape(NamedTuple):
 class _Running:
     """A search that is under way."""
 
-    state: Search
-    shape: PoolShape
+    memory: Memory
+    waiting: collections.deque[int]  # The numbers of the questions that have no group yet.
     questions: dict[int, int]  # The number of the question in each busy group.
+    shape: PoolShape
+    state: Search
 
 
 class SearchPool:
@@ -51,6 +78,8 @@ class SearchPool:
     def __init__(self, searcher: Searcher, platform: Platform) -> None:
         self._searcher = searcher
         self._platform = platform
+        sizes = platform.search_pool_sizes
+        self._shrunk_sizes = sizes if platform.search_shrinks_to_one else sizes[1:]
         self._is_transposed = platform.search_transposes_kernels and cpu_search.suits(searcher)
         stepper = cpu_search.transposed(searcher) if self._is_transposed else searcher
         self._begin = jax.jit(searcher.begin)
@@ -67,48 +96,45 @@ class SearchPool:
 
         Whenever enough groups are idle, waiting questions take their places.
         """
-        questions = memory.questions
+        lengths = [len(tokens) for tokens in memory.questions]
         # Longest first, so that the pool's memory only ever shrinks.
-        waiting = collections.deque(_longest_first(questions))
+        numbers = sorted(range(len(lengths)), key=lambda number: -lengths[number])
+        waiting = collections.deque(number for number in numbers if lengths[number])
         found: dict[int, Row] = {}
         # This repeats only if a whole pool ends at once.
         while waiting:
-            shape = self._shape_for(len(waiting), len(questions[waiting[0]]))
+            shape = self._shape_for(len(waiting), lengths[waiting[0]])
             first = _take(waiting, shape.groups)
             state = self._begin(params, *memory.read(first, *shape))
-            running = _Running(state, shape, dict(enumerate(first)))
-            found |= self._advance_until_room(step_params, running, bool(waiting))
+            running = _Running(memory, waiting, dict(enumerate(first)), shape, state)
+            found |= self._advance_until_room(step_params, running)
             while running.questions:
-                self._shrink_to_fit(params, running, waiting, questions)
-                self._refill(params, running, waiting, memory)
-                found |= self._advance_until_room(step_params, running, bool(waiting))
-        return [found.get(number, {}) for number in range(len(questions))]
+                self._shrink_to_fit(params, running)
+                self._refill(params, running)
+                found |= self._advance_until_room(step_params, running)
+        return [found.get(number, {}) for number in range(len(lengths))]
 
-    def _advance_until_room(
-        self, params: Params, running: _Running, more_are_waiting: bool
-    ) -> dict[int, Row]:
+    def _advance_until_room(self, params: Params, running: _Running) -> dict[int, Row]:
         """Searches until the pool can be refilled, or else shrunk. Returns the ended questions."""
         groups = running.shape.groups
-        if more_are_waiting:
+        if running.waiting:
             max_active = groups - self._refill_size(groups)
         else:
             max_active = max((size for size in self._shrunk_sizes if size < groups), default=0)
         running.state = self._advance(params, running.state, np.int32(max_active))
-        active, ended = jax.device_get((running.state.active, running.state.ended))
+        active, fields = jax.device_get((running.state.active, running.state.ended._asdict()))
         idle = [group for group in running.questions if not active[group]]
-        return {running.questions.pop(group): _fields(ended, group) for group in idle}
+        return {
+            running.questions.pop(group): {name: array[group] for name, array in fields.items()}
+            for group in idle
+        }
 
-    def _shrink_to_fit(
-        self,
-        params: Params,
-        running: _Running,
-        waiting: collections.deque[int],
-        questions: list[TokenIndices],
-    ) -> None:
+    def _shrink_to_fit(self, params: Params, running: _Running) -> None:
         """Changes to the shape that suits the remaining questions, with the busy groups first."""
         busy = list(running.questions.values())
-        longest = max(len(questions[number]) for number in [*busy, *itertools.islice(waiting, 1)])
-        shape = self._shape_for(len(busy) + len(waiting), longest, is_under_way=True)
+        remaining = [*busy, *running.waiting]
+        longest = max(len(running.memory.questions[number]) for number in remaining)
+        shape = self._shape_for(len(remaining), longest, is_under_way=True)
         if shape != running.shape:
             kept = np.full(shape.groups, _IDLE, np.int32)
             kept[: len(busy)] = list(running.questions)
@@ -116,15 +142,13 @@ class SearchPool:
             running.shape = shape
             running.questions = dict(enumerate(busy))
 
-    def _refill(
-        self, params: Params, running: _Running, waiting: collections.deque[int], memory: Memory
-    ) -> None:
+    def _refill(self, params: Params, running: _Running) -> None:
         """Gives idle groups to waiting questions, always the same number at a time."""
         count = self._refill_size(running.shape.groups)
-        while waiting and running.shape.groups - len(running.questions) >= count:
+        while running.waiting and running.shape.groups - len(running.questions) >= count:
             idle = [g for g in range(running.shape.groups) if g not in running.questions][:count]
-            admitted = _take(waiting, count)
-            vectors, mask = memory.read(admitted, count, running.shape.memory_length)
+            admitted = _take(running.waiting, count)
+            vectors, mask = running.memory.read(admitted, count, running.shape.memory_length)
             groups = np.array(idle, np.int32)
             running.state = self._admit(params, running.state, groups, vectors, mask)
             running.questions |= zip(idle, admitted, strict=False)
@@ -139,11 +163,6 @@ class SearchPool:
         candidates = self._shrunk_sizes if is_under_way else sizes
         large_enough = [size for size in fitting if size in candidates and size >= questions]
         return PoolShape(min(large_enough, default=fitting[-1]), length)
-
-    @property
-    def _shrunk_sizes(self) -> tuple[int, ...]:
-        sizes = self._platform.search_pool_sizes
-        return sizes if self._platform.search_shrinks_to_one else sizes[1:]
 
     def _refill_size(self, groups: int) -> int:
         return max(int(groups * self._platform.search_refill_share), 1)
@@ -182,15 +201,49 @@ class SearchPool:
         return state._replace(active=state.active & (kept != _IDLE))
 
 
-def _longest_first(questions: list[TokenIndices]) -> list[int]:
-    """The numbers of the questions that have any tokens."""
-    numbers = [number for number, tokens in enumerate(questions) if len(tokens)]
-    return sorted(numbers, key=lambda number: -len(questions[number]))
+def store_memory(
+    batches: Mapping[int, list[Float[Array, "rows length width"]]],
+    questions: Sequence[list[Location]],
+) -> Memory:
+    """`batches` are the encoder's outputs by row length, in which `questions` lie."""
+    arrays = [array for same_length in batches.values() for array in same_length]
+    tokens = sum(array.shape[0] * array.shape[1] for array in arrays)
+    capacity = max(_MIN_CAPACITY, 1 << (tokens - 1).bit_length())
+    vectors = jnp.zeros((capacity, arrays[0].shape[-1]), arrays[0].dtype, device=arrays[0].device)
+
+    offset = 0
+    first_indices = {}  # Of the first row of each length.
+    for length, same_length in batches.items():
+        first_indices[length] = offset
+        for array in same_length:
+            vectors = _write(vectors, array, np.int32(offset))
+            offset += len(array) * length
+
+    def token_indices(locations: list[Location]) -> Int[np.ndarray, " tokens"]:
+        sequences = [np.arange(0)]  # A question may have nothing to read.
+        for length, place, count in locations:
+            start = first_indices[length] + place.group * length + place.offset
+            sequences.append(np.arange(start, start + count))
+        return np.concatenate(sequences)
+
+    return Memory(vectors, list(map(token_indices, questions)))
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _write(
+    vectors: Vectors, batch: Float[Array, "rows length width"], offset: Int[Array, ""]
+) -> Vectors:
+    flat = batch.reshape(-1, batch.shape[-1])
+    return jax.lax.dynamic_update_slice_in_dim(vectors, flat, offset, axis=0)
+
+
+@jax.jit
+def _read(
+    vectors: Vectors, indices: Int[Array, "groups length"]
+) -> tuple[Float[Array, "groups length width"], Bool[Array, "groups length"]]:
+    mask = indices != _PADDING
+    return jnp.where(mask[..., None], vectors[indices], 0), mask
 
 
 def _take(waiting: collections.deque[int], count: int) -> list[int]:
     return [waiting.popleft() for _ in range(min(count, len(waiting)))]
-
-
-def _fields(generated: Generated, group: int) -> Row:
-    return {name: array[group] for name, array in generated._asdict().items()}

@@ -1,7 +1,9 @@
 """Sets a stored model and its rankers up to run on this machine."""
 
 import dataclasses
-from typing import Any, Protocol
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 
@@ -13,7 +15,7 @@ from msmrc_jax.inference import answering
 from msmrc_jax.inference.answering import Network, Networks
 from msmrc_jax.inference.decide import Policy, answerability_signals
 from msmrc_jax.inference.device import DevicePredictor
-from msmrc_jax.inference.engine import Engine, PackingEngine
+from msmrc_jax.inference.engine import Engine
 from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.registry import CROSS_ENCODER, TASKS
 from msmrc_jax.tasks.task import Task
@@ -43,12 +45,6 @@ class Runtime:
         return jax.local_devices() if self.uses_all_devices else jax.local_devices()[:1]
 
 
-class Predictor(Protocol):
-    """A network that is ready for its weights."""
-
-    def engine(self, params: Params) -> Engine: ...
-
-
 def reader_task(model: StoredModel, runtime: Runtime) -> Task:
     check_style(model.decoding.style, model.spec)
     parts = TASKS[model.spec.task]
@@ -59,16 +55,13 @@ def reader_task(model: StoredModel, runtime: Runtime) -> Task:
     return task
 
 
-def predictor(task: Task, runtime: Runtime) -> Predictor:
+def engine_maker(task: Task, runtime: Runtime) -> Callable[[Params], Engine]:
+    """A function from the task's weights to an engine that runs them."""
     if task.decoding.engine == "jax":
-        return DevicePredictor(task, runtime.devices)
-    from msmrc_jax.inference.onnx_engine import OnnxPredictor
+        return DevicePredictor(task, runtime.devices).engine
+    from msmrc_jax.inference.onnx_engine import onnx_engine
 
-    return OnnxPredictor(task)
-
-
-def network(task: Task, predictor: Predictor, params: Params) -> Network:
-    return Network(task.featurizer, predictor.engine(params), task.composer)
+    return functools.partial(onnx_engine, task)
 
 
 def ranker_networks(model: StoredModel, runtime: Runtime) -> dict[str, Network]:
@@ -82,14 +75,9 @@ def ranker_networks(model: StoredModel, runtime: Runtime) -> dict[str, Network]:
         if ranker := model.rankers.get(name):
             spec = dataclasses.replace(ranker.spec, dtype=model.spec.dtype)
             task = Task(CROSS_ENCODER, spec, SpanDecoding(engine=decoding.engine), ranker.tokenizer)
-            networks[role] = network(task, predictor(task, runtime), ranker.params)
+            engine = engine_maker(task, runtime)(ranker.params)
+            networks[role] = Network(task.featurizer, engine, task.composer)
     return networks
-
-
-def warm_up(networks: Networks) -> None:
-    for engine in (network.engine for network in networks.values()):
-        if isinstance(engine, PackingEngine) and isinstance(engine.compute, DevicePredictor):
-            engine.compute.warm_up(engine)
 
 
 def has_null_answer(networks: Networks, policy: Policy) -> bool:

@@ -21,22 +21,18 @@ from msmrc_jax.tasks.task import Task
 from msmrc_jax.workers import available_cores
 
 
-class OnnxPredictor:
-    """Threads may share it, and its engines."""
+def onnx_engine(task: Task, params: Params) -> Engine:
+    """Threads may share the engine."""
+    onnx_graph.check_supported(task)
+    int8 = task.decoding.engine == "onnx_int8"
+    session = params and open_session(onnx_graph.build(task, params, int8))
+    threads = concurrent.futures.ThreadPoolExecutor(available_cores(), "onnx")
 
-    def __init__(self, task: Task) -> None:
-        onnx_graph.check_supported(task)
-        self._task = task
-        self._threads = concurrent.futures.ThreadPoolExecutor(available_cores(), "onnx")
-
-    def engine(self, params: Params) -> Engine:
-        int8 = self._task.decoding.engine == "onnx_int8"
-        session = params and open_session(onnx_graph.build(self._task, params, int8))
-        return Engine(functools.partial(self._compute, session))
-
-    def _compute(self, session: Any, questions: Sequence[list[Row]]) -> list[list[Row]]:
-        outputs = self._threads.map(functools.partial(_run, session), itertools.chain(*questions))
+    def compute(questions: Sequence[list[Row]]) -> list[list[Row]]:
+        outputs = threads.map(functools.partial(_run, session), itertools.chain(*questions))
         return [list(itertools.islice(outputs, len(sequences))) for sequences in questions]
+
+    return Engine(compute)
 
 
 def open_session(graph: Any) -> Any:

@@ -1,12 +1,13 @@
 """`Reader`: load a model, and answer questions with it."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -18,7 +19,10 @@ from msmrc_jax.devices.platforms import platform_of
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.inference import answering, networks, streaming
+from msmrc_jax.inference.answering import Network
 from msmrc_jax.inference.decide import Policy, decide
+from msmrc_jax.inference.device import DevicePredictor
+from msmrc_jax.inference.engine import PackingEngine
 from msmrc_jax.inference.networks import Runtime
 from msmrc_jax.inference.workers import Work, Workers
 from msmrc_jax.tasks import overrides
@@ -34,23 +38,22 @@ T = TypeVar("T")
 _MAX_DEFAULT_WORKERS = 32
 
 
-class Reader:
+class Reader(contextlib.AbstractContextManager["Reader"]):
     """Answers questions from passages. Get one from `Reader.load`; threads may share it."""
 
     def __init__(self, model: StoredModel, runtime: Runtime) -> None:
         self.model = model
         self.runtime = runtime
         self.task = networks.reader_task(model, runtime)
-        self._predictor = networks.predictor(self.task, runtime)
+        self._engine_with = networks.engine_maker(self.task, runtime)
         self._networks = networks.ranker_networks(model, runtime)
-        self._networks["reader"] = networks.network(self.task, self._predictor, model.params)
+        engine = self._engine_with(model.params)
+        self._networks["reader"] = Network(self.task.featurizer, engine, self.task.composer)
 
         self._platform = platform_of()
-        default_workers = min(available_cores(), _MAX_DEFAULT_WORKERS)
-        if self._platform.prediction_characters_before_workers is None:
-            default_workers = 1
-        self._workers = Workers(self._networks, runtime.workers or default_workers)
-        self._characters_seen = 0
+        enough = 0 if runtime.workers else self._platform.prediction_characters_before_workers
+        default_count = 1 if enough is None else min(available_cores(), _MAX_DEFAULT_WORKERS)
+        self._workers = Workers(self._networks, runtime.workers or default_count, enough or 0)
 
         self.policy = Policy(model.decoding, model.calibration, model.spec.null_answer == "yes")
         if model.spec.null_answer == "auto" and model.spec.task == "onespan":
@@ -123,15 +126,14 @@ class Reader:
 
     def warm_up(self) -> None:
         """Compiles ahead of time what `answer` needs, so that no first question waits for it."""
-        networks.warm_up(self._networks)
+        for engine in (network.engine for network in self._networks.values()):
+            if isinstance(engine, PackingEngine) and isinstance(engine.compute, DevicePredictor):
+                engine.compute.warm_up(engine)
         self.answer("Is it ready?", ["It is ready."], abstain=False)
 
     def close(self) -> None:
         """Ends any worker processes now. Otherwise they end when the reader is deleted."""
         self._workers.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -157,7 +159,7 @@ class Reader:
         """The same reader with other weights. The two share compiled programs and workers."""
         reader = copy.copy(self)
         reader.model = dataclasses.replace(self.model, params=params, step=step)
-        network = networks.network(self.task, self._predictor, params)
+        network = dataclasses.replace(self._networks["reader"], engine=self._engine_with(params))
         reader._networks = self._networks | {"reader": network}
         return reader
 
@@ -173,34 +175,25 @@ class Reader:
 
     def _stream(self, work: Work[T], examples: Iterable[Example], policy: Policy) -> Iterator[T]:
         """Runs `work` on chunks of the examples, with all the threads, workers and hosts."""
-        generative = self.model.spec.generative
-        chunking = (
-            self._platform.search_chunking if generative else self._platform.prediction_chunking
-        )
+        chunking = self._platform.prediction_chunking
+        if self.model.spec.generative:
+            chunking = self._platform.search_chunking
         # With one more than there are devices, a chunk is tokenised while another is read.
         threads = len(self.runtime.devices) + chunking.overlapped
         if self._workers.count > 1:
+            self._workers.may_start = True
             threads = max(threads, self._workers.count + 1)
         is_shared = self.runtime.uses_all_devices and jax.process_count() > 1
         if is_shared:
             # The context is most of an answer's bytes, and no notebook runs on several hosts.
             policy = dataclasses.replace(policy, keep_context=False)
 
-        run_chunk = functools.partial(self._run_chunk, work, policy)
+        run_chunk = functools.partial(self._workers.run, work, self._networks, policy)
         stream = functools.partial(
             streaming.overlapped, run_chunk, chunking=chunking, threads=threads
         )
         checked = map(self.check, examples)
         return streaming.across_hosts(stream, checked) if is_shared else stream(checked)
-
-    def _run_chunk(self, work: Work[T], policy: Policy, chunk: list[Example]) -> list[T]:
-        """Workers that nobody asked for start only once there has been enough text."""
-        if self._workers.count > 1 and len(chunk) > 1:
-            self._characters_seen += sum(map(streaming.characters_of, chunk))
-            enough = self._platform.prediction_characters_before_workers or 0
-            if self.runtime.workers or self._characters_seen >= enough:
-                return self._workers.run(work, self._networks, chunk, policy)
-        return work(self._networks, chunk, policy)
 
 
 def open_reader(model: StoredModel, runtime: Runtime, warns_if_uncalibrated: bool = True) -> Reader:

@@ -2,10 +2,10 @@
 
 import base64
 import collections
-import concurrent.futures
 import itertools
 import pickle
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import cloudpickle
@@ -14,16 +14,12 @@ import jax
 from msmrc_jax.devices import hosts
 from msmrc_jax.devices.platforms import Chunking
 from msmrc_jax.example import Example
+from msmrc_jax.inference.answering import characters_of
 
 T = TypeVar("T")
 
 # Each host answers this many questions between two exchanges of results.
 _QUESTIONS_IN_ROUND = 256
-
-
-def characters_of(example: Example) -> int:
-    """A measure of the work that it takes. The question is repeated before each passage."""
-    return sum(map(len, example.passages)) + len(example.passages) * len(example.question)
 
 
 def overlapped(
@@ -41,14 +37,13 @@ def overlapped(
     if threads == 1:
         yield from itertools.chain.from_iterable(map(work, chunks))
     else:
-        pool = concurrent.futures.ThreadPoolExecutor(threads, "answering")
+        pool = ThreadPoolExecutor(threads, "answering")
+        pending: collections.deque[Future[list[T]]] = collections.deque()
         try:
-            pending = collections.deque(
-                pool.submit(work, chunk) for chunk in itertools.islice(chunks, threads)
-            )
             for chunk in chunks:
                 pending.append(pool.submit(work, chunk))
-                yield from pending.popleft().result()
+                if len(pending) > threads:
+                    yield from pending.popleft().result()
             for future in pending:
                 yield from future.result()
         finally:

@@ -1,5 +1,6 @@
 import dataclasses
 
+import jax
 import pytest
 
 from msmrc_jax import Reader
@@ -19,7 +20,21 @@ def generator():
 
 
 @pytest.fixture
-def pretend_gpu(monkeypatch):
+def compiled():
+    """The name of each program that JAX compiles, or reads from its cache on disk."""
+    names = []
+
+    def listen(event, seconds, fun_name="", **_):
+        if event == "/jax/core/compile/backend_compile_duration":
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch, pretend_platform):
     """Gives a function that puts the GPU's tuning, with any changes, in the place of the CPU's.
 
     The reference stands in for cuDNN. The function returns a list of the dtype of each use of it.
@@ -31,8 +46,7 @@ def pretend_gpu(monkeypatch):
         return attention.UNFUSED["reference"](queries, keys, values, mask, bias, None)
 
     def pretend(**changes):
-        tuning = dataclasses.replace(platforms.GPU, **changes)
-        monkeypatch.setitem(platforms._PLATFORMS, "cpu", tuning)
+        pretend_platform(dataclasses.replace(platforms.GPU, **changes))
         monkeypatch.setitem(attention.FUSED, "gpu", kernel)
         monkeypatch.setattr(numerics, "kernel_fault", lambda *_: None)
         return dtypes

@@ -13,6 +13,7 @@ from tests.toy import records
 RELEASE = Path(__file__).parents[1] / "releases" / "version_1"
 MULTISPAN = RELEASE / "multispan_export"
 REAG = RELEASE / "reag_export"
+STYLED = RELEASE.parent / "version_2_recipes" / "general_export"
 NUMBERS = "the 4 river of 7 well"
 PLAIN = "people in the city at the river"
 

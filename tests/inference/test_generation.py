@@ -7,11 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from msmrc_jax.inference.shards import Shards
 
 from msmrc_jax.devices import platforms
-from msmrc_jax.inference.generation import SearchPool
-from msmrc_jax.inference.memory import Memory
+from msmrc_jax.inference.generation import Memory, SearchPool
 from msmrc_jax.models import search
 
 END = 1
@@ -39,7 +37,7 @@ class Copier:
 @pytest.mark.parametrize(
     ("tuning", "sizes"), [(platforms.CPU, 3), (platforms.GPU, 2)], ids=["cpu", "gpu"]
 )
-def test_each_question_gets_its_own_answer_as_the_pool_refills_and_shrinks(tuning, sizes):
+def test_each_question_gets_its_own_answer_as_the_pool_refills_and_shrinks(tuning, sizes, compiled):
     rng = np.random.default_rng(0)
     answers = [rng.integers(2, VOCABULARY, rng.integers(0, 11)).tolist() for _ in range(60)]
     memories = [[0] * rng.integers(0, 220) + [END, *answer[::-1]] for answer in answers]
@@ -47,12 +45,12 @@ def test_each_question_gets_its_own_answer_as_the_pool_refills_and_shrinks(tunin
     # The tokens lie anywhere on the device.
     values = np.concatenate(memories).astype(np.float32)
     order = rng.permutation(len(values))
-    vectors = jnp.asarray(values[order.argsort()])[None, :, None]
+    vectors = jnp.asarray(values[order.argsort()])[:, None]
     indices = np.split(order, np.cumsum(list(map(len, memories)))[:-1])
 
-    pool = SearchPool(Copier(), dataclasses.replace(tuning, search_pool_sizes=(1, 4, 16)), Shards())
-    *found, nothing = pool.search({}, Memory(vectors, {0: indices}))[0]
+    pool = SearchPool(Copier(), dataclasses.replace(tuning, search_pool_sizes=(1, 4, 16)))
+    *found, nothing = pool.search({}, {}, Memory(vectors, indices))
     assert [row["tokens"][0, : row["lengths"][0]].tolist() for row in found] == answers
     assert nothing == {}
-    assert pool._admit._cache_size() and pool._resize._cache_size()
-    assert pool._advance._cache_size() <= sizes * 2  # There are two lengths of memory.
+    assert compiled.count("jit(begin)") == 1  # So later questions joined a search under way.
+    assert sizes <= compiled.count("jit(advance)") <= sizes * 2  # There are two lengths of memory.

@@ -12,11 +12,12 @@ import pytest
 from msmrc_jax import Answer, Reader
 from msmrc_jax.answer import Span
 from tests.inference.models import assert_same_answers, questions
-from tests.inference.one_host import CASES, QUESTIONS
+from tests.inference.one_host import CASES
 
 
 @pytest.fixture(scope="module")
-def reports():
+def reports(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reports")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -27,19 +28,18 @@ def reports():
     }
     processes = [
         subprocess.Popen(
-            [sys.executable, "-m", "tests.inference.one_host"],
+            [sys.executable, "-m", "tests.inference.one_host", folder / index],
             cwd=Path(__file__).parents[2],
             env=environment | {"MSMRC_PROCESS_INDEX": index},
-            stdout=subprocess.PIPE,
         )
         for index in "01"
     ]
     try:
-        printed = [process.communicate(timeout=500)[0] for process in processes]
+        assert [process.wait(timeout=500) for process in processes] == [0, 0]
     finally:
         for process in processes:
             process.kill()
-    return [json.loads(output.splitlines()[-1]) for output in printed]
+    return [json.loads((folder / index).read_text()) for index in "01"]
 
 
 def answer_of(fields):
@@ -47,16 +47,15 @@ def answer_of(fields):
     return Answer(**fields | {"spans": spans, "warnings": tuple(fields["warnings"])})
 
 
-def test_each_host_tokenises_its_share_and_gets_every_answer_and_error(reports):
-    everything = list(range(QUESTIONS))
-    for name, (model, settings, _) in CASES.items():
-        first, second = (report[name] for report in reports)
-        expected = Reader.load(model, **settings).answer_batch(questions(QUESTIONS))
-        assert first["answers"] == second["answers"]
-        assert_same_answers(list(map(answer_of, first["answers"])), expected)
-        assert "can't be read" in first["error"] and "can't be read" in second["error"]
-        if name == "tensor across hosts":  # Both hold a part of every row's computation.
-            assert first["tokenised"] == second["tokenised"] == everything
-        else:
-            assert sorted(first["tokenised"] + second["tokenised"]) == everything
-            assert len(second["tokenised"]) == QUESTIONS // 2
+@pytest.mark.parametrize("name", CASES)
+def test_each_host_tokenises_its_share_and_gets_every_answer_and_error(reports, name):
+    model, settings, count = CASES[name]
+    first, second = (report[name] for report in reports)
+    expected = Reader.load(model, **settings).answer_batch(questions(count))
+    assert first["answers"] == second["answers"]
+    assert_same_answers(list(map(answer_of, first["answers"])), expected)
+    assert sorted(first["tokenised"] + second["tokenised"]) == list(range(count))
+    assert len(second["tokenised"]) == count // 2
+    assert len({*first["devices"], *second["devices"]}) == min(count, 4)
+    for in_one_host, in_source in (first["errors"], second["errors"]):
+        assert "can't be read" in in_one_host and "the rest is unreadable" in in_source

@@ -1,12 +1,11 @@
 import concurrent.futures
 import itertools
 import json
-import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
+import bm25s
 import jax
 import numpy as np
 import pytest
@@ -14,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from msmrc_jax import Example, InputError, Reader, read_examples, score
-from msmrc_jax.artifacts.stored import export_model, open_model
+from msmrc_jax.artifacts.exports import export_model
+from msmrc_jax.artifacts.stored import open_model
 from tests.inference.models import MULTISPAN, NUMBERS, PLAIN, REAG, RELEASE, assert_same_answers
 from tests.tiny import FAMILIES
 from tests.toy import example_of
@@ -85,7 +85,7 @@ def test_a_long_passage_is_read_to_its_end(reader):
     assert (answer.spans[-1].text, answer.spans[-1].start) == ("7", 60 * (len(PLAIN) + 1) + 15)
 
 
-def test_threads_batches_and_single_questions_agree_in_few_shapes(toy):
+def test_threads_batches_and_single_questions_agree_in_few_shapes(toy, compiled):
     reader = Reader.load(MULTISPAN)
     examples = list(read_examples(toy.test))
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
@@ -93,18 +93,39 @@ def test_threads_batches_and_single_questions_agree_in_few_shapes(toy):
     together = reader.answer_batch(examples)
     assert [answer.text for answer in alone] == [answer.text for answer in together]
     np.testing.assert_allclose(*([a.score for a in x] for x in (alone, together)), atol=1e-4)
-    assert reader._pipeline._predictor._runner._predict._cache_size() <= 4
+    assert 1 <= compiled.count("jit(predict)") <= 4
 
 
-def test_no_question_compiles_after_warm_up(caplog):
-    reader = Reader.load(MULTISPAN)
-    with jax.log_compiles():
-        reader.warm_up()
-        assert "Finished XLA compilation" in caplog.text
-        caplog.clear()
-        for passages in (1, 2, 5, 20, 60):
-            reader.answer("how deep", [f"{PLAIN} {number} " * 3 for number in range(passages)])
-    assert "Finished XLA compilation" not in caplog.text
+@pytest.mark.parametrize(
+    ("model", "settings", "on_gpu"),
+    [
+        (MULTISPAN, {}, False),
+        (None, {"ranker": MULTISPAN, "max_length": 256}, False),
+        (MULTISPAN, {}, True),
+        (REAG, {"beams": 2, "max_length": 256}, False),
+    ],
+)
+def test_no_question_compiles_after_warm_up(toy, model, settings, on_gpu, pretend_gpu, compiled):
+    if on_gpu:
+        pretend_gpu()
+    reader = Reader.load(model or toy.checkpoint("bert", "pointer"), **settings)
+    reader.warm_up()
+    assert compiled
+    compiled.clear()
+    for passages in (1, 2, 5, 20, 60):
+        reader.answer("how deep", [f"{PLAIN} {number} " * 3 for number in range(passages)])
+    reader.answer("how deep", [f"{PLAIN} " * 90, NUMBERS])
+    reader.answer_batch([Example("how deep", NUMBERS)])
+    assert not compiled
+
+
+def test_a_reader_with_other_weights_compiles_nothing_and_leaves_the_first_alone(reader, compiled):
+    before = reader.answer("how deep", [PLAIN, NUMBERS], abstain=False)
+    compiled.clear()
+    halved = reader.with_params(jax.tree.map(lambda array: array / 2, reader.model.params))
+    assert halved.answer("how deep", [PLAIN, NUMBERS], abstain=False).score != before.score
+    assert reader.answer("how deep", [PLAIN, NUMBERS], abstain=False) == before
+    assert not compiled
 
 
 def test_a_stream_is_read_only_as_far_as_needed(reader):
@@ -164,7 +185,7 @@ def test_a_model_trained_with_the_fused_kernel_answers_on_a_cpu(tmp_path, caplog
     path.write_text(json.dumps(metadata))
     with caplog.at_level("INFO", "msmrc_jax"):
         assert Reader.load(path.parent).answer("how deep", [NUMBERS]).text == "4 7"
-    assert "Predicting in float32. Attention: the CPU's own back end" in caplog.text
+    assert "Answering on the CPU, in float32." in caplog.text
 
 
 def test_a_revision_and_a_dtype_are_checked():
@@ -250,14 +271,13 @@ def test_an_export_answers_as_its_run_with_no_training_library(tmp_path):
     runs = [RELEASE / "multispan_run", RELEASE / "reag_run"]
     expected = []
     for run in runs:
-        model = open_model(run)
-        expected.append(Reader(model, {"beams": 1}).answer("how deep", [PLAIN, NUMBERS]).to_dict())
-        export_model(model, tmp_path / "export")
+        expected.append(Reader.load(run).answer("how deep", [PLAIN, NUMBERS]).to_dict())
+        export_model(open_model(run), tmp_path / "export")
         moved = shutil.move(tmp_path / "export", tmp_path / run.name)
     program = f"""
 import json, sys
 from msmrc_jax import Reader
-readers = [Reader.load(folder, beams=1) for folder in sys.argv[1:]]
+readers = [Reader.load(folder) for folder in sys.argv[1:]]
 assert not {{"orbax", "grain", "optax", "torch"}} & set(sys.modules)
 print(json.dumps([r.answer("how deep", {[PLAIN, NUMBERS]!r}).to_dict() for r in readers]))
 """
@@ -278,14 +298,14 @@ def test_newer_or_damaged_metadata_is_refused(tmp_path):
         Reader.load(metadata.parent)
 
 
-def test_the_documented_retriever_recipe(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
-    (recipe,) = (c for c in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "bm25s" in c)
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(MULTISPAN, "runs/quickstart")
-    Path("corpus.txt").write_text("\n".join([PLAIN] * 6 + ["the 4 river of 7 deep well"]))
-    exec(recipe, scope := {})
-    assert {span.passage_id for span in scope["answer"].spans} == {6}
+def test_a_retrievers_ids_come_back_with_the_spans(reader):
+    corpus = [PLAIN] * 6 + ["the 4 river of 7 deep well"]
+    retriever = bm25s.BM25()
+    retriever.index(bm25s.tokenize(corpus))
+    question = "how deep is the well"
+    hits, _ = retriever.retrieve(bm25s.tokenize(question), k=5)
+    answer = reader.answer(question, [{"text": corpus[i], "id": int(i)} for i in hits[0]])
+    assert {span.passage_id for span in answer.spans} == {6}
 
 
 @pytest.mark.parametrize("model", [MULTISPAN, REAG], ids=["multispan", "reag"])

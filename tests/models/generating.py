@@ -4,8 +4,7 @@ import jax
 import numpy as np
 
 from msmrc_jax.devices.platforms import platform_of
-from msmrc_jax.inference.generation import SearchPool
-from msmrc_jax.inference.memory import Memory
+from msmrc_jax.inference.generation import Memory, SearchPool
 from msmrc_jax.models.generator import Searcher
 from msmrc_jax.models.search import Generated
 
