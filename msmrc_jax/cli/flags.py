@@ -1,292 +1,156 @@
-"""Every command's flags, as a table for argparse. Imports nothing slow, so `--help` is instant."""
+"""Every command's flags. Imports nothing slow, so `--help` is instant."""
 
 import argparse
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from msmrc_jax import __version__
-from msmrc_jax.config.key import Key
 from msmrc_jax.config.keys import READER_SETTINGS
 from msmrc_jax.errors import InputError
+from msmrc_jax.formats.names import parse_columns
 
 _OVERRIDE_PREFIX = "--config."
 _COMMON_SETTINGS = ("top_k", "abstain_threshold", "style", "ranker", "engine", "dtype", "workers")
-_OVERRIDE_HELP = "Override any setting with --config.KEY=VALUE, as in --config.train.steps=100."
 
 
-class Flag:
-    """One argument. A flag with no `metavar` and no `choices` is a switch.
+class _Command(argparse.ArgumentParser):
+    """One command's parser. Its help lists the flags in the order in which they are added."""
 
-    Only `--help-all` lists a `rare` flag. Exactly one of a command's `alternative` flags must be
-    given. `options` go to `add_argument`.
-    """
+    def value(self, name: str, metavar: str, help: str, **options: Any) -> None:
+        self.add_argument(name, metavar=metavar, help=help, **options)
 
-    def __init__(
-        self,
-        name: str,
-        metavar: str | None,
-        help: str,
-        *,
-        rare: bool = False,
-        alternative: bool = False,
-        **options: Any,
-    ) -> None:
-        self.name = name
-        self.rare = rare
-        self.alternative = alternative
-        is_switch = metavar is None and "choices" not in options
-        kind = {"action": "store_true"} if is_switch else {"metavar": metavar}
-        self.options = {"help": help, **kind, **options}
+    def repeated(self, name: str, metavar: str, help: str) -> None:
+        self.value(name, metavar, help, action="append", default=[])
 
+    def number(self, name: str, help: str, default: int | None = None, least: int = 1) -> None:
+        def parse_number(text: str) -> int:
+            if not text.isdecimal() or int(text) < least:
+                raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} up")
+            return int(text)
 
-class Command(NamedTuple):
-    summary: str
-    flags: list[Flag]
+        help += f" (default: {default})" if default else ""
+        self.value(name, "N", help, type=parse_number, default=default)
 
+    def switch(self, name: str, help: str) -> None:
+        self.add_argument(name, action="store_true", help=help)
 
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
-    return int(text)
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
-def _limit(name: str, default: int, what: str) -> Flag:
-    return Flag(name, "N", f"the most {what} (default: {default})", type=_positive, default=default)
-
-
-def _setting_flag(key: Key) -> Flag:
-    """The flag of a config key. `reader_settings` converts and checks its value."""
-    without_links = re.sub(r"\[(.*?)\]\(.*?\)", r"\1", key.meaning)
-    metavar = "true|false" if isinstance(key.default, bool) else "VALUE"
-    return Flag(
-        f"--{key.short_name.replace('_', '-')}",
-        None if key.range.choices else metavar,
-        without_links.replace("`", "'").replace("%", "%%"),
-        rare=key.short_name not in _COMMON_SETTINGS,
-        choices=key.range.choices or None,
-    )
-
-
-_REPEATED: dict[str, Any] = {"action": "append", "default": []}
-
-_DATA = Flag("data", "DATA", "a data file or a named split")
-_JSON = Flag("--json", None, "print JSON, not a table")
-_NO_ABSTAIN = Flag("--no-abstain", None, "always give the best answer")
-_PLUGIN = Flag(
-    "--plugin", "FILE_OR_MODULE", "code that adds tasks, composers or losses", **_REPEATED
-)
-_CONFIG = [
-    Flag("--config", "NAME_OR_FILE", "a shipped config, or your own", required=True),
-    _PLUGIN,
-]
-_MODEL = [
-    Flag("model", "MODEL", "a run, an export, or a Hugging Face model"),
-    Flag("--step", "N", "a run's checkpoint (default: its best)", type=int),
-    Flag("--revision", "NAME", "a Hugging Face model's commit, branch or tag"),
-    _PLUGIN,
-]
-_SETTINGS = [
-    _setting_flag(READER_SETTINGS[name])
-    for name in dict.fromkeys([*_COMMON_SETTINGS, *READER_SETTINGS])
-]
-_READER = [*_SETTINGS, *_MODEL]
-_COLUMN = Flag("--column", "FIELD=NAME", "the data's own name for a field", **_REPEATED)
-_LAYOUT = [
-    Flag("--format", "NAME", "the data's layout, where it can't be recognised"),
-    Flag("--encoding", "NAME", "the data's text encoding, such as cp1250 (default: detected)"),
-    _COLUMN,
-]
-_REFERENCES = [
-    Flag(
-        "--references",
-        None,
-        "what to score against",
-        choices=("answers", "well_formed"),
-        default="answers",
-    ),
-    *_LAYOUT,
-]
-_SCORING = [
-    *_REFERENCES,
-    _JSON,
-    Flag("--per-example", "FILE", "write each question's scores here"),
-    Flag("--generic-rouge", None, "add rouge-score's figures"),
-]
-
-# Each is run by the module of the same name in this folder.
-COMMANDS = {
-    "train": Command(
-        "Train a model. The same line again resumes, and so does --workdir alone.",
-        [
-            Flag("--config", "NAME_OR_FILE", "a shipped config, or your own (default: the run's)"),
-            Flag("--workdir", "DIR", "the run's folder", required=True),
-            _PLUGIN,
-        ],
-    ),
-    "sweep": Command(
-        "Train or resume each run of a config's get_sweep(), in a folder of its own.",
-        [
-            *_CONFIG,
-            Flag("--workdir", "DIR", "the folder that holds the runs", required=True),
-            Flag("--only", "INDEX_OR_NAME", "just this run"),
-            Flag("--list", None, "print the runs as JSON, and train nothing"),
-        ],
-    ),
-    "answer": Command(
-        "Answer one question, or a file of them.",
-        [
-            Flag("--question", "TEXT", "one question", alternative=True),
-            Flag("--input", "FILE", "a data file; - for standard input", alternative=True),
-            Flag(
-                "--passage", "TEXT", "a passage for the question; repeat for several", **_REPEATED
-            ),
-            Flag("--output", "FILE", "write the answers here"),
-            Flag(
-                "--output-format",
-                None,
-                "highlighted text, our records, or the official scorer's (default: text for a"
-                " question in a terminal, else jsonl)",
-                choices=("text", "jsonl", "marco"),
-            ),
-            _NO_ABSTAIN,
-            *_READER,
-            *_LAYOUT,
-        ],
-    ),
-    "serve": Command(
-        "Answer over HTTP. Set MSMRC_API_KEY to require a key.",
-        [
-            *_READER,
-            Flag("--host", "ADDRESS", "to listen on (default: %(default)s)", default="127.0.0.1"),
-            Flag("--port", "N", "0 is any (default: %(default)s)", type=_count, default=8000),
-            _limit("--max-batch", 64, "questions in a batch"),
-            _limit("--max-queue", 1024, "questions waiting, or in one list"),
-            _limit("--max-body-bytes", 10_000_000, "bytes in a request"),
-            _NO_ABSTAIN,
-            _COLUMN,
-        ],
-    ),
-    "evaluate": Command(
-        "Answer labelled data, then score the answers.",
-        [
-            *_READER,
-            _DATA,
-            Flag("--output", "FILE", "also write the answers here"),
-            Flag("--show-answers", "N", "print the first N, highlighted", type=_count, default=0),
-            Flag("--save", None, "keep the figures with the model, for `tables`"),
-            _NO_ABSTAIN,
-            *_SCORING,
-        ],
-    ),
-    "score": Command(
-        "Score a file of answers against references, matched by id.",
-        [
-            Flag("predictions", "PREDICTIONS", "our records, or the official scorer's"),
-            Flag("data", "REFERENCES", "a data file or a named split"),
-            Flag("--baseline", "FILE", "other predictions, to compare in pairs"),
-            Flag("--language", "CODE", "give F1 and exact match by MLQA's rules for this language"),
-            *_SCORING,
-        ],
-    ),
-    "tune": Command(
-        "Sweep decoding settings, calibrate, and save the best with the model.",
-        [
-            *_READER,
-            Flag("data", "DATA", "labelled rows that you will not report on"),
-            Flag("--output", "DIR", "save to a new export, not to MODEL"),
-            Flag("--grid", None, "print every setting that was tried, with its figures"),
-            _JSON,
-            *_REFERENCES,
-        ],
-    ),
-    "check": Command(
-        "Describe a data file, and list its faults by line.", [_DATA, _JSON, *_LAYOUT]
-    ),
-    "prepare": Command(
-        "Label and tokenise the training data; `train` does it too.",
-        [*_CONFIG, Flag("--parse", None, "also parse the dev data's passages")],
-    ),
-    "plan": Command(
-        "Compile the training step, and report memory and FLOPs for each chip.",
-        [
-            *_CONFIG,
-            Flag(
-                "--topology", "NAME", "TPUs such as v5e-16, or GPUs such as h100-8 (default: local)"
-            ),
-            Flag(
-                "--rows-per-question",
-                "N",
-                "full-length passages or windows of a question (default: from the config)",
-                type=_positive,
-            ),
-            _JSON,
-        ],
-    ),
-    "export": Command(
-        "Write a model as one portable folder.",
-        [
-            *_MODEL,
-            Flag("out", "OUT", "a new or empty folder"),
-            Flag(
-                "--format",
-                None,
-                "onnx adds model.onnx and model.int8.onnx (default: safetensors)",
-                choices=("safetensors", "onnx"),
-            ),
-        ],
-    ),
-    "report": Command(
-        "Write one HTML page of a model's figures and answers.",
-        [
-            *_READER,
-            _DATA,
-            Flag("--output", "FILE", "the page", required=True),
-            Flag("--limit", "N", "read only the first N rows", type=_positive),
-            Flag("--show-answers", "N", "to browse (default: 1000)", type=_count, default=1000),
-            _NO_ABSTAIN,
-            *_REFERENCES,
-        ],
-    ),
-    "tables": Command(
-        "Print the papers' tables with the figures of your runs, or compare two groups of runs.",
-        [
-            Flag("folder", "DIR", "a folder of runs"),
-            Flag(
-                "--compare",
-                "GROUP",
-                "the first group minus the second. A group is KEY=VALUE[,KEY=VALUE...], or a"
-                " folder or pattern under DIR",
-                nargs=2,
-            ),
-            _JSON,
-        ],
-    ),
-}
+    def choice(self, name: str, choices: Sequence[str], help: str) -> None:
+        """The first of the `choices` is the default."""
+        help += f" (default: {choices[0]})"
+        self.add_argument(name, choices=choices, default=choices[0], help=help)
 
 
 def build_parser(shows_all: bool = False) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="msmrc", description="Train and run readers whose answers are tied to their source."
-    )
+    """A command is run by the function of its name, in the `module` of this folder."""
+    description = "Train and run readers whose answers are tied to their source."
+    parser = argparse.ArgumentParser(prog="msmrc", description=description)
     parser.add_argument("--version", action="version", version=f"msmrc_jax {__version__}")
-    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, command in COMMANDS.items():
-        takes_config = any(flag.name == "--config" for flag in command.flags)
-        subparser = subparsers.add_parser(
-            name,
-            help=command.summary,
-            description=command.summary,
-            epilog=_OVERRIDE_HELP if takes_config else None,
-            allow_abbrev=False,
-        )
-        _add_flags(subparser, command.flags, shows_all)
+    parser.set_defaults(plugin=[], topology=None)
+    commands = parser.add_subparsers(
+        dest="command", required=True, metavar="COMMAND", parser_class=_Command
+    )
+
+    def add_command(name: str, module: str, summary: str) -> _Command:
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.set_defaults(module=module)
+        return command
+
+    summary = "Train a model. The same line again resumes, and so does --workdir alone."
+    train = add_command("train", "training", summary)
+    train.value("--workdir", "DIR", "the run's folder", required=True)
+    _add_config(train, required=False)
+
+    summary = "Train or resume each run of a config's get_sweep(), in a folder of its own."
+    sweep = add_command("sweep", "training", summary)
+    _add_config(sweep)
+    sweep.value("--workdir", "DIR", "the folder that holds the runs", required=True)
+    sweep.value("--only", "INDEX_OR_NAME", "just this run")
+    sweep.switch("--list", "print the runs as JSON, and train nothing")
+
+    answer = add_command("answer", "answering", "Answer one question, or a file of them.")
+    questions = answer.add_mutually_exclusive_group(required=True)
+    questions.add_argument("--question", metavar="TEXT", help="one question")
+    questions.add_argument("--input", metavar="FILE", help="a data file; - for standard input")
+    answer.repeated("--passage", "TEXT", "a passage for the question; repeat for several")
+    answer.value("--output", "FILE", "write the answers here")
+    answer.add_argument(
+        "--output-format",
+        choices=("text", "jsonl", "marco"),
+        help="highlighted text, our records, or the official scorer's (default: text for a"
+        " question in a terminal, else jsonl)",
+    )
+    _add_reader(answer, shows_all)
+    _add_layout(answer)
+
+    summary = "Answer over HTTP. Set MSMRC_API_KEY to require a key."
+    serve = add_command("serve", "answering", summary)
+    serve.value("--host", "ADDRESS", "to listen on (default: %(default)s)", default="127.0.0.1")
+    serve.number("--port", "0 is any", default=8000, least=0)
+    serve.number("--max-batch", "the most questions in a batch", default=64)
+    serve.number("--max-queue", "the most questions waiting, or in one list", default=1024)
+    serve.number("--max-body-bytes", "the most bytes in a request", default=10_000_000)
+    _add_reader(serve, shows_all)
+    serve.repeated("--column", "FIELD=NAME", "the records' own name for a field")
+
+    evaluate = add_command("evaluate", "evaluating", "Answer labelled data, and score the answers.")
+    evaluate.value("--output", "FILE", "also write the answers here")
+    evaluate.number("--show-answers", "print the first N, highlighted", default=0, least=0)
+    evaluate.switch("--save", "keep the figures with the model, for `tables`")
+    _add_scoring(evaluate)
+    _add_reader(evaluate, shows_all)
+    _add_labelled_data(evaluate)
+
+    score = add_command("score", "data", "Score a file of answers against references, by id.")
+    score.value("predictions", "PREDICTIONS", "our records, or the official scorer's")
+    score.value("--baseline", "FILE", "other predictions, to compare in pairs")
+    score.value("--language", "CODE", "give F1 and exact match by MLQA's rules for this language")
+    _add_scoring(score)
+    _add_labelled_data(score, "REFERENCES")
+
+    summary = "Sweep decoding settings, calibrate, and save. Use rows that you will not report on."
+    tune = add_command("tune", "saving", summary)
+    tune.value("--output", "DIR", "save to a new export, not to MODEL")
+    tune.switch("--grid", "print every setting that was tried, with its figures")
+    tune.switch("--json", "print JSON")
+    _add_reader(tune, shows_all, may_abstain=False)
+    _add_labelled_data(tune)
+
+    check = add_command("check", "data", "Describe a data file, and list its faults by line.")
+    check.value("data", "DATA", "a data file or a named split")
+    check.switch("--json", "print JSON, not a table")
+    _add_layout(check)
+
+    summary = "Label and tokenise the training data; `train` does it too."
+    prepare = add_command("prepare", "training", summary)
+    _add_config(prepare)
+    prepare.switch("--parse", "also parse the dev data's passages")
+
+    summary = "Compile the training step, and report memory and FLOPs for each chip."
+    plan = add_command("plan", "training", summary)
+    _add_config(plan)
+    plan.value("--topology", "NAME", "TPUs such as v5e-16, or GPUs such as h100-8 (default: local)")
+    plan.number("--rows-per-question", "full-length passages or windows (default: from the config)")
+    plan.switch("--json", "print JSON, not a table")
+
+    export = add_command("export", "saving", "Write a model as one portable folder.")
+    _add_model(export)
+    export.value("out", "OUT", "a new or empty folder")
+    export.choice("--format", ("safetensors", "onnx"), "onnx adds model.onnx and model.int8.onnx")
+
+    report = add_command("report", "analysis", "Write an HTML page of figures and answers.")
+    report.value("--output", "FILE", "the page", required=True)
+    report.number("--limit", "read only the first N rows")
+    report.number("--show-answers", "to browse", default=1000, least=0)
+    _add_reader(report, shows_all)
+    _add_labelled_data(report)
+
+    summary = "Print the papers' tables with your runs' figures, or compare two groups of runs."
+    tables = add_command("tables", "analysis", summary)
+    tables.value("folder", "DIR", "a folder of runs")
+    group = "A group is KEY=VALUE[,KEY=VALUE...], or a folder or pattern under DIR"
+    tables.value("--compare", "GROUP", f"the first group minus the second. {group}", nargs=2)
+    tables.switch("--json", "print JSON, not a table")
     return parser
 
 
@@ -303,34 +167,66 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def reader_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """The settings that were given, as keywords for `Reader.load`."""
-    given = {name: getattr(arguments, name) for name in READER_SETTINGS}
-    return {
-        name: READER_SETTINGS[name].check(text) for name, text in given.items() if text is not None
-    }
+    given = [name for name in READER_SETTINGS if getattr(arguments, name) is not None]
+    return {name: READER_SETTINGS[name].check(getattr(arguments, name)) for name in given}
 
 
 def layout(arguments: argparse.Namespace) -> dict[str, Any]:
     """The flags that say how to read the data, as keywords for `read_examples`."""
-    from msmrc_jax.formats.names import parse_columns
-
     columns = parse_columns(arguments.column)
     return {"format": arguments.format, "columns": columns, "encoding": arguments.encoding}
 
 
-def _add_flags(parser: argparse.ArgumentParser, flags: list[Flag], shows_all: bool) -> None:
-    rare_flags = parser.add_argument_group("decoding settings (default: the model's own)")
-    alternatives = None
-    for flag in flags:
-        if flag.alternative:
-            alternatives = alternatives or parser.add_mutually_exclusive_group(required=True)
-            alternatives.add_argument(flag.name, **flag.options)
-        elif flag.rare:
-            hidden: dict[str, Any] = {} if shows_all else {"help": argparse.SUPPRESS}
-            rare_flags.add_argument(flag.name, **(flag.options | hidden))
-        else:
-            parser.add_argument(flag.name, **flag.options)
-    if any(flag.rare for flag in flags):
-        parser.add_argument("--help-all", action="help", help="also show the decoding settings")
+def _add_config(command: _Command, required: bool = True) -> None:
+    command.epilog = "Override any setting with --config.KEY=VALUE, as in --config.train.steps=100."
+    command.value("--config", "NAME_OR_FILE", "a shipped config, or your own", required=required)
+    command.repeated("--plugin", "FILE_OR_MODULE", "code that adds tasks, composers or losses")
+
+
+def _add_model(command: _Command) -> None:
+    command.value("model", "MODEL", "a run, an export, or a Hugging Face model")
+    command.number("--step", "a run's checkpoint (default: its best)", least=0)
+    command.value("--revision", "NAME", "a Hugging Face model's commit, branch or tag")
+    command.repeated("--plugin", "FILE_OR_MODULE", "code that adds tasks or composers")
+
+
+def _add_reader(command: _Command, shows_all: bool, may_abstain: bool = True) -> None:
+    """Adds a model, and a flag for each keyword of `Reader.load`."""
+    if may_abstain:
+        command.switch("--no-abstain", "always give the best answer")
+    rare_flags = command.add_argument_group("decoding settings (default: the model's own)")
+    for name in dict.fromkeys([*_COMMON_SETTINGS, *READER_SETTINGS]):
+        key = READER_SETTINGS[name]
+        is_common = name in _COMMON_SETTINGS
+        without_links = re.sub(r"\[(.*?)\]\(.*?\)", r"\1", key.meaning)
+        meaning = without_links.replace("`", "'").replace("%", "%%")
+        metavar = "true|false" if isinstance(key.default, bool) else "VALUE"
+        (command if is_common else rare_flags).add_argument(
+            f"--{name.replace('_', '-')}",
+            metavar=None if key.range.choices else metavar,
+            choices=key.range.choices or None,
+            help=meaning if is_common or shows_all else argparse.SUPPRESS,
+        )
+    _add_model(command)
+    command.add_argument("--help-all", action="help", help="also show the decoding settings")
+
+
+def _add_layout(command: _Command) -> None:
+    command.value("--format", "NAME", "the data's layout, where it can't be recognised")
+    command.value("--encoding", "NAME", "the data's encoding, such as cp1250 (default: detected)")
+    command.repeated("--column", "FIELD=NAME", "the data's own name for a field")
+
+
+def _add_labelled_data(command: _Command, metavar: str = "DATA") -> None:
+    command.value("data", metavar, "a data file or a named split")
+    command.choice("--references", ("answers", "well_formed"), "what to score against")
+    _add_layout(command)
+
+
+def _add_scoring(command: _Command) -> None:
+    command.switch("--json", "print JSON, not a table")
+    command.value("--per-example", "FILE", "write each question's scores here")
+    command.switch("--generic-rouge", "add rouge-score's figures")
 
 
 def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -6,11 +6,12 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
-from types import ModuleType
 
 from msmrc_jax import errors
-from msmrc_jax.cli import flags, process
+from msmrc_jax.cli import flags, output, process
+from msmrc_jax.devices import topologies
 from msmrc_jax.errors import InputError
+from msmrc_jax.plugins import load_plugin
 
 # Launchers restart a job after INFRASTRUCTURE_FAULT, and give up after MISTAKE.
 BUG = 1
@@ -20,10 +21,6 @@ INTERRUPTED = 130
 CLOSED_PIPE = 141
 
 _DISTRIBUTED_COMMANDS = ("train", "sweep", "prepare", "evaluate", "answer")
-_MEMORY_ADVICE = (
-    "In training, try model.dtype=bfloat16, model.remat=true, more train.microbatches, or a larger"
-    " mesh.fsdp"
-)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,22 +48,14 @@ def _run(arguments: argparse.Namespace, is_distributed: bool) -> int:
         if arguments.command not in _DISTRIBUTED_COMMANDS:
             raise InputError(f"`{arguments.command}` is one process; unset MSMRC_DISTRIBUTED")
         process.join_hosts()
-    command = importlib.import_module(f"msmrc_jax.cli.{arguments.command}")
-    if getattr(arguments, "plugin", None):
-        _load_plugins(command, arguments)
-    status = command.run(arguments)
-    sys.stdout.flush()
-    return status or 0
-
-
-def _load_plugins(command: ModuleType, arguments: argparse.Namespace) -> None:
-    """A plugin may import JAX, so a command can set JAX's switches first, in `before_plugins`."""
-    from msmrc_jax.plugins import load_plugin
-
-    if hasattr(command, "before_plugins"):
-        command.before_plugins(arguments)
+    if arguments.topology:  # JAX reads these switches on import, which a plugin may cause.
+        topologies.prepare_environment(arguments.topology)
     for name in arguments.plugin:
         load_plugin(name)
+    module = importlib.import_module(f"msmrc_jax.cli.{arguments.module}")
+    status = getattr(module, arguments.command)(arguments)
+    sys.stdout.flush()
+    return status or 0
 
 
 def _report(error: BaseException) -> int:
@@ -83,7 +72,8 @@ def _report(error: BaseException) -> int:
 
     device_status = _device_status(error)
     if device_status == "RESOURCE_EXHAUSTED":  # A restart would run out of memory again.
-        return _say(f"error: {str(error).splitlines()[0]}. {_MEMORY_ADVICE}", MISTAKE)
+        cause = str(error).splitlines()[0]
+        return _say(f"error: {cause}. In training, try {output.MEMORY_ADVICE}", MISTAKE)
     is_device_fault = device_status not in (None, "INVALID_ARGUMENT", "UNIMPLEMENTED")
     if is_device_fault or errors.is_infrastructure_fault(error):
         message = f"a host, device or service failed ({errors.summary(error)})"
@@ -112,5 +102,5 @@ def _device_status(error: BaseException) -> str | None:
 
 
 def _say(message: str, status: int) -> int:
-    print(f"msmrc: {message}", file=sys.stderr)
+    print(f"msmrc: {output.escape_controls(message)}", file=sys.stderr)
     return status

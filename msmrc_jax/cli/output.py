@@ -4,19 +4,19 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, TextIO
 
 from msmrc_jax.answer import Answer
+from msmrc_jax.example import Example
 from msmrc_jax.table import Table, with_interval
 
+MEMORY_ADVICE = (
+    "model.dtype=bfloat16, model.remat=true, more train.microbatches, or a larger mesh.fsdp"
+)
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # JSON allows these, but some programs take them for line ends, and terminals for commands.
 _RISKY_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029]")
-
-
-def write_record(file: TextIO, record: Mapping[str, Any]) -> None:
-    file.write(record_line(record))
 
 
 def record_line(record: Mapping[str, Any]) -> str:
@@ -25,18 +25,18 @@ def record_line(record: Mapping[str, Any]) -> str:
     return _RISKY_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
 
 
-def highlighted(question: str, passages: Sequence[str], answer: Answer, file: TextIO) -> str:
+def highlighted(example: Example, answer: Answer, file: TextIO) -> str:
     """The answer, and its spans marked in their passages: in colour if `file` is a terminal."""
     is_coloured = file.isatty() and not os.environ.get("NO_COLOR")
     opening, closing = ("\x1b[1;30;43m", "\x1b[0m") if is_coloured else ("[[", "]]")
     text = f"(none: {answer.reason})" if answer.text is None else escape_controls(answer.text)
     confidence = "" if answer.text is None else f"confidence {answer.confidence:.2f}, "
     lines = [
-        f"Q: {escape_controls(question)}",
+        f"Q: {escape_controls(example.question)}",
         f"A: {text}  ({confidence}score {answer.score:.2f})",
     ]
     for index in dict.fromkeys(span.passage for span in answer.spans):
-        passage = passages[index]
+        passage = example.passages[index]
         line = f"   passage {index}: "
         position = 0
         for span in answer.spans:

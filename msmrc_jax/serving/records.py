@@ -1,10 +1,11 @@
-"""From a request's body and query to the questions that it asks."""
+"""What `POST /answer` takes and gives: reading a request, and describing both in OpenAPI."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from msmrc_jax.answer import Span
 from msmrc_jax.dataset.reading import Fault
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
@@ -36,14 +37,15 @@ class Call(NamedTuple):
 
     example: Example
     settings: CallSettings
+    number: int  # Of its record in the request, from 1.
 
 
-def query_settings(query: Mapping[str, str], defaults: CallSettings) -> CallSettings:
+def query_settings(query: Mapping[str, str], abstain: bool) -> CallSettings:
     """Reads a URL's parameters. A misspelt one is refused, since it would change nothing."""
     names = CallSettings.model_fields.keys()
     if unknown := query.keys() - names:
         raise InputError(f"there is no setting {min(unknown)!r}; use {', '.join(names)}")
-    return defaults.updated(query)
+    return CallSettings(abstain=abstain).updated(query)
 
 
 def parse_body(body: bytes) -> Any:
@@ -58,7 +60,61 @@ def read_record(record: Any, number: int, columns: Columns, settings: CallSettin
     """Reads a record as `msmrc answer` does. `number` counts from 1, and stands in for an id."""
     try:
         example = Example(**example_fields(record, columns, default_id=number))
-        return Call(example, settings.updated(record))
+        return Call(example, settings.updated(record), number)
     except InputError as error:
         record_id = id_of(record, columns)
         return Fault(number if record_id is None else record_id, f"record {number}: {error}")
+
+
+# The rest is for OpenAPI, and validates nothing.
+class Passage(BaseModel):
+    text: str
+    id: Any = None
+
+
+class Record(CallSettings, frozen=True):
+    question: str
+    passages: str | Passage | list[str | Passage]
+    id: Any = None
+    style: Literal["short", "long"] | None = None
+
+
+class Alternative(BaseModel):
+    answer: str | None
+    confidence: float
+    spans: list[Span]
+
+
+class Result(Alternative):
+    id: Any
+    score: float
+    warnings: list[str]
+    relevance: list[float | None]
+    alternatives: list[Alternative]
+    parts: list[dict[str, Any]] = []
+    reason: str | None = None
+    error: str | None = None
+
+
+class Error(BaseModel):
+    error: str
+
+
+def describe_answer(openapi: dict[str, Any]) -> None:
+    """Adds the parameters and bodies of `/answer`, which reads its request by itself."""
+    components = openapi.setdefault("components", {}).setdefault("schemas", {})
+
+    def body(description: str, kind: Any) -> dict[str, Any]:
+        schema = TypeAdapter(kind).json_schema(ref_template="#/components/schemas/{model}")
+        components.update(schema.pop("$defs", {}))
+        return {"description": description, "content": {"application/json": {"schema": schema}}}
+
+    settings = CallSettings.model_json_schema()["properties"]
+    openapi["paths"]["/answer"]["post"] |= {
+        "parameters": [{"name": key, "in": "query", "schema": settings[key]} for key in settings],
+        "requestBody": body("As `msmrc answer` reads", Record | list[Record]) | {"required": True},
+        "responses": {
+            "200": body("In a list, a record that failed has `error`", Result | list[Result]),
+            "default": body("The cause. After 429 or 503, wait `Retry-After` seconds", Error),
+        },
+    }

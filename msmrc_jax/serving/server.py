@@ -6,9 +6,10 @@ import signal
 import socket
 
 import uvicorn
-from fastapi import FastAPI
 
 from msmrc_jax.errors import InputError
+from msmrc_jax.inference.reader import Reader
+from msmrc_jax.serving.app import Options, create_app
 from msmrc_jax.serving.batcher import Batcher
 
 
@@ -36,10 +37,10 @@ def is_loopback(listener: socket.socket) -> bool:
 class Server:
     """`run` returns after SIGTERM, SIGINT or `stop`, once every accepted request has its answer."""
 
-    def __init__(self, app: FastAPI, batcher: Batcher) -> None:
-        self._batcher = batcher
+    def __init__(self, reader: Reader, options: Options) -> None:
+        self._batcher = Batcher(reader, options.max_batch, options.max_queue)
         config = uvicorn.Config(
-            app,
+            create_app(self._batcher, options),
             access_log=False,  # It would hold whatever clients put in their URLs.
             log_level="warning",
             lifespan="off",

@@ -1,14 +1,23 @@
+import contextlib
 import io
 import json
+import os
+import pty
+import re
 import shutil
 import subprocess
 import sys
+import termios
 
 import pytest
 
 from msmrc_jax import Answer, Example, InputError, Reader
 from msmrc_jax.answer import Span
 from msmrc_jax.cli import output
+from msmrc_jax.cli.main import main
+from msmrc_jax.config.keys import READER_SETTINGS
+from tests import processes
+from tests.inference.models import MULTISPAN, NUMBERS
 from tests.toy import records, write
 
 
@@ -33,8 +42,73 @@ def test_one_question_as_a_real_process(toy):
     (record,) = lines(done.stdout)
     assert " ".join(record) == "id answer score confidence warnings spans relevance alternatives"
     assert record["spans"][0].keys() == {"passage", "start", "end", "text", "score"}
-    assert "Devices: 1 × cpu." in done.stderr
-    assert "absl" not in done.stderr and "not calibrated" not in done.stderr
+    assert done.stderr == "Answering on the CPU, in float32.\n"
+
+
+def test_help_shows_the_common_flags_and_help_all_the_rest(capsys):
+    def listed(flag):
+        with pytest.raises(SystemExit, match="0"):
+            main(["answer", flag])
+        return re.findall(r"^  (?:-h, )?(--[\w-]+)", capsys.readouterr().out, re.MULTILINE)
+
+    common = listed("--help")
+    assert len(common) <= 25 and common[1:4] == ["--question", "--input", "--passage"]
+    assert "--help-all" in common and "--beams" not in common
+    settings = {f"--{name.replace('_', '-')}" for name in READER_SETTINGS}
+    assert set(listed("--help-all")) == set(common) | settings
+
+
+@pytest.mark.parametrize("command", ["answer", "evaluate", "tune", "report", "train"])
+def test_a_command_names_its_device_once(msmrc, toy, tmp_path, caplog, command):
+    out = tmp_path / "out"
+    model = [MULTISPAN, f"--ranker={MULTISPAN}", f"--output={out}"]
+    config = toy.config(train__steps=2, data__dev=toy.test, decode__ranker=MULTISPAN)
+    arguments = {
+        "answer": [*model, "--input", toy.test],
+        "train": [processes.config_flag(config, tmp_path), f"--workdir={out}"],
+    }
+    with caplog.at_level("INFO", "msmrc_jax"):
+        status, _, messages = msmrc(command, *arguments.get(command, [*model, toy.test]))
+    said = " ".join([*caplog.messages, messages]).replace(str(tmp_path), "")
+    assert status == 0 and said.lower().count("cpu") == said.count("float32") == 1
+
+
+def test_control_characters_in_a_users_text_never_reach_the_terminal(tmp_path):
+    """The file's name goes into a log line, and the other name into an error."""
+    rows = [{"question": "how\x1b[2J", "passages": f"\x9b\x07{NUMBERS}"}, {"question": "how"}]
+    data = write(tmp_path / "a\x1b[31m\r.jsonl", rows)
+    line = "answer", MULTISPAN, "--output-format=text", "--input"
+    answered = processes.run(*line, data, status=1)
+    refused = processes.run(*line, tmp_path / "absent\x1b]0;title\x07", status=2)
+    assert r"a\x1b[31m\r.jsonl:2: no 'passages'" in answered.stderr
+    assert r"Q: how\x1b[2J" in answered.stdout
+    assert r"absent\x1b]0;title\x07: no such file" in refused.stderr
+    printed = answered.stdout + answered.stderr + refused.stderr
+    assert printed.replace("\n", "").isprintable()
+
+
+def test_progress_lines_hold_no_control_character_of_a_users(tmp_path):
+    rows = [{"id": "\x1b[2J", "question": "how\x1b[2J", "passages": NUMBERS}, {"id": "\x1b[2J"}]
+    data = write(tmp_path / "a\x1b[2J.jsonl", rows)
+    line = processes.command("answer", MULTISPAN, "--input", data, "--output", tmp_path / "out")
+    terminal, child_side = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    shown = b""
+    with subprocess.Popen(line, stderr=child_side), contextlib.suppress(OSError):
+        os.close(child_side)
+        while block := os.read(terminal, 4096):
+            shown += block
+    os.close(terminal)
+    assert b"Answering: 2 questions" in shown and rb"a\x1b[2J.jsonl:2" in shown
+    assert b"\x1b[2J" not in shown
+
+
+def test_a_style_that_the_model_lacks_spoils_only_its_record(msmrc, tmp_path):
+    plain = {"question": "how deep", "passages": NUMBERS}
+    data = write(tmp_path / "data.jsonl", [plain, plain | {"style": "long"}, plain])
+    status, out, _ = msmrc("answer", MULTISPAN, "--input", data)
+    assert (status, [record["answer"] for record in lines(out)]) == (1, ["4 7", None, "4 7"])
+    assert lines(out)[1]["error"].startswith(f"{data}, record 2: this model was not trained on")
 
 
 def test_evaluate_is_answer_then_score(msmrc, toy, tmp_path):
@@ -75,11 +149,12 @@ def test_a_file_that_fails_part_way_is_not_taken_for_finished(msmrc, toy, tmp_pa
         yield from [Example("how deep", "the 4 river")] * 3
         raise InputError("the rest is unreadable")
 
-    monkeypatch.setattr("msmrc_jax.cli.answer.read_records", read_records)
+    monkeypatch.setattr("msmrc_jax.cli.answering.read_records", read_records)
     line = "answer", toy.multispan, "--input", toy.test
     status, _, err = msmrc(*line)
     assert status == 2 and "the rest is unreadable" in err
-    assert msmrc(*line, "--output", tmp_path / "out")[0] == 2 and not list(tmp_path.iterdir())
+    assert msmrc(*line, "--output", tmp_path / "out")[0] == 2
+    assert [path.suffix for path in tmp_path.iterdir()] == [".journal"]
 
 
 def test_plugins_are_loaded_in_order_before_the_config(msmrc, tmp_path):
@@ -144,15 +219,20 @@ def test_mistakes_exit_2_with_one_message(msmrc, toy, tmp_path):
 def test_tune_finds_better_settings_and_saves_them(msmrc, toy, tmp_path):
     poor = ["--composer=ngram", "--threshold=0"]
     status, out, _ = msmrc("tune", toy.multispan, toy.test, *poor, "--output", tmp_path / "tuned")
-    rows = out.split("\n\n")[0].splitlines()[2:]
+    with_grid = msmrc("tune", toy.multispan, toy.test, *poor, "--grid", "--output", tmp_path / "b")
+    result, grid, thresholds = with_grid[1].split("\n\n")
+    assert out == result + "\n" and len(out.splitlines()) == 3 and "|" not in out
+    assert "Abstain threshold" in thresholds
+    rows = grid.splitlines()[2:]
     current, *swept = (float(row.split("|")[2]) for row in rows)
     assert status == 0 and max(swept) > current + 20
+    assert f"{current} before, {max(swept)} after" in out
     evaluated = msmrc("evaluate", tmp_path / "tuned", toy.test, "--no-abstain", "--json")[1]
     assert json.loads(evaluated)["rouge_l"] == pytest.approx(max(swept), abs=0.051)
     assert msmrc("tune", tmp_path / "tuned", toy.test, "--ranker=order", "--workers=1")[0] == 0
-    tuned = json.loads((tmp_path / "tuned" / "msmrc.json").read_text())["tuned"]
-    assert tuned["ranker"] == "order" and "workers" not in tuned
-    assert Reader.load(tmp_path / "tuned")._pipeline.abstention.calibration.ranker == "order"
+    assert 'workers": 1' not in (tmp_path / "tuned" / "msmrc.json").read_text()
+    tuned = Reader.load(tmp_path / "tuned").model
+    assert tuned.decoding.ranker == tuned.calibration.ranker == "order"
 
 
 def test_evaluate_reports_a_generators_drift(msmrc, toy):
@@ -169,7 +249,7 @@ def test_highlighting_marks_spans_and_disarms_control_codes():
     other = Answer("b", confidence=0.1)
     answer = Answer("4 7", 0.9, spans, ("careful",), confidence=0.8, alternatives=(other,))
     plain, coloured = (
-        output.highlighted("how", ["", "a 4\x1b[2J 7 b"], answer, file)
+        output.highlighted(Example("how", ["", "a 4\x1b[2J 7 b"]), answer, file)
         for file in (io.StringIO(), Terminal())
     )
     assert plain.splitlines()[1:] == [

@@ -1,7 +1,6 @@
 """What the command does to its own process: statuses, signals, caches and credentials."""
 
 import errno
-import importlib.util
 import json
 import os
 import signal
@@ -13,7 +12,7 @@ from pathlib import Path
 import pytest
 from jax.errors import JaxRuntimeError
 
-from msmrc_jax.cli import check, process
+from msmrc_jax.cli import data, process
 from msmrc_jax.errors import InfrastructureError, InputError
 from tests.processes import started, wait_until
 
@@ -38,7 +37,7 @@ def fail_with(error, msmrc, monkeypatch):
     def run(_):
         raise error
 
-    monkeypatch.setattr(check, "run", run)
+    monkeypatch.setattr(data, "check", run)
     return msmrc("check", "data.csv")
 
 
@@ -89,7 +88,7 @@ def test_a_signal_leaves_the_old_file_and_no_temporary_one(number, tmp_path):
     answers.write_text("earlier")
     line = "answer", VERSION_1 / "multispan_run", "--input", VERSION_1 / "train.jsonl"
     with started(tmp_path / "log", *line, "--output", answers) as child:
-        wait_until(lambda: len(list(answers.parent.iterdir())) == 2, child)
+        wait_until(lambda: list(answers.parent.glob(".*.tmp")), child)
         child.send_signal(number)
         assert child.wait() == 128 + number
     assert list(answers.parent.iterdir()) == [answers] and answers.read_text() == "earlier"
@@ -104,6 +103,18 @@ def test_an_output_that_is_standard_output_loses_nothing(msmrc, tmp_path, monkey
     assert len(rows) == figures["count"] == 8
 
 
+WATCH_ALLOCATOR = """
+import importlib.util, json, sys
+from msmrc_jax.cli import process
+
+changes = []
+process.keep_freed_memory = lambda: changes.append(True)
+importlib.util.find_spec = lambda name: name in sys.argv[1:]
+process.configure()
+print(json.dumps(bool(changes)))
+"""
+
+
 @pytest.mark.parametrize(
     ("platforms", "installed", "is_cpu"),
     [
@@ -114,10 +125,9 @@ def test_an_output_that_is_standard_output_loses_nothing(msmrc, tmp_path, monkey
         ("cuda,cpu", [], False),
     ],
 )
-def test_the_allocator_is_changed_only_for_a_cpu(platforms, installed, is_cpu, monkeypatch):
-    monkeypatch.setenv("JAX_PLATFORMS", platforms)
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name in installed)
-    assert process._will_compute_on_cpu() == is_cpu
+def test_the_allocator_is_changed_only_for_a_cpu(platforms, installed, is_cpu):
+    child = python(WATCH_ALLOCATOR, *installed, JAX_PLATFORMS=platforms)
+    assert result_of(child) == is_cpu
 
 
 DAMAGE_AN_ENTRY = """

@@ -1,4 +1,6 @@
+import itertools
 import json
+import types
 
 import pytest
 
@@ -49,7 +51,8 @@ def summary(path):
 def test_the_same_command_answers_only_the_rest(
     msmrc, job, answered, tmp_path, monkeypatch, seconds
 ):
-    monkeypatch.setattr(journal, "_SECONDS_FOR_EACH_FILE", seconds)
+    clock = itertools.count(step=seconds)
+    monkeypatch.setattr(journal, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
     assert msmrc(*job)[0] == 1
     expected = summary(tmp_path / "out")
     (tmp_path / "out").unlink()

@@ -54,24 +54,20 @@ def serve(gated):
     """Starts a server on loopback, and gives a client with the server's parts as attributes."""
     import httpx
 
-    from msmrc_jax.serving import app, metrics, server
-    from msmrc_jax.serving.batcher import Batcher
+    from msmrc_jax.serving import app, server
 
     with contextlib.ExitStack() as stack:
 
         def start(max_queue=100, max_body_bytes=100_000, **options):
-            figures = metrics.Metrics()
-            batcher = Batcher(gated, 64, max_queue, figures.batch_questions.observe)
-            routes = app.create_app(batcher, figures, app.Options(max_body_bytes, **options))
-            service = server.Server(routes, batcher)
+            service = server.Server(gated, app.Options(64, max_queue, max_body_bytes, **options))
             listener = server.listen("127.0.0.1", 0)
             client = httpx.Client(base_url=server.url_of(listener), timeout=120, trust_env=False)
             thread = threading.Thread(target=service.run, args=[listener])
             thread.start()
             for callback in (thread.join, service.stop, client.close, gated.may_answer.set):
                 stack.callback(callback)
-            eventually(lambda: batcher.is_ready or not gated.may_warm_up.is_set())
-            client.batcher = batcher
+            if gated.may_warm_up.is_set():
+                eventually(lambda: client.get("/health").is_success)
             client.service = service
             client.thread = thread
             return client

@@ -9,12 +9,12 @@ import jsonschema
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from msmrc_jax import Example
+from msmrc_jax import Example, Reader
 from msmrc_jax.cli import process
 from msmrc_jax.cli.main import main
 from msmrc_jax.serving import app
 from tests import processes
-from tests.inference.models import MULTISPAN, NUMBERS, PLAIN
+from tests.inference.models import MULTISPAN, NUMBERS, PLAIN, STYLED
 from tests.serving.conftest import eventually
 from tests.toy import records, write
 
@@ -92,6 +92,36 @@ def test_a_record_overrules_the_settings_in_the_url(serve):
     assert (len(forced["alternatives"]), len(with_others["alternatives"])) == (0, 1)
 
 
+def test_a_record_chooses_its_style(serve, gated, monkeypatch):
+    monkeypatch.chdir(STYLED.parent)  # It names its ranker by a relative path.
+    record = json.loads((STYLED.parent / "questions.jsonl").read_text().splitlines()[0])
+    styles = ["short", "long"]
+    expected = [
+        Reader.load(STYLED, style=style).answer(record["question"], record["passages"])
+        for style in styles
+    ]
+    assert expected[0].text != expected[1].text
+    gated.reader = Reader.load(STYLED)
+    client = serve()
+    rows = [record | {"style": style} for style in [*styles, "terse"]]
+    *found, refused = client.post("/answer", json=rows).json()
+    assert [row["answer"] for row in found] == [answer.text for answer in expected]
+    assert "record 3: the style is 'terse'" in refused["error"]
+
+    schema = client.get("/openapi.json").json()["components"]["schemas"]["Record"]
+    assert {"enum": styles, "type": "string"} in schema["properties"]["style"]["anyOf"]
+
+
+def test_a_style_that_the_model_lacks_spoils_only_its_record(serve):
+    client = serve()
+    styled = RECORD | {"style": "long"}
+    before, refused, after = client.post("/answer", json=[RECORD, styled, RECORD]).json()
+    assert before["answer"] == after["answer"] == "4 7"
+    assert refused["error"].startswith("record 2: this model was not trained on answers of a")
+    assert client.post("/answer", json=styled).status_code == 422
+    assert metric(client, "msmrc_questions_total", outcome="failed") == 2
+
+
 @pytest.mark.parametrize(
     ("query", "body", "status", "cause"),
     [
@@ -151,7 +181,7 @@ def test_a_full_queue_says_when_to_try_again(serve, gated, threads):
     client = serve(max_queue=2)
     first = hold_up(client, gated, threads)
     second = threads.submit(ask, client, "second")
-    eventually(lambda: client.batcher.waiting == 1)
+    eventually(lambda: metric(client, "msmrc_waiting_questions") == 1)
     refused = client.post("/answer", json=[RECORD, RECORD])
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
     gated.may_answer.set()
@@ -189,7 +219,7 @@ def test_the_questions_of_a_client_that_has_gone_are_dropped(serve, gated, threa
     hold_up(client, gated, threads)
     body = json.dumps(RECORD | {"id": "gone"}).encode()
     with raw_request(client, len(body), body), raw_request(client, len(body), body[:5]):
-        eventually(lambda: client.batcher.waiting == 1)
+        eventually(lambda: metric(client, "msmrc_waiting_questions") == 1)
     eventually(lambda: metric(client, "msmrc_requests_total", status="499") == 2)
     gated.may_answer.set()
     assert ask(client, "last").status_code == 200
@@ -212,7 +242,7 @@ def test_the_key_guards_answers_alone(serve):
 def test_stopping_finishes_what_was_accepted(serve, gated, threads):
     client = serve()
     accepted = [hold_up(client, gated, threads), threads.submit(ask, client, "second")]
-    eventually(lambda: client.batcher.waiting == 1)
+    eventually(lambda: metric(client, "msmrc_waiting_questions") == 1)
     client.service.stop()
 
     def is_refused():

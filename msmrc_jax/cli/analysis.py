@@ -1,4 +1,4 @@
-"""`msmrc tables`: the papers' tables with a folder's runs in them, or two groups compared."""
+"""`msmrc report` writes a page on one model, and `msmrc tables` gathers a folder of runs."""
 
 import argparse
 import json
@@ -8,9 +8,14 @@ from typing import Any
 
 from msmrc_jax import storage
 from msmrc_jax.analysis.paper_tables import SELECTION, paper_tables, row_as_text
+from msmrc_jax.analysis.report import report as report_page
 from msmrc_jax.analysis.run_groups import compare_groups
+from msmrc_jax.analysis.study import Study
 from msmrc_jax.analysis.table import Table, difference_table
-from msmrc_jax.cli import output
+from msmrc_jax.artifacts.stored import is_run
+from msmrc_jax.cli import destinations, flags, output
+from msmrc_jax.dataset.reading import read_examples
+from msmrc_jax.evaluation.evaluating import labelled
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +24,25 @@ A quoted system is another group's, and is not built here.
 A star marks data that is not the paper's split, where the figures can't be compared."""
 
 
-def run(arguments: argparse.Namespace) -> None:
+def report(arguments: argparse.Namespace) -> None:
+    examples = list(read_examples(arguments.data, **flags.layout(arguments)))
+    with destinations.opened(arguments.output, arguments) as file:
+        study = Study(
+            arguments.model,
+            labelled(examples, arguments.references, arguments.data),
+            step=arguments.step,
+            revision=arguments.revision,
+            limit=arguments.limit,
+            references=arguments.references,
+            abstain=not arguments.no_abstain,
+            **flags.reader_settings(arguments),
+        )
+        run_folder = arguments.model if is_run(storage.as_path(arguments.model)) else None
+        file.write(report_page(study, arguments.data, run_folder, arguments.show_answers))
+    logger.info("Wrote %s.", arguments.output)
+
+
+def tables(arguments: argparse.Namespace) -> None:
     folder = storage.as_path(arguments.folder)
     if arguments.compare:
         _print_comparisons(compare_groups(folder, *arguments.compare), arguments.json)

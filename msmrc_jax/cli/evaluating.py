@@ -7,17 +7,14 @@ import sys
 
 from tqdm import tqdm
 
-from msmrc_jax.answer import Answer
 from msmrc_jax.cli import answering, destinations, flags, output
 from msmrc_jax.dataset.reading import fingerprint, read_examples
 from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import evaluating
-from msmrc_jax.example import Example
-from msmrc_jax.inference.reader import Reader
 
 
-def run(arguments: argparse.Namespace) -> None:
+def evaluate(arguments: argparse.Namespace) -> None:
     destinations.check_distinct(arguments.output, arguments.per_example)
     abstain = not arguments.no_abstain
     data_fingerprint = fingerprint(arguments.data) if arguments.save else ""
@@ -30,11 +27,14 @@ def run(arguments: argparse.Namespace) -> None:
             stack.enter_context(answering.opened_by_first(name, arguments)) if name else None
             for name in (arguments.output, arguments.per_example)
         )
-        reader = stack.enter_context(answering.open_reader(arguments, arguments.data))
+        reader = stack.enter_context(answering.load_reader(arguments, arguments.data))
         model = reader.model
         if arguments.save and not model.is_writable:
             raise InputError(f"{arguments.model} is not your own run or export; leave out --save")
-        answers = _answers(reader, examples, abstain)
+        stream = reader.answer_stream(examples, abstain=abstain)
+        bar = tqdm(stream, "Answering", len(examples), unit=" questions", disable=None)
+        # A copy drops the word scores, which take more memory than the data.
+        answers = [dataclasses.replace(answer) for answer in bar]
         figures = evaluating.all_figures(
             answers,
             examples,
@@ -46,17 +46,13 @@ def run(arguments: argparse.Namespace) -> None:
         )
         question_rows = figures.pop("examples", [])
         if answers_file:
-            for answer in answers:
-                output.write_record(answers_file, answer.to_dict())
+            answers_file.writelines(output.record_line(answer.to_dict()) for answer in answers)
         if scores_file:
-            for row in question_rows:
-                output.write_record(scores_file, row)
+            scores_file.writelines(map(output.record_line, question_rows))
 
     shown_in = sys.stderr if arguments.json else sys.stdout
     for example, answer in zip(examples[: arguments.show_answers], answers, strict=False):
-        print(
-            output.highlighted(example.question, example.passages, answer, shown_in), file=shown_in
-        )
+        print(output.highlighted(example, answer, shown_in), file=shown_in)
     figures["unlabelled"] = len(all_examples) - len(examples)
     output.print_figures(figures, arguments.json)
 
@@ -72,13 +68,5 @@ def run(arguments: argparse.Namespace) -> None:
             settings=model.settings(),
             figures=figures,
         )
-        evaluating.save(
-            model.folder, evaluation, evaluating.QuestionScores.from_rows(question_rows)
-        )
-
-
-def _answers(reader: Reader, examples: list[Example], abstain: bool) -> list[Answer]:
-    stream = reader.answer_stream(examples, abstain=abstain)
-    bar = tqdm(stream, "Answering", len(examples), unit=" questions", disable=None)
-    # A copy drops the word scores, which take more memory than the data.
-    return [dataclasses.replace(answer) for answer in bar]
+        question_scores = evaluating.QuestionScores.from_rows(question_rows)
+        evaluating.save(model.folder, evaluation, question_scores)
