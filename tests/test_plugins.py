@@ -127,7 +127,7 @@ def test_the_manuals_composer_and_loss_train_tune_export_and_answer(capsys):
 
 
 def test_the_manuals_task_trains_resumes_and_answers_with_workers(monkeypatch):
-    monkeypatch.setattr(sources, "_CHUNK_QUESTIONS", 2)
+    monkeypatch.setattr(sources, "CHUNK_QUESTIONS", 2)
     write_questions("train.jsonl", 8)
     settings = {"task": "beginnings", "data.train": "train.jsonl", "train.checkpoint_every": 1}
     config = load_config(None, BRIEF_TRAINING | settings | {"data.workers": 2})

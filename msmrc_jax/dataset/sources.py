@@ -30,7 +30,7 @@ QUESTIONS_READ = "questions read"
 STYLED = "questions that name a style"
 SKIPPED = "skipped: bad record"
 
-_CHUNK_QUESTIONS = 4096
+CHUNK_QUESTIONS = 4096
 _CHUNK_CHARACTERS = 32_000_000
 _MAX_HELD_OUT = 2000
 _FAULTS_SHOWN = 5
@@ -105,7 +105,7 @@ def _chunks_of(
         if example is None:
             chunk.counts[SKIPPED] += 1
             continue
-        if chunk.counts[QUESTIONS_READ] == _CHUNK_QUESTIONS or characters > _CHUNK_CHARACTERS:
+        if chunk.counts[QUESTIONS_READ] == CHUNK_QUESTIONS or characters > _CHUNK_CHARACTERS:
             yield chunk
             chunk = Chunk(next(numbers), chunk.weight)
             characters = 0

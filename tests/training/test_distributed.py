@@ -145,10 +145,11 @@ def test_two_processes_answer_each_question_once_and_in_order(task, tmp_path):
     model = RELEASED / f"{task}_export"
     # The last round holds one question, so the second process has none of it.
     data = write(tmp_path / "data.jsonl", records(513, 4))
-    flags = ["--input", data, "--no-abstain", "--beams=2"]
+    settings = {"beams": 2} if task == "reag" else {}
+    flags = ["--input", data, "--no-abstain", *(f"--{k}={v}" for k, v in settings.items())]
     lines = run("answer", model, *flags, processes=2).stdout.splitlines()
     answers = list(map(json.loads, lines))
-    expected = Reader.load(model, beams=2).answer_batch(read_examples(data), abstain=False)
+    expected = Reader.load(model, **settings).answer_batch(read_examples(data), abstain=False)
     assert [(a["id"], a["answer"]) for a in answers] == [(a.id, a.text) for a in expected]
     np.testing.assert_allclose(
         [a["score"] for a in answers], [a.score for a in expected], atol=1e-4

@@ -30,7 +30,7 @@ def store(toy, tmp_path):
 @pytest.fixture
 def small_store(store, toy, monkeypatch):
     """Prepares 40 questions, as 8 shards."""
-    monkeypatch.setattr(sources, "_CHUNK_QUESTIONS", 5)
+    monkeypatch.setattr(sources, "CHUNK_QUESTIONS", 5)
     toy.checkpoint("bert")  # Made before any thread asks for it.
     return lambda cache="cache", **overrides: store(cache, data__train=toy.test, **overrides)
 
