@@ -21,10 +21,9 @@ from tqdm import tqdm
 from msmrc_jax import __version__, storage
 from msmrc_jax.config.keys import row_settings
 from msmrc_jax.dataset import sources, store
-from msmrc_jax.dataset.negatives import training_examples
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.sources import Chunk
-from msmrc_jax.dataset.supervision import Counts, Sampling, question_hash
+from msmrc_jax.dataset.supervision import Counts, Sampling, question_hash, training_examples
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.models.architecture import Architecture

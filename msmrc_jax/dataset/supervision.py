@@ -1,16 +1,20 @@
-"""What an example's labels say about its passages: which support the answer, with which words."""
+"""What an example's labels give to train on: its supporting passages and words, and negatives."""
 
 import collections
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Sequence
+import math
+import random
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from msmrc_jax.example import Example, GoldSpan
 from msmrc_jax.text import labels
+from msmrc_jax.text.labels import Coverage
 from msmrc_jax.text.words import Words, terms
 
 # What happened to the examples while they were labelled, by a description for the user.
@@ -19,7 +23,9 @@ Counts = collections.Counter[str]
 # A passage with less of the answer than this is not taken for its support.
 _MIN_COVERAGE = 0.3
 # A passage with this much of the answer is too doubtful to be made a negative.
-DOUBTFUL_COVERAGE = 0.8
+_DOUBTFUL_COVERAGE = 0.8
+# A borrowed passage is drawn from this many of the most similar, besides the question's own.
+_CANDIDATES = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +86,7 @@ def support(example: Example, counts: Counts) -> Support:
         key=lambda index: len(question_terms.intersection(terms(example.passages[index]))),
     )
     counts["supporting passage inferred from the answer"] += 1
-    negatives = [index for index in readable if coverage[index] < DOUBTFUL_COVERAGE * highest]
+    negatives = [index for index in readable if coverage[index] < _DOUBTFUL_COVERAGE * highest]
     return Support([best], negatives)
 
 
@@ -111,6 +117,126 @@ class AnswerLabeller:
     def best_span(self, words: Words) -> tuple[int, int] | None:
         """The `(first, stop)` words of a supporting passage with the highest ROUGE-L, if any."""
         return labels.best_rouge_span(words, self._answers, self._passage_count)
+
+
+class NegativeSampler:
+    """Draws hard negatives: other questions' passages that share rare words with a question."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        texts = (text for example in examples for text in example.passages if text.strip())
+        self._texts = list(dict.fromkeys(texts))
+
+    def sample(self, example: Example, rng: random.Random) -> str | None:
+        """A similar passage that does not seem to answer the question, if there is one."""
+        nearest = self._most_similar(example.question, len(example.passages) + _CANDIDATES)
+        own_texts = set(example.passages)
+        candidates = [text for text in nearest if text not in own_texts]
+        # The very nearest is the likeliest to answer the question after all.
+        rng.shuffle(candidates)
+        return next(_lacking_the_answer(example, candidates), None)
+
+    def _most_similar(self, question: str, count: int) -> list[str]:
+        """Ranks by the summed inverse document frequencies of the shared terms."""
+        similarity = np.zeros(len(self._texts))
+        for term in sorted(set(terms(question)) & self._inverted_index.keys()):
+            indices = self._inverted_index[term]
+            similarity[indices] += math.log(len(self._texts) / len(indices))
+        # A stable sort of all the texts would be several times slower.
+        cutoff = np.sort(similarity)[-count:].min(initial=np.inf)
+        near = np.flatnonzero(similarity >= cutoff)
+        nearest = near[np.argsort(-similarity[near], kind="stable")[:count]]
+        return [self._texts[index] for index in nearest.tolist()]
+
+    @functools.cached_property
+    def _inverted_index(self) -> dict[str, Int[np.ndarray, " texts"]]:
+        texts_with = collections.defaultdict(list)
+        for index, text in enumerate(self._texts):
+            for term in set(terms(text)):
+                texts_with[term].append(index)
+        return {term: np.array(indices) for term, indices in texts_with.items()}
+
+
+def training_examples(
+    examples: Sequence[Example], sampling: Sampling, counts: Counts
+) -> Iterator[tuple[Example, list[int]]]:
+    """Yields the usable examples, with `selected` filled in, and any unanswerable ones made.
+
+    Each comes with the indices of the passages to train on.
+    """
+    sampler = NegativeSampler(examples if sampling.negatives else ())
+    for example in examples:
+        # Seeded by the question alone, so that runs with other seeds share the prepared store.
+        rng = random.Random(question_hash(example))
+        positives, negatives = support(example, counts)
+        if example.answers and not positives:
+            counts["dropped: no passage supports the answer"] += 1
+            continue
+
+        kept = sorted(rng.sample(negatives, min(len(negatives), sampling.negatives)))
+        passages = example.passages
+        if not kept and rng.random() < sampling.borrow_share:
+            borrowed = sampler.sample(example, rng)
+            if borrowed:
+                kept = [len(passages)]
+                passages = (*passages, borrowed)
+                counts["negative passages borrowed"] += 1
+        if not positives and not kept:
+            counts["dropped: unanswerable, with nothing to learn from it"] += 1
+            continue
+        counts["negative passages"] += len(kept)
+        labelled = _with_selected(example, passages, set(positives))
+        yield labelled, positives + kept
+
+        if positives and sampling.negatives and rng.random() < sampling.unanswerable_share:
+            unused = sorted(set(negatives) - set(kept))[: sampling.negatives]
+            unanswerable = _without_support(labelled, unused, sampler, rng)
+            if unanswerable:
+                counts["unanswerable questions made"] += 1
+                yield unanswerable, list(range(len(unanswerable.passages)))
+
+
+def made_unanswerable(examples: Sequence[Example]) -> list[Example]:
+    """The answerable examples, with their supporting passages removed or replaced."""
+    sampler = NegativeSampler(examples)
+    made = []
+    for example in examples:
+        positives, negatives = support(example, collections.Counter())
+        rng = random.Random(question_hash(example))
+        if positives and (unanswerable := _without_support(example, negatives, sampler, rng)):
+            made.append(unanswerable)
+    return made
+
+
+def _with_selected(example: Example, passages: tuple[str, ...], positives: set[int]) -> Example:
+    selected = tuple(index in positives for index in range(len(passages)))
+    if selected == example.selected:
+        return example
+    return dataclasses.replace(
+        example, passages=passages, selected=selected, passage_ids=None, passage_metadata=None
+    )
+
+
+def _without_support(
+    example: Example, negatives: list[int], sampler: NegativeSampler, rng: random.Random
+) -> Example | None:
+    """The question with only these negatives, or else with a borrowed passage, and no answer."""
+    # Unselected passages often answer the question too.
+    texts = tuple(_lacking_the_answer(example, [example.passages[index] for index in negatives]))
+    if not texts:
+        borrowed = sampler.sample(example, rng)
+        if not borrowed:
+            return None
+        texts = (borrowed,)
+    return Example(
+        example.question, texts, answers=(), selected=(False,) * len(texts), style=example.style
+    )
+
+
+def _lacking_the_answer(example: Example, texts: list[str]) -> Iterator[str]:
+    answers = example.answers or ()
+    # A passage's "no" says nothing about the answer "No".
+    coverage = Coverage(() if yes_or_no(answers) else answers, len(texts))
+    return (text for text in texts if coverage.of(text) < _DOUBTFUL_COVERAGE)
 
 
 def _marked_passages(example: Example) -> set[int]:

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from msmrc_jax.artifacts.stored import StoredModel
 from msmrc_jax.config.answering import Calibration
-from msmrc_jax.dataset.negatives import made_unanswerable
+from msmrc_jax.dataset.supervision import made_unanswerable
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import calibrating
 from msmrc_jax.evaluation.metrics import Measurements, measure

@@ -3,8 +3,14 @@ import collections
 import pytest
 
 from msmrc_jax import Example
-from msmrc_jax.dataset.negatives import made_unanswerable, training_examples
-from msmrc_jax.dataset.supervision import AnswerLabeller, Sampling, support, yes_or_no
+from msmrc_jax.dataset.supervision import (
+    AnswerLabeller,
+    Sampling,
+    made_unanswerable,
+    support,
+    training_examples,
+    yes_or_no,
+)
 from msmrc_jax.text.words import split_words
 
 FERRY = "The ferry leaves from Pier 4."

@@ -11,7 +11,7 @@ import pytest
 from msmrc_jax import Example, ForwardPass, load_config
 from msmrc_jax.artifacts.stored import open_weights
 from msmrc_jax.config.loading import flatten
-from msmrc_jax.dataset.negatives import training_examples
+from msmrc_jax.dataset.supervision import training_examples
 from msmrc_jax.tasks.registry import build_task
 
 # Every value that multispan_ngram2 had in version 0.1.0, and those in which the others differed.

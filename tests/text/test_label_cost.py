@@ -7,8 +7,7 @@ import time
 import pytest
 
 from msmrc_jax import Example
-from msmrc_jax.dataset.negatives import training_examples
-from msmrc_jax.dataset.supervision import AnswerLabeller, Sampling
+from msmrc_jax.dataset.supervision import AnswerLabeller, Sampling, training_examples
 from msmrc_jax.evaluation.metrics import measure
 from msmrc_jax.text.labels import best_rationale
 from msmrc_jax.text.words import split_words
