@@ -134,10 +134,8 @@ def _read_verdicts(file: DataFile, row_count: int) -> Iterator[tuple[int, list[s
     def is_header(cells: list[str]) -> bool:
         return set(_RATED_COLUMNS) <= set(map(normalised_name, cells))
 
-    def no_header(_: list[list[str]]) -> InputError:
-        return InputError(f"{file.name}: no header has row, a_correct and b_correct; save as CSV")
-
-    (_, header, _), *rows = cells_under_header(file, is_header, no_header)
+    wanted = "row, a_correct and b_correct; save the sheet as CSV"
+    (_, header, _), *rows = cells_under_header(file, is_header, wanted)
     names = [normalised_name(cell) for cell in header]
     seen = set()
     for line, cells, fault in rows:

@@ -52,6 +52,9 @@ def test_ratings_are_never_overwritten_or_misread(sheet, study, words_alone):
     assert sheet.read_bytes() == before
     with pytest.raises(InputError, match=r"sheet\.csv:2: 'maybe' is no rating"):
         analysis.score_ratings(sheet)
+    save(sheet, [first])
+    with pytest.raises(InputError, match="no row is a header with row, a_correct"):
+        analysis.score_ratings(sheet)
     save(sheet, [header, ["1", *[""] * 7], ["1", *[""] * 7]])
     with pytest.raises(InputError, match=":3: row '1' is unknown or repeated"):
         analysis.score_ratings(sheet)
