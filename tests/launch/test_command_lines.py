@@ -18,7 +18,7 @@ def test_a_dry_run_runs_nothing_and_prints_commands_that_work(world, launcher):
     assert [call["words"] for call in world.calls("started")] == [TRAIN + AWKWARD]
 
 
-@pytest.mark.parametrize("launcher", [LOCAL, TPU, GKE, SLURM])
+@pytest.mark.parametrize("launcher", [LOCAL, f"{TPU} --poll=0.001", GKE, SLURM])
 def test_a_run_is_resumed_with_no_config(world, launcher):
     resume = ["train", "--workdir=gs://bucket/run"]
     world.plan({"workers": 1})
