@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from msmrc_jax import load_config
 from msmrc_jax.artifacts.hub import resolve
 from msmrc_jax.artifacts.pretrained import (
     load_backbone,
@@ -18,7 +19,7 @@ from msmrc_jax.artifacts.pretrained import (
 )
 from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.errors import InputError
-from msmrc_jax.models.architecture import Architecture, Numerics
+from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.families import architecture_from_config
 from msmrc_jax.text.tokenizer import Tokenizer
 from tests.tiny import FAMILIES, make_checkpoint
@@ -164,10 +165,10 @@ def test_mmberts_position_embedding_type_is_accepted():
     assert found == architecture_from_config(config)
 
 
-@pytest.mark.parametrize("settings", [{"dtype": "float16"}, {"attention_dropout": 1.0}])
+@pytest.mark.parametrize("settings", [{"model.dtype": "float16"}, {"model.attention_dropout": 1.0}])
 def test_unsupported_numerics_are_refused(settings):
     with pytest.raises(InputError, match="must be"):
-        Numerics(**settings)
+        load_config(None, settings)
 
 
 def test_folders_that_are_no_checkpoint_are_refused(tmp_path):
