@@ -28,7 +28,8 @@ setup(
     package_dir={"msmrc_jax.configs": "configs"},
     package_data={
         "msmrc_jax": ["py.typed", "__init__.pyi"],
-        "msmrc_jax.analysis": ["report.html", "report.css", "report.js"],
+        "": ["*.toml"],  # In every package.
+        "msmrc_jax.analysis": ["published.json", "report.html", "report.css", "report.js"],
         "msmrc_jax.serving": ["page.html", "page.js"],
         "msmrc_jax.sample": ["*.jsonl", "README.md"],
     },

@@ -1,9 +1,10 @@
-"""Paths that are local, or in an object store such as `gs://`, and the cache's folder."""
+"""Paths that are local, or in an object store such as `gs://`, and the package's own folders."""
 
 import os
 import shutil
+import tomllib
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from msmrc_jax.errors import InputError
 
@@ -16,6 +17,11 @@ def default_cache_dir() -> Path:
         return Path(chosen).expanduser()
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
     return user_cache / "msmrc_jax"
+
+
+def shipped_table(name: str) -> dict[str, Any]:
+    """Reads a TOML file by its path within the package."""
+    return tomllib.loads((Path(__file__).parent / name).read_text(encoding="utf-8"))
 
 
 def is_remote(path: str | os.PathLike[str]) -> bool:

@@ -2,11 +2,10 @@
 
 import json
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msmrc_jax.analysis.published import TABLES, PublishedTable
 from msmrc_jax.analysis.runs import Run, find_runs
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.evaluation.evaluating import Evaluation
@@ -14,6 +13,25 @@ from msmrc_jax.training.logs import read_log
 
 # Stands for the data's name where a run has no saved evaluation.
 SELECTION = "its own dev rows, which chose the checkpoint"
+
+
+class PublishedTable(NamedTuple):
+    """One table of a paper.
+
+    `rows` gives each system's figures, in the order of `metrics`. `data` is the named split that
+    they were measured on. The `quoted` rows are other groups' systems, which are not built here.
+    """
+
+    title: str
+    metrics: Sequence[str]
+    rows: dict[str, Sequence[float]]
+    data: str
+    quoted: Sequence[str] = ()
+    note: str = ""
+
+
+_PUBLISHED = json.loads(Path(__file__).with_name("published.json").read_bytes())
+TABLES = {name: PublishedTable(**fields) for name, fields in _PUBLISHED.items()}
 
 
 class _Entry(NamedTuple):

@@ -1,4 +1,4 @@
-"""The table of public data sets, and the names of their splits, such as `squad/v2.0:dev`."""
+"""The public data sets of `named_splits.toml`, and their splits, such as `squad/v2.0:dev`."""
 
 import difflib
 import hashlib
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats.files import Source
+from msmrc_jax.storage import shipped_table
 
 # Raise this when a split's rows change: built splits, prepared data and runs are keyed by it.
 VERSION = "1.0.0"
@@ -62,54 +63,10 @@ def _convert_boolq(split: str, record: dict[str, Any], example: Example) -> Exam
     return Example(example.question, f"{title}{record['passage']}", answer, example.id)
 
 
+_CONVERTERS = {"msmarco": _convert_marco, "squad": _convert_squad, "boolq": _convert_boolq}
 DATA_SETS = {
-    "msmarco": DataSet(
-        terms="MS MARCO (Nguyen et al., Microsoft) is for non-commercial research only; "
-        "its terms are at https://microsoft.github.io/msmarco/",
-        base_url="https://msmarco.z22.web.core.windows.net/",
-        files={
-            "msmarco/v1.1/all:train": "msmsarcov1/train_v1.1.json.gz",  # It is spelt that way.
-            "msmarco/v1.1/all:dev": "msmsarcov1/dev_v1.1.json.gz",
-            "msmarco/v1.1/all:test": "msmsarcov1/test_hidden_v1.1.json",
-            "msmarco/v1.1/answerable:train": "msmsarcov1/train_v1.1.json.gz",
-            "msmarco/v1.1/answerable:dev": "msmsarcov1/dev_v1.1.json.gz",
-            "msmarco/v1.1/answerable:test": "msmsarcov1/dev_v1.1.json.gz",
-            "msmarco/v2.1/all:train": "msmarco/train_v2.1.json.gz",
-            "msmarco/v2.1/all:dev": "msmarco/dev_v2.1.json.gz",
-            "msmarco/v2.1/all:test": "msmarco/eval_v2.1_public.json.gz",
-            "msmarco/v2.1/answerable:train": "msmarco/train_v2.1.json.gz",
-            "msmarco/v2.1/answerable:dev": "msmarco/dev_v2.1.json.gz",
-            "msmarco/v2.1/answerable:test": "msmarco/dev_v2.1.json.gz",
-            "msmarco/v2.1/well_formed:train": "msmarco/train_v2.1.json.gz",
-            "msmarco/v2.1/well_formed:dev": "msmarco/dev_v2.1.json.gz",
-            "msmarco/v2.1/well_formed:test": "msmarco/eval_v2.1_public.json.gz",
-        },
-        convert=_convert_marco,
-    ),
-    "squad": DataSet(
-        terms="SQuAD (Rajpurkar et al.) is licensed under CC BY-SA 4.0; "
-        "see https://rajpurkar.github.io/SQuAD-explorer/",
-        base_url="https://rajpurkar.github.io/SQuAD-explorer/dataset/",
-        files={
-            "squad/v1.1:train": "train-v1.1.json",
-            "squad/v1.1:dev": "dev-v1.1.json",
-            "squad/v2.0:train": "train-v2.0.json",
-            "squad/v2.0:dev": "dev-v2.0.json",
-        },
-        convert=_convert_squad,
-    ),
-    "boolq": DataSet(
-        terms="BoolQ (Clark et al.) is licensed under CC BY-SA 3.0; "
-        "see https://github.com/google-research-datasets/boolean-questions",
-        base_url="https://huggingface.co/datasets/google/boolq/resolve/"
-        "35b264d03638db9f4ce671b711558bf7ff0f80d5/data/",
-        files={
-            "boolq:train": "train-00000-of-00001.parquet",
-            "boolq:dev": "validation-00000-of-00001.parquet",
-        },
-        convert=_convert_boolq,
-        original_name="{part}.jsonl",
-    ),
+    name: DataSet(**fields, convert=_CONVERTERS[name])
+    for name, fields in shipped_table("dataset/named_splits.toml").items()
 }
 
 # What an attempt at a name looks like: it ends in a part, or stops after a version.

@@ -1,7 +1,9 @@
-"""Published facts about accelerators."""
+"""Published facts about accelerators, from `chips.toml`."""
 
 import re
 from typing import NamedTuple
+
+from msmrc_jax.storage import shipped_table
 
 
 class Chip(NamedTuple):
@@ -11,28 +13,21 @@ class Chip(NamedTuple):
     memory_gib: float
 
 
-# By the first words of JAX's `device_kind`; the first match counts.
-CHIPS = {
-    "TPU v4": Chip(275, 32),
-    "TPU v5 lite": Chip(197, 16),
-    "TPU v5e": Chip(197, 16),
-    "TPU v5p": Chip(459, 95),
-    "TPU v5": Chip(459, 95),
-    "TPU v6e": Chip(918, 32),
-    "TPU v6": Chip(918, 32),
-    "TPU7x": Chip(1153, 96),  # Half a chip: JAX shows each of its two cores as a device.
-    "NVIDIA A100-SXM4-80GB": Chip(312, 79),
-    "NVIDIA A100 80GB": Chip(312, 79),
-    "NVIDIA A100": Chip(312, 39),
-    "NVIDIA H100 PCIe": Chip(756, 79),
-    "NVIDIA H100 NVL": Chip(835, 93),
-    "NVIDIA H100": Chip(989, 79),
-    "NVIDIA H200 NVL": Chip(835, 140),
-    "NVIDIA H200": Chip(989, 140),
-    "NVIDIA B200": Chip(2250, 178),
-    "NVIDIA L4": Chip(121, 22),
-    "NVIDIA L40S": Chip(362, 44),
-}
+class Gpu(NamedTuple):
+    """What XLA's compiler needs to know about a GPU."""
+
+    device_kind: str
+    compute_capability: list[int]  # Major and minor.
+    multiprocessors: int
+    shared_memory_kib: int  # Of each multiprocessor.
+    l2_cache_mib: int
+    bandwidth_gb: int
+    clock_ghz: float
+
+
+_FACTS = shipped_table("devices/chips.toml")
+CHIPS = {kind: Chip(**fields) for kind, fields in _FACTS["chips"].items()}
+GPUS = {name: Gpu(**fields) for name, fields in _FACTS["gpus"].items()}
 
 
 def chip_named(device_kind: str) -> Chip | None:

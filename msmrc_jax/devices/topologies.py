@@ -2,35 +2,11 @@
 
 import importlib.util
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
-from msmrc_jax.devices.chips import chip_named
+from msmrc_jax.devices.chips import GPUS, Gpu, chip_named
 from msmrc_jax.errors import InputError
 
-
-class Gpu(NamedTuple):
-    """What XLA's compiler needs to know about a GPU."""
-
-    device_kind: str
-    compute_capability: tuple[int, int]
-    multiprocessors: int
-    shared_memory_kib: int  # Of each multiprocessor.
-    l2_cache_mib: int
-    bandwidth_gb: int
-    clock_ghz: float
-
-
-GPUS = {
-    "a100": Gpu("NVIDIA A100-SXM4-40GB", (8, 0), 108, 164, 40, 1555, 1.41),
-    "a100-80gb": Gpu("NVIDIA A100-SXM4-80GB", (8, 0), 108, 164, 40, 2039, 1.41),
-    "l4": Gpu("NVIDIA L4", (8, 9), 58, 100, 48, 300, 2.04),
-    "l40s": Gpu("NVIDIA L40S", (8, 9), 142, 100, 96, 864, 2.52),
-    "h100": Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132, 228, 50, 3352, 1.98),
-    "h100-pcie": Gpu("NVIDIA H100 PCIe", (9, 0), 114, 228, 50, 2039, 1.755),
-    "h100-nvl": Gpu("NVIDIA H100 NVL", (9, 0), 132, 228, 50, 3938, 1.785),
-    "h200": Gpu("NVIDIA H200", (9, 0), 132, 228, 50, 4800, 1.98),
-    "b200": Gpu("NVIDIA B200", (10, 0), 148, 228, 126, 7672, 1.965),
-}
 _GPUS_PER_NODE = 8
 
 _FLAT_GRIDS = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
@@ -129,7 +105,7 @@ def _target_config(gpu: Gpu) -> str:
           shared_memory_per_core: {gpu.shared_memory_kib * 1024}
           shared_memory_per_block_optin: {(gpu.shared_memory_kib - 1) * 1024}
           shared_memory_per_block: 49152
-          fpus_per_core: {64 if gpu.compute_capability == (8, 0) else 128}
+          fpus_per_core: {64 if (major, minor) == (8, 0) else 128}
           threads_per_core_limit: {1536 if minor else 2048}
           threads_per_block_limit: 1024
           threads_per_warp: 32

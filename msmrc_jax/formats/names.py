@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msmrc_jax.errors import InputError
+from msmrc_jax.storage import shipped_table
 
 Columns = Mapping[str, str]  # The user's choice, from our field to the file's name for it.
 FieldKeys = Mapping[str, tuple[Any, ...]]  # The keys or columns that hold each field.
 
 
 class _Names(NamedTuple):
-    """What files call one field. Each string lists names as `normalised_name` spells them.
+    """What files call one field. Names are as `normalised_name` spells them.
 
     Attributes:
         own: Our names, which outrank the others.
@@ -21,45 +22,17 @@ class _Names(NamedTuple):
         numbered: Whether the field can be spread over columns such as `passage_1` and `passage_2`.
     """
 
-    own: str
-    synonyms: str = ""
-    fallbacks: str = ""
+    own: list[str]
+    synonyms: Sequence[str] = ()
+    fallbacks: Sequence[str] = ()
     numbered: bool = False
 
 
-# Tools that evaluate a system keep its output under "answer", and the gold answer under these.
-_GROUND_TRUTH = "groundtruth groundtruths groundtruthanswer groundtruthanswers"
-_FIELDS = {
-    "id": _Names("id", "queryid questionid qid exampleid uid", "qasid"),
-    "question": _Names("question", "query questions questiontext querytext", "userinput input"),
-    "passages": _Names(
-        "passages",
-        "passage context contexts passagetext paragraph paragraphs document documents ctxs",
-        "retrievedcontexts retrievedcontext retrievalcontext referencecontexts contexttext "
-        "sourcedocuments docs story article support",
-        numbered=True,
-    ),
-    "answers": _Names(
-        f"answers {_GROUND_TRUTH}",
-        "answer answertext reference references goldanswer goldanswers goldenanswer goldenanswers "
-        "expectedanswer expectedanswers expectedoutput expectedresponse correctanswer "
-        "referenceanswer referenceanswers",
-        "answertexts correctanswers",
-        numbered=True,
-    ),
-    "well_formed_answers": _Names("wellformedanswers", "wellformedanswer", numbered=True),
-    "selected": _Names("selected", "isselected"),
-    "passage_ids": _Names("passageids", "passageid"),
-    "gold_spans": _Names("goldspans"),
-    "style": _Names("style"),
-}
-# What a flat record may call the offset of its answer.
-START_NAMES = ("answerstart", "answerstarts")
-# What a file of predictions may call the predicted text, the best first.
-PREDICTION_NAMES = (
-    *("prediction", "predictiontext", "predictedanswer", "predicted", "pred"),
-    *("answers", "answer", "response", "actualoutput", "generatedanswer"),
-)
+_NAMES = shipped_table("formats/names.toml")
+_FIELDS = {field: _Names(**names) for field, names in _NAMES["fields"].items()}
+START_NAMES = tuple(_NAMES["start"])
+PREDICTION_NAMES = tuple(_NAMES["prediction"])
+PASSAGE_KEYS = _NAMES["passage"]
 
 
 def normalised_name(name: Any) -> str:
@@ -104,7 +77,7 @@ def check_columns(columns: Columns | None) -> dict[str, str]:
     checked = {}
     for given, name in (columns or {}).items():
         for field, names in _FIELDS.items():
-            if normalised_name(given) in f"{names.own} {names.synonyms}".split():
+            if normalised_name(given) in (*names.own, *names.synonyms):
                 checked[field] = name
                 break
         else:
@@ -181,14 +154,13 @@ def _candidates(keys: tuple[Any, ...], field: str, chosen: str | None) -> tuple[
 
 
 def _recognised(keys: tuple[Any, ...], names: _Names) -> tuple[Any, ...]:
-    own_names = names.own.split()
-    if _matching(keys, own_names[:1], numbered=False):
+    if _matching(keys, names.own[:1], numbered=False):
         # Beside `passages`, `passage_2` continues the series, and a bare `passage` is ignored.
-        series = _matching(keys, [*own_names, own_names[0].removesuffix("s")], names.numbered)
+        series = _matching(keys, [*names.own, names.own[0].removesuffix("s")], names.numbered)
         return tuple(
-            key for key in series if normalised_name(key) in own_names or _split_number(key)[1]
+            key for key in series if normalised_name(key) in names.own or _split_number(key)[1]
         )
-    ranks = [own_names + names.synonyms.split(), *([name] for name in names.fallbacks.split())]
+    ranks = [[*names.own, *names.synonyms], *([name] for name in names.fallbacks)]
     for rank in ranks:
         if found := _matching(keys, rank, names.numbered):
             return found

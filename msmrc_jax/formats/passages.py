@@ -6,19 +6,8 @@ from typing import Any
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.formats.cells import spelt_list
-from msmrc_jax.formats.names import lookup, normalised_name
+from msmrc_jax.formats.names import PASSAGE_KEYS, lookup, normalised_name
 from msmrc_jax.formats.values import as_list, unzipped
-
-# What a passage's object may call each of our three keys, in ranks from the best down.
-_PASSAGE_KEYS = {
-    "text": (
-        "text",
-        "passagetext passage content context",
-        "paragraphtext pagecontent contexts sentences wikicontext searchcontext",
-    ),
-    "id": ("id", "passageid"),
-    "selected": ("selected", "isselected", "issupporting"),
-}
 
 
 def read_passages(value: Any, record: Mapping[str, Any]) -> list[Any]:
@@ -57,7 +46,7 @@ def _from_lists(passages: Mapping[str, Any]) -> list[Any]:
     lists = {
         name: as_list(column)
         for name, column in columns.items()
-        if column and (name in _PASSAGE_KEYS or len(as_list(column)) == len(texts))
+        if column and (name in PASSAGE_KEYS or len(as_list(column)) == len(texts))
     }
     if len({len(column) for column in lists.values()}) > 1:
         raise InputError("the lists in `passages` differ in length; give one item a passage")
@@ -75,8 +64,8 @@ def _with_our_keys(passage: Mapping[str, Any]) -> Mapping[str, Any]:
 @functools.lru_cache(maxsize=64)
 def _find_passage_keys(keys: tuple[str, ...]) -> dict[str, str]:
     found: dict[str, str] = {}
-    for ours, ranks in _PASSAGE_KEYS.items():
-        matches = [key for rank in ranks for key in keys if normalised_name(key) in rank.split()]
+    for ours, ranks in PASSAGE_KEYS.items():
+        matches = [key for rank in ranks for key in keys if normalised_name(key) in rank]
         if matches:
             found[ours] = ours if ours in keys else matches[0]
     return found

@@ -5,7 +5,7 @@ import pytest
 
 from msmrc_jax import load_config
 from msmrc_jax.analysis.paper_tables import paper_tables
-from msmrc_jax.analysis.published import TABLES
+from msmrc_jax.analysis.paper_tables import TABLES
 from msmrc_jax.artifacts.metadata import read_metadata, write_metadata
 from msmrc_jax.evaluation import evaluating
 from tests.analysis.runs import write_run
