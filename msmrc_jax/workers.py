@@ -1,5 +1,6 @@
 """A pool of worker processes for text work, which import no JAX and end with their parent."""
 
+import contextlib
 import importlib.abc
 import os
 import signal
@@ -8,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 State = TypeVar("State")
 Result = TypeVar("Result")
@@ -27,7 +28,7 @@ _SECONDS_BETWEEN_PARENT_CHECKS = 0.5
 _state: Any = None
 
 
-class WorkerPool(Generic[State]):
+class WorkerPool(contextlib.AbstractContextManager["WorkerPool[State]"], Generic[State]):
     """Runs `function(state, *arguments)` in other processes.
 
     `state`, such as a featurizer, is pickled and sent once to each worker, which keeps it. The
@@ -52,9 +53,6 @@ class WorkerPool(Generic[State]):
     def close(self) -> None:
         """Ends the workers at once, and drops any unfinished work."""
         self._executor.shutdown(kill_workers=True)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -1,7 +1,6 @@
 """A table of figures that can also draw itself."""
 
 import difflib
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from msmrc_jax import table
@@ -25,13 +24,3 @@ class Table(table.Table):
                 nearest_first = difflib.get_close_matches(name, columns, len(columns), cutoff=0)
                 raise InputError(f"the table lacks {name!r}; it has {', '.join(nearest_first)}")
         return plots.chart(self.rows, x, ys, by)
-
-
-def difference_table(metrics: Mapping[str, Mapping[str, float]]) -> Table:
-    """Shows a comparison. Each metric has the fields of a `Difference`."""
-    rows = [
-        {"metric": name, "first": found["first"], "second": found["second"]}
-        | table.with_interval("difference", found["difference"], [found["low"], found["high"]])
-        for name, found in metrics.items()
-    ]
-    return Table(rows)

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from msmrc_jax import storage
+from msmrc_jax.analysis.comparison import compare_groups, difference_table
 from msmrc_jax.analysis.paper_tables import SELECTION, paper_tables, row_as_text
 from msmrc_jax.analysis.report import report as report_page
-from msmrc_jax.analysis.run_groups import compare_groups
 from msmrc_jax.analysis.study import Study
-from msmrc_jax.analysis.table import Table, difference_table
+from msmrc_jax.analysis.table import Table
 from msmrc_jax.artifacts.stored import is_run
 from msmrc_jax.cli import destinations, flags, output
 from msmrc_jax.dataset.reading import read_examples

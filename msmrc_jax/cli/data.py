@@ -6,6 +6,7 @@ from typing import Any
 
 from msmrc_jax.cli import destinations, flags, output
 from msmrc_jax.evaluation import scoring
+from msmrc_jax.evaluation.intervals import system_differences
 from msmrc_jax.evaluation.metrics import Measurements, measure
 from msmrc_jax.table import Table, title
 
@@ -42,8 +43,6 @@ def score(arguments: argparse.Namespace) -> None:
     figures = scoring.score(arguments.predictions, **options, **metrics)
     rows = figures.pop("examples")
     if arguments.baseline:
-        from msmrc_jax.evaluation.differences import system_differences
-
         baseline = scoring.score(arguments.baseline, **options)
         differences = system_differences(_measured(rows), _measured(baseline["examples"]))
         figures["minus_baseline"] = {

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from msmrc_jax import errors
 from msmrc_jax.cli import flags, output, process
-from msmrc_jax.devices import topologies
+from msmrc_jax.devices import chips
 from msmrc_jax.errors import InputError
 from msmrc_jax.plugins import load_plugin
 
@@ -49,7 +49,7 @@ def _run(arguments: argparse.Namespace, is_distributed: bool) -> int:
             raise InputError(f"`{arguments.command}` is one process; unset MSMRC_DISTRIBUTED")
         process.join_hosts()
     if arguments.topology:  # JAX reads these switches on import, which a plugin may cause.
-        topologies.prepare_environment(arguments.topology)
+        chips.prepare_environment(arguments.topology)
     for name in arguments.plugin:
         load_plugin(name)
     module = importlib.import_module(f"msmrc_jax.cli.{arguments.module}")

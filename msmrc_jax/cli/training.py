@@ -14,7 +14,7 @@ from msmrc_jax import storage
 from msmrc_jax.cli.output import MEMORY_ADVICE
 from msmrc_jax.config.loading import load_config
 from msmrc_jax.config.sweeps import SweepRun, load_sweep
-from msmrc_jax.devices import topologies
+from msmrc_jax.devices import chips
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.table import Table
@@ -88,7 +88,7 @@ def _train_each(runs: list[SweepRun], workdir: str) -> None:
 
 def plan(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
-    devices = topologies.planned_devices(arguments.topology) if arguments.topology else None
+    devices = chips.planned_devices(arguments.topology) if arguments.topology else None
     from msmrc_jax.artifacts import stored
     from msmrc_jax.devices import sharding
     from msmrc_jax.tasks.registry import build_task

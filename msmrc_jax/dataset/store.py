@@ -31,7 +31,6 @@ from msmrc_jax.storage import default_cache_dir
 logger = logging.getLogger(__name__)
 
 _MANIFEST = "manifest.json"
-_READ_BYTES = 1 << 24
 # What reading an unfinished or damaged store raises.
 _DAMAGE = (FileNotFoundError, ValueError, KeyError, TypeError)
 
@@ -205,8 +204,7 @@ def _digest(files: _ShardFiles) -> str:
     try:
         for path in (files.records, files.index_file):
             with path.open("rb") as file:
-                while block := file.read(_READ_BYTES):
-                    digest.update(block)
+                hashlib.file_digest(file, lambda: digest)  # One digest runs over both.
     except FileNotFoundError:
         return "missing"
     return digest.hexdigest()

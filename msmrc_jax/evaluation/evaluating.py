@@ -6,8 +6,6 @@
 import dataclasses
 import hashlib
 import json
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +15,7 @@ from jaxtyping import Float
 
 from msmrc_jax import atomic, storage
 from msmrc_jax.answer import Answer
+from msmrc_jax.artifacts.damage import reporting_damage
 from msmrc_jax.artifacts.migrate import upgrade_evaluation
 from msmrc_jax.config.keys import KEYS
 from msmrc_jax.errors import InputError
@@ -134,10 +133,8 @@ def saved(folder: Path) -> list[Evaluation]:
     evaluations = []
     for path in storage.children(folder / _FOLDER):
         if path.suffix == ".json" and not path.name.startswith("."):
-            try:
+            with reporting_damage(path, "; delete it"):
                 evaluations.append(_read(path))
-            except (ValueError, TypeError, AttributeError) as error:
-                raise InputError(f"{path} is damaged ({error}); delete it") from error
     return evaluations
 
 
@@ -147,14 +144,12 @@ def saved_scores(folder: Path, evaluation: Evaluation) -> QuestionScores:
     advice = f"run `msmrc evaluate {folder} {evaluation.data} --save` again"
     if not path.exists():
         raise InputError(f"{folder} was evaluated without keeping each question's scores; {advice}")
-    try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-            arrays = {field.name: stored[field.name] for field in dataclasses.fields(Measurements)}
-            return QuestionScores(
-                str(stored["digest"]), Measurements(**arrays), stored["exact_match"], stored["f1"]
-            )
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} is damaged ({error}); {advice}") from error
+    with reporting_damage(path, f"; {advice}"), path.open("rb") as file:
+        stored = np.load(file, allow_pickle=False)
+        arrays = {field.name: stored[field.name] for field in dataclasses.fields(Measurements)}
+        return QuestionScores(
+            str(stored["digest"]), Measurements(**arrays), stored["exact_match"], stored["f1"]
+        )
 
 
 def _read(path: Path) -> Evaluation:

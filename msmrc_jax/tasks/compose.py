@@ -6,8 +6,7 @@ from typing import Any
 
 from msmrc_jax.answer import Answer
 from msmrc_jax.dataset.packing import Row
-from msmrc_jax.tasks.features import Features
-from msmrc_jax.tasks.part import TaskPart
+from msmrc_jax.tasks.features import Features, TaskPart
 from msmrc_jax.tasks.scores import Scores
 
 

@@ -9,12 +9,13 @@ from typing import ClassVar
 
 import numpy as np
 from jaxtyping import Float
+from ml_collections import ConfigDict
 
+from msmrc_jax.config.answering import Decoding, ModelSpec
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.supervision import Counts, Sampling
 from msmrc_jax.example import Example
-from msmrc_jax.tasks.part import TaskPart
-from msmrc_jax.text.tokenizer import Frame
+from msmrc_jax.text.tokenizer import Frame, Tokenizer
 from msmrc_jax.text.windows import Passage, Window, stitch, window_ranges
 
 # Follows a question that wants a long answer. A short one has no marker, so a SQuAD checkpoint
@@ -58,6 +59,19 @@ class Features:
     ) -> Float[np.ndarray, " words"]:
         """Averages values of the tokens of passage `index` over each word that was read whole."""
         return self.passages[index].word_means(token_values)
+
+
+class TaskPart:
+    """What a task's parts know. `config` is the run's, and is empty when the task only answers."""
+
+    def __init__(
+        self, spec: ModelSpec, decoding: Decoding, tokenizer: Tokenizer, config: ConfigDict
+    ) -> None:
+        self.spec = spec
+        self.architecture = spec.architecture
+        self.decoding = decoding
+        self.tokenizer = tokenizer
+        self.config = config
 
 
 class Featurizer(TaskPart, abc.ABC):

@@ -11,8 +11,8 @@ from msmrc_jax.dataset.supervision import Counts
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Numerics
 from msmrc_jax.models.generator import Searcher
+from msmrc_jax.tasks.features import TaskPart
 from msmrc_jax.tasks.losses import ForwardPass, Loss, extra_loss, extra_loss_weights
-from msmrc_jax.tasks.part import TaskPart
 
 # "backbone", and one entry for each head.
 Params = dict[str, Any]

@@ -1,7 +1,5 @@
 """One training step."""
 
-from collections.abc import Mapping
-
 import jax
 import jax.numpy as jnp
 import optax
@@ -9,13 +7,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from msmrc_jax.devices import sharding
 from msmrc_jax.devices.platforms import platform_of
-from msmrc_jax.tasks.model import DeviceBatch, Loss, Model, Params
+from msmrc_jax.tasks.model import Coefficients, DeviceBatch, Loss, Model, Params
 from msmrc_jax.training import throughput
 from msmrc_jax.training.optimizer import learning_rate
 from msmrc_jax.training.state import State, TrainingSetup
 
 Metrics = dict[str, Float[Array, ""]]
-Coefficients = Mapping[str, Float[Array, ""] | float]
 
 
 def make_step(setup: TrainingSetup) -> jax.stages.Wrapped:

@@ -4,8 +4,7 @@ import re
 import pytest
 
 from msmrc_jax import load_config
-from msmrc_jax.analysis.paper_tables import paper_tables
-from msmrc_jax.analysis.paper_tables import TABLES
+from msmrc_jax.analysis.paper_tables import TABLES, paper_tables
 from msmrc_jax.artifacts.metadata import read_metadata, write_metadata
 from msmrc_jax.evaluation import evaluating
 from tests.analysis.runs import write_run

@@ -6,10 +6,10 @@ import pytest
 import scipy.stats
 
 from msmrc_jax import InputError, load_config
-from msmrc_jax.analysis.run_groups import compare_groups
+from msmrc_jax.analysis.comparison import compare_groups
 from msmrc_jax.artifacts.metadata import read_metadata
 from msmrc_jax.evaluation import evaluating
-from msmrc_jax.evaluation.differences import group_differences, jackknife
+from msmrc_jax.evaluation.intervals import group_differences, jackknife
 from msmrc_jax.evaluation.metrics import Measurements
 from tests.analysis.runs import write_run
 

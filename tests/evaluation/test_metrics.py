@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.evaluation.differences import system_differences
-from msmrc_jax.evaluation.intervals import bootstrap, mean_interval
+from msmrc_jax.evaluation.intervals import bootstrap, mean_interval, system_differences
 from msmrc_jax.evaluation.metrics import measure, rouge_l
 from msmrc_jax.evaluation.other_metrics import span_f1, squad_scores
 

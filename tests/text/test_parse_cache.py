@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import diskcache
 import pytest
 
-from msmrc_jax.text.parse_cache import ParseCache
+from msmrc_jax.text.parsing import ParseCache
 from msmrc_jax.workers import WorkerPool
 
 pytestmark = pytest.mark.smoke

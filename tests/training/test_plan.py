@@ -10,7 +10,7 @@ import pytest
 
 from msmrc_jax import InputError, load_config
 from msmrc_jax.artifacts import stored
-from msmrc_jax.devices import platforms, sharding, topologies
+from msmrc_jax.devices import chips, platforms, sharding
 from msmrc_jax.tasks.registry import build_task
 from msmrc_jax.text.tokenizer import Tokenizer
 from msmrc_jax.training import plan
@@ -88,7 +88,7 @@ def test_sharding_and_microbatches_lower_the_plan_for_local_devices(toy, tmp_pat
 @pytest.mark.parametrize("name", ["v5e-7", "h100-12", "h100-0", "gtx-8"])
 def test_an_unknown_topology_is_refused(name):
     with pytest.raises(InputError, match=rf"no topology '{name}'; use one of v4-8, 16.*h100-8"):
-        topologies.planned_devices(name)
+        chips.planned_devices(name)
 
 
 @pytest.fixture

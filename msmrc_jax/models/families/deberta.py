@@ -1,6 +1,5 @@
 """DeBERTa-v3: BERT's layers, in which queries and keys also attend to their distance."""
 
-import functools
 from collections.abc import Iterator
 
 import flax.linen as nn
@@ -20,16 +19,13 @@ from msmrc_jax.models.products import float32_einsum
 
 Distances = Float[Array, "2*buckets width"]
 
-_CONFIG_KEYS = {
+_CONFIG_KEYS = {field: key for field, key in bert.CONFIG_KEYS.items() if field != "type_count"} | {
     "vocab_size": ConfigKey("vocab_size", 128100),
     "width": ConfigKey("hidden_size", 1536),
     "layers": ConfigKey("num_hidden_layers", 24),
     "heads": ConfigKey("num_attention_heads", 24),
     "mlp_width": ConfigKey("intermediate_size", 6144),
-    "activation": ConfigKey("hidden_act", "gelu"),
-    "max_length": ConfigKey("max_position_embeddings", 512),
     "norm_epsilon": ConfigKey("layer_norm_eps", 1e-7),
-    "pad_id": ConfigKey("pad_token_id", 0),
     "position_buckets": ConfigKey("position_buckets", -1),
 }
 # What makes a `deberta-v2` checkpoint version 3. None of these is transformers' default.
@@ -150,9 +146,7 @@ FAMILY = Family(
     module=Encoder,
     style=bert.STYLE,
     backbone_weights=_backbone_weights,
-    head_weights=functools.partial(
-        bert.head_weights, pooler="pooler.dense", classifier="classifier"
-    ),
+    head_weights=bert.FAMILY.head_weights,
     base_prefix="deberta.",
     pooler_activation="gelu",
     has_bias_for_each_row=True,

@@ -1,10 +1,9 @@
 """ELECTRA: BERT's encoder, whose embeddings may be narrower than its layers."""
 
 import dataclasses
-import functools
 
 from msmrc_jax.models.architecture import Architecture
-from msmrc_jax.models.families import bert
+from msmrc_jax.models.families import bert, roberta
 from msmrc_jax.models.families.family import ConfigKey, Fields, HubConfig
 
 _CONFIG_KEYS = bert.CONFIG_KEYS | {
@@ -31,9 +30,7 @@ FAMILY = dataclasses.replace(
     config_keys=_CONFIG_KEYS,
     derive_fields=_derive_fields,
     derive_keys=_derive_keys,
-    head_weights=functools.partial(
-        bert.head_weights, pooler="classifier.dense", classifier="classifier.out_proj"
-    ),
+    head_weights=roberta.FAMILY.head_weights,
     base_prefix="electra.",
     pooler_activation="gelu",
 )

@@ -16,15 +16,8 @@ HubConfig = Mapping[str, Any]
 # Values of `Architecture`'s fields, by name.
 Fields = dict[str, Any]
 
-_ACTIVATIONS = {
-    "gelu": "gelu",
-    "gelu_new": "gelu_new",
-    "gelu_pytorch_tanh": "gelu_new",
-    "gelu_fast": "gelu_new",
-    "relu": "relu",
-    "silu": "silu",
-    "swish": "silu",
-}
+_ACTIVATIONS = ("gelu", "gelu_new", "relu", "silu")
+_ACTIVATION_SYNONYMS = {"gelu_pytorch_tanh": "gelu_new", "gelu_fast": "gelu_new", "swish": "silu"}
 # Options that would change the computation, and the only value of each that is implemented.
 _FIXED_OPTIONS = {
     "is_decoder": False,
@@ -99,12 +92,12 @@ class Family:
             if fields["heads"] < 1 or fields["width"] % fields["heads"]:
                 raise InputError("config.json's width is not a multiple of its number of heads.")
             fields["head_width"] = fields["width"] // fields["heads"]
+        fields["activation"] = _ACTIVATION_SYNONYMS.get(fields["activation"], fields["activation"])
         if fields["activation"] not in _ACTIVATIONS:
             raise InputError(
                 f"The activation {fields['activation']!r} is not supported. "
                 "Use a checkpoint with GELU, ReLU or SiLU."
             )
-        fields["activation"] = _ACTIVATIONS[fields["activation"]]
         return Architecture(family=self.name, **fields)
 
     def write_config(self, architecture: Architecture) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from msmrc_jax.tasks.scores import PassageScores
-from msmrc_jax.tasks.spans.composers.base import SpanChoice, SpanComposer
+from msmrc_jax.tasks.spans.composers.base import SpanComposer
 from msmrc_jax.tasks.spans.evidence import marked
 from msmrc_jax.text.words import runs
 
@@ -30,10 +30,6 @@ class ExpectedOverlapComposer(SpanComposer):
             scores, self.settings.length_weight, self.settings.run_charge
         )
         return marked(passage, without_repeats(runs(best), scores, passage.words.keys))
-
-    def choose_batch(self, passages: Sequence[PassageScores]) -> list[SpanChoice]:
-        # The base class's checks are for plugins.
-        return [SpanChoice(runs(self.choose(passage))) for passage in passages]
 
     def tuning_grid(self) -> list[dict[str, Any]]:
         return [
