@@ -21,6 +21,4 @@ def get_config() -> ConfigDict:
     config.train.checkpoint_every = 100
     config.decode.pointer_weight = 0.2
     config.decode.length_weight = 0.4
-    # A mixture has few unanswerable questions, so tuning would choose to answer too many of them.
-    config.decode.abstain_threshold = 0.8
     return config

@@ -10,12 +10,11 @@ def get_config() -> ConfigDict:
     config.model.backbone = "deepset/tinyroberta-squad2"
     config.model.null_answer = "yes"
     config.model.max_length = 256
-    # So few questions are not enough to learn ranking from, or to tell yes from no.
+    # So few questions are not enough to learn ranking from.
     config.model.relevance_head = False
     config.decode.ranker = "cross-encoder/ms-marco-MiniLM-L6-v2"
-    config.decode.yes_no = False
     config.decode.style = "short"
-    config.data.train = ("sample:train", "sample:train_extra")
+    config.data.train = ("sample:train", "sample:train_extra", "sample:train_pairs")
     config.data.dev = "sample:dev"
     config.data.negatives = 1
     config.data.borrow_share = 0.0

@@ -22,7 +22,6 @@ from msmrc_jax.devices import hosts, sharding
 from msmrc_jax.devices.numerics import log_devices
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import tuning
-from msmrc_jax.example import Example
 from msmrc_jax.formats.names import parse_columns
 from msmrc_jax.inference.networks import Runtime
 from msmrc_jax.inference.reader import Reader
@@ -140,10 +139,11 @@ def _train_and_tune(
         chosen=sorted(chosen_values(config)),
         data=fingerprints,
         backbone_checksum=start.weights_checksum,
-        freezes_final_norm=bool(
-            earlier and earlier.training and earlier.training.freezes_final_norm
-        ),
     )
+    if began := earlier and earlier.training:
+        record = dataclasses.replace(
+            record, freezes_final_norm=began.freezes_final_norm, selects_by=began.selects_by
+        )
     knows_styles = task.spec.knows_styles or store.counts[sources.STYLED] > 0
     model = StoredModel(
         spec=dataclasses.replace(task.spec, knows_styles=knows_styles),
@@ -157,9 +157,10 @@ def _train_and_tune(
     runtime = Runtime(config.data.workers, config.model.attention_backend, uses_all_devices=True)
     with Reader(model, runtime) as reader, tracking(folder, config) as send_to_trackers:
         dev_examples = list(map(reader.check, sources.dev_examples(config, store)))
-        selection = tuning.Selection(dev_examples)
-        if not selection.examples:
+        if not any(example.answers for example in dev_examples):
+            dev_examples = []
             logger.warning("There is no dev data, so the last checkpoint is used, untuned.")
+        selection = tuning.Selection(dev_examples, record.selects_by)
         run_folder.describe(folder, model, store.counts)
 
         def evaluate(params: Params, step: int) -> dict[str, float]:
@@ -171,33 +172,35 @@ def _train_and_tune(
             store,
             mesh,
             folder,
-            evaluate if selection.examples else None,
+            evaluate if dev_examples else None,
             [send_to_trackers, *callbacks],
             freeze_final_norm=record.freezes_final_norm,
         )
 
-        if config.train.tune and selection.examples:
-            model = _tuned(reader, folder, config, dev_examples, selection)
+        if config.train.tune and dev_examples:
+            model = _tuned(reader, folder, record.chosen, selection)
         if config.model.inherit:
-            model = finetuning.finish(model, start, selection.examples, runtime)
+            model = finetuning.finish(model, start, dev_examples, runtime)
     finished = dataclasses.replace(model, training=dataclasses.replace(record, finished=True))
     hosts.on_first(lambda: exports.save_settings(finished, folder))
 
 
 def _tuned(
-    reader: Reader,
-    folder: Path,
-    config: ConfigDict,
-    examples: list[Example],
-    selection: tuning.Selection,
+    reader: Reader, folder: Path, chosen: list[str], selection: tuning.Selection
 ) -> StoredModel:
     """The run's best checkpoint, with the decoding and calibration that suit the dev examples."""
     hosts.gather(None)  # The first process may still be writing the last score.
     params, step = checkpoints.read_params(folder, None)
     reader = reader.with_params(params, step)
-    min_questions = finetuning.MIN_QUESTIONS_TO_CALIBRATE if config.model.inherit else 0
-    result = tuning.tune(reader, examples, selection.best_scores.get(step), min_questions)
+    examples = selection.examples
+    if len(examples) < tuning.MIN_QUESTIONS:
+        logger.warning(
+            "%d dev questions are too few to tune on. `msmrc tune` takes %d or more.",
+            len(examples),
+            tuning.MIN_QUESTIONS,
+        )
+        return reader.model
+    batch = selection.best_scores.get(step) or list(reader.score_stream(examples))
+    result = tuning.tune(reader, batch, chosen)
     logger.info("Tuned on %d dev questions: %s.", len(examples), result.summary())
-    if not result.model.calibration and not config.model.inherit:
-        logger.warning("That is too few to calibrate on; run `msmrc tune` on more rows.")
     return result.model

@@ -10,15 +10,13 @@ from ml_collections import ConfigDict
 from msmrc_jax.artifacts.stored import StoredModel, open_rankers
 from msmrc_jax.config.answering import as_config_values
 from msmrc_jax.config.loading import chosen_values, flatten, resolve
-from msmrc_jax.evaluation.tuning import Selection
+from msmrc_jax.evaluation.metrics import Measurements, measure
+from msmrc_jax.evaluation.tuning import change_in_words
 from msmrc_jax.example import Example
 from msmrc_jax.inference.networks import Runtime, check_can_answer
 from msmrc_jax.inference.reader import Reader
 
 logger = logging.getLogger(__name__)
-
-# With fewer held-out questions, the starting reader's calibration is better than a new one.
-MIN_QUESTIONS_TO_CALIBRATE = 30
 
 # These training keys say which heads a reader has, and what they have learnt.
 _HEAD_KEYS = (
@@ -57,37 +55,28 @@ def with_inherited(config: ConfigDict, start: StoredModel) -> ConfigDict:
 def finish(
     trained: StoredModel, start: StoredModel, examples: Sequence[Example], runtime: Runtime
 ) -> StoredModel:
-    """Compares a tuned model with its start, whose calibration it takes if it has none."""
+    """Compares a trained model with its start, whose calibration it takes if it has none."""
+    fit = start.calibration
+    if fit and not trained.calibration and fit.ranker == trained.decoding.ranker:
+        fit = dataclasses.replace(fit, step=trained.step)
+        trained = dataclasses.replace(trained, calibration=fit)
     if trained.params:
-        start = dataclasses.replace(
-            start, rankers=open_rankers(start.decoding, start, start.folder)
-        )
-        before = _rouge_l(start, examples, runtime)
-        after = _rouge_l(trained, examples, runtime)
-        logger.log(
-            logging.INFO if after >= before else logging.WARNING,
-            "ROUGE-L on the %d answerable dev questions: %.1f before training, and %.1f after.",
-            len(examples),
-            before,
-            after,
-        )
-    if trained.calibration:
-        return trained
-    logger.warning(
-        "Fewer than %d questions were held out, which is too few to calibrate on. The model"
-        " abstains as %s does. `msmrc tune` calibrates it on more rows.",
-        MIN_QUESTIONS_TO_CALIBRATE,
-        start.name,
-    )
-    calibration = start.calibration and dataclasses.replace(start.calibration, step=trained.step)
-    return dataclasses.replace(trained, calibration=calibration)
+        rankers = open_rankers(start.decoding, start, start.folder)
+        before = _measured(dataclasses.replace(start, rankers=rankers), examples, runtime)
+        change, is_worse = change_in_words(before, _measured(trained, examples, runtime))
+        if is_worse:
+            logger.warning("Training made the model worse than %s. %s", start.name, change)
+        else:
+            logger.info("Training is done. %s", change)
+    return trained
 
 
-def _rouge_l(model: StoredModel, examples: Sequence[Example], runtime: Runtime) -> float:
+def _measured(model: StoredModel, examples: Sequence[Example], runtime: Runtime) -> Measurements:
     if not model.spec.knows_styles:
         examples = [dataclasses.replace(example, style=None) for example in examples]
     with Reader(model, runtime) as reader:
-        return Selection(examples).measure(reader, step=0)["rouge_l"]
+        texts = [answer.text for answer in reader.answer_batch(examples)]
+    return measure(texts, [example.answers or () for example in examples])
 
 
 def _settings_of(model: StoredModel) -> dict[str, Any]:

@@ -22,13 +22,20 @@ def test_few_rows_keep_the_starting_abstention_and_are_compared(toy, tmp_path, c
     with caplog.at_level(logging.INFO, "msmrc_jax"):
         run = train(config, tmp_path / "run")
         train(config, run)
-    before, after = re.search(r"([\d.]+) before training, and ([\d.]+) after", caplog.text).groups()
+    before, after = re.search(r"ROUGE-L went from ([\d.]+) to ([\d.]+)", caplog.text).groups()
     assert float(before) > 80 and float(after) > 80
-    assert "too few to calibrate on" in caplog.text and "finished training already" in caplog.text
+    assert "too few to tune on" in caplog.text and "finished training already" in caplog.text
     starting = read_metadata(toy.multispan).calibration
     trained = read_metadata(run).calibration
     assert starting and dataclasses.replace(trained, step=starting.step) == starting
     assert Reader.load(run).model.calibration == trained
+
+
+def test_training_that_makes_a_model_worse_says_so(toy, tmp_path, caplog):
+    rows = write(tmp_path / "rows.jsonl", records(60, 2))
+    ruinous = {"data.train": rows, "train.steps": 2, "train.learning_rate": 1.0}
+    train(finetune_config(toy.multispan, **ruinous), tmp_path / "run")
+    assert f"Training made the model worse than {toy.multispan}" in caplog.text
 
 
 def test_the_task_and_lengths_are_inherited_unless_they_are_set(toy):

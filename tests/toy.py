@@ -15,6 +15,7 @@ SETTINGS = {
     "model.max_question_length": 12,
     "model.window_overlap": 8,
     "model.max_answer_length": 8,
+    "decode.yes_no": True,
     "train.batch_size": 16,
     "train.steps": 120,
     "train.learning_rate": 6e-3,

@@ -211,8 +211,7 @@ class Study:
 
 def answer_quality(study: Study) -> Float[np.ndarray, " questions"]:
     """Returns each answer's ROUGE-L, from 0 to 100. Refusing an unanswerable question is 100."""
-    measured = study.measurements
-    return 100 * np.where(measured.answerable, measured.rouge_l, ~measured.answered)
+    return 100 * study.measurements.overall
 
 
 def _labelled_examples(

@@ -37,6 +37,7 @@ class TrainingRecord:
     backbone_checksum: str | None = None  # Of the weights that it started from.
     # Whether T5's last encoder norm is frozen with its layers, and so has no optimiser state.
     freezes_final_norm: bool = False
+    selects_by: str = "overall_rouge_l"  # The dev figure that its checkpoints are ranked by.
 
     def as_config(self, overrides: dict[str, Any] | None = None) -> ConfigDict:
         chosen = {name: self.config[name] for name in self.chosen}

@@ -28,6 +28,7 @@ _BEFORE_THE_KEY = {
     "loss.yes_no_weight": 1.0,
     "loss.rationale": "token_mean",
     "loss.rationale_boundary_weight": 0.0,
+    "loss.null_anchor_weight": 0.0,
     "loss.extra": (),
     "train.deterministic": False,
     "train.trackers": (),
@@ -54,6 +55,8 @@ _REMOVED = {
     "decode.rationale_candidate": False,
 }
 _THRESHOLD = "decode.abstain_threshold"
+# The fingerprint of `sample:dev` when it had 20 rows. A run that began with it may still resume.
+_SMALLER_SAMPLE_DEV = ["c4167296b3a6057e478b2c3f0bc8ea12d1067f0921f691394e013872aaf6289c"]
 _NO_MINIMUM_RISK = (
     "it was stored with minimum-risk choice, which is gone, so it now answers with its"
     " likeliest beam; `msmrc tune` calibrates its confidence for that"
@@ -92,10 +95,13 @@ def upgrade(
     training = {
         "config": {name: value for name, value in config.items() if name not in _REMOVED},
         "chosen": [],
-        "data": fields["data"],
+        "data": {
+            key: files for key, files in fields["data"].items() if files != _SMALLER_SAMPLE_DEV
+        },
         "finished": fields["finished"],
         # Only a run that was started in format 1 lacks this field, whatever its version is now.
         "freezes_final_norm": fields.get("shipped_configs") is None,
+        "selects_by": "rouge_l",
     }
     upgraded = {
         "spec": spec,
@@ -120,13 +126,16 @@ def upgrade_evaluation(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _calibration(fields: Mapping[str, Any], threshold: float | None) -> dict[str, Any]:
     of_score = fields["calibration"]
     of_confidence = fields.get("confidence_calibration")
-    has_both = of_confidence and of_confidence["ranker"] == of_score["ranker"]
+    weights = None
+    if of_confidence and of_confidence["ranker"] == of_score["ranker"]:
+        weights = dict(of_confidence["weights"])
+        weights.pop("passage_share", None)  # The passages' agreement now stands for it.
     return {
         "ranker_weight": of_score["relevance"],
         "reader_weight": of_score["confidence"],
         "bias": of_score["bias"],
         "threshold": 0.5 if threshold is None else threshold,
-        "confidence_weights": of_confidence["weights"] if of_confidence and has_both else None,
+        "confidence_weights": weights,
         "ranker": of_score["ranker"],
         "step": None,
     }

@@ -2,12 +2,14 @@
 
 import argparse
 import dataclasses
+import itertools
 import json
 import logging
 from pathlib import Path
 
-from msmrc_jax import storage
+from msmrc_jax import atomic, storage
 from msmrc_jax.artifacts import exports
+from msmrc_jax.artifacts.hub import METADATA_FILE
 from msmrc_jax.artifacts.stored import StoredModel, is_run, open_model
 from msmrc_jax.cli import answering, flags
 from msmrc_jax.dataset.reading import read_examples
@@ -25,28 +27,42 @@ def tune(arguments: argparse.Namespace) -> None:
     all_examples = read_examples(arguments.data, **flags.layout(arguments))
     labelled = (with_references(example, arguments.references) for example in all_examples)
     examples = [example for example in labelled if example]
+    tuning.check_enough(examples)
     with answering.load_reader(arguments, arguments.data) as reader:
         folder = _folder_to_save_in(arguments, reader.model)
-        result = tuning.tune(reader, examples)
-    if not result.abstention:
-        logger.warning("Too few questions to calibrate the score on; give more.")
-    if result.made_unanswerable:
-        logger.info("Made %d unanswerable questions from the data.", result.made_unanswerable)
+        chosen = [f"decode.{name}" for name in flags.reader_settings(arguments)]
+        chosen += reader.model.training.chosen if reader.model.training else []
+        result = tuning.tune(reader, list(reader.score_stream(examples)), chosen)
 
     model = result.model
     if arguments.output:
         exports.export_model(model, folder)
     else:
+        logger.info("The earlier settings are kept in %s.", _kept_settings(folder))
         saved = model if is_run(folder) else exports.without_local_paths(model)
         exports.save_settings(saved, folder)
 
+    change, is_worse = tuning.change_in_words(result.before, result.after)
     if arguments.json:
-        calibration = model.calibration and dataclasses.asdict(model.calibration)
-        tables = {name: value for name, value in vars(result).items() if name != "model"}
-        print(json.dumps(tables | {"calibration": calibration}))
+        record = {name: getattr(result, name) for name in ("settings", "decoding", "abstention")}
+        record |= {"before": result.before.summary(), "after": result.after.summary()}
+        record["calibration"] = model.calibration and dataclasses.asdict(model.calibration)
+        print(json.dumps(record))
     else:
-        _print_result(result, arguments.grid)
+        print(f"Chose {result.summary()}.", change, sep="\n")
+        if arguments.grid:
+            _print_grid(result)
+    if is_worse:
+        logger.warning("By these rows, the earlier settings were better.")
     logger.info("Saved with %s.", folder)
+
+
+def _kept_settings(folder: Path) -> Path:
+    """Copies the model's settings to a file of a new name, and returns that."""
+    copies = (folder / f"msmrc.before-tune-{number}.json" for number in itertools.count(1))
+    copy = next(path for path in copies if not path.exists())
+    atomic.write_json(copy, json.loads((folder / METADATA_FILE).read_bytes()))
+    return copy
 
 
 def _folder_to_save_in(arguments: argparse.Namespace, model: StoredModel) -> Path:
@@ -65,23 +81,10 @@ def _folder_to_save_in(arguments: argparse.Namespace, model: StoredModel) -> Pat
     return model.folder
 
 
-def _print_result(result: tuning.Tuning, shows_grid: bool) -> None:
-    changes = {key: value for key, value in result.settings.items() if key != "abstain_threshold"}
-    after = next(row["rouge_l"] for row in result.decoding if row["settings"] == changes)
-    before = result.decoding[0]["rouge_l"]
-    print(f"Chose {result.summary()}.")
-    print(f"ROUGE-L on these rows: {before:.1f} before, {after:.1f} after.")
-    for rates in result.abstention:
-        if rates["abstain_threshold"] == result.settings["abstain_threshold"]:
-            print(
-                f"It answers {rates['answerable_answered']:.1f}% of the answerable questions, and"
-                f" refuses {rates['unanswerable_refused']:.1f}% of the others."
-            )
-    if shows_grid:
-        for row in result.decoding:
-            row["settings"] = " ".join(f"{name}={value}" for name, value in row["settings"].items())
-        for rows in filter(None, [result.decoding, result.abstention]):
-            print(f"\n{Table(rows)}")
+def _print_grid(result: tuning.Tuning) -> None:
+    for row in result.decoding:
+        row["settings"] = " ".join(f"{name}={value}" for name, value in row["settings"].items())
+    print("", Table(result.decoding), "", Table(result.abstention), sep="\n")
 
 
 def export(arguments: argparse.Namespace) -> None:

@@ -176,7 +176,9 @@ class SpanDecoding(CommonDecoding):
         one_of("clean", "plain"),
     )
     yes_no: bool = _composing(
-        True, "False answers a yes/no question with the sentence that decides it"
+        False,
+        "Answer a yes/no question with the word, and not with the sentence that decides it. Unless "
+        "you set it, tuning turns it on for a model that has [learnt to](methods.md#our-additions)",
     )
     answer_passages: int = _composing(
         1, "How many of the best passages an answer may draw spans from", POSITIVE
@@ -223,7 +225,8 @@ Decoding = SpanDecoding | GeneratorDecoding
 class Calibration:
     """What tuning fitted, and what for: another checkpoint's or ranker's logits have other scales.
 
-    An answer's score is the sigmoid of a weighted sum of the ranker's logit and the reader's.
+    An answer's score is the sigmoid of a weighted sum of the ranker's logit and the reader's,
+    unless the reader's null answer overrules it.
     """
 
     ranker_weight: float

@@ -203,6 +203,12 @@ _TRAINING = (
         " that head. Costs one more forward pass; 0 turns it off",
         NOT_NEGATIVE,
     ),
+    Key(
+        "loss.null_anchor_weight",
+        0.05,
+        "The same for the starting model's [null answer](methods.md#abstention), if it has one",
+        NOT_NEGATIVE,
+    ),
     Key("loss.beta_start", 1.0, "REAG's rationale weight at the first step", NOT_NEGATIVE),
     Key(
         "loss.beta_end",

@@ -195,18 +195,6 @@ def training_examples(
                 yield unanswerable, list(range(len(unanswerable.passages)))
 
 
-def made_unanswerable(examples: Sequence[Example]) -> list[Example]:
-    """The answerable examples, with their supporting passages removed or replaced."""
-    sampler = NegativeSampler(examples)
-    made = []
-    for example in examples:
-        positives, negatives = support(example, collections.Counter())
-        rng = random.Random(question_hash(example))
-        if positives and (unanswerable := _without_support(example, negatives, sampler, rng)):
-            made.append(unanswerable)
-    return made
-
-
 def _with_selected(example: Example, passages: tuple[str, ...], positives: set[int]) -> Example:
     selected = tuple(index in positives for index in range(len(passages)))
     if selected == example.selected:

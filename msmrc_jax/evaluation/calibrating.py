@@ -1,78 +1,102 @@
-"""Fits an answer's score and its confidence to labelled questions, by logistic regression."""
+"""Fits an answer's score and its confidence to labelled questions, by logistic regression.
+
+Each fit is drawn toward the estimate that needs no tuning, so a few questions change it little.
+"""
 
 import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 import scipy.optimize
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
+from msmrc_jax.config.answering import Calibration
+from msmrc_jax.dataset.supervision import yes_or_no
 from msmrc_jax.evaluation.confidence import overlaps
-from msmrc_jax.inference import decide
+from msmrc_jax.inference import estimates
+from msmrc_jax.inference.decide import Policy
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.scores import Scores, sigmoid
 
-# The L2 penalty on a weight, and on a bias.
-_RIDGE = 1.0
-_BIAS_RIDGE = 1e-3
+# The L2 penalties on the ranker's weight, the reader's and the bias. Logits span tens of units.
+_SCORE_RIDGE = np.array([100.0, 100.0, 1.0])
+_CONFIDENCE_RIDGE = 1.0
+# With fewer unanswerable questions, the threshold is set by the answerable ones that it refuses.
+_MIN_UNANSWERABLE = 30
+_REFUSED_SHARE = 0.05
 
 
-def answerability_weights(
-    inputs: Float[np.ndarray, "questions 3"], truth: Bool[np.ndarray, " questions"]
-) -> Float[np.ndarray, "3"]:
-    """The weights of the ranker's logit, the reader's, and the bias.
+def with_score_fit(batch: Sequence[Scores], policy: Policy, step: int | None) -> Policy:
+    """Calibrates the score, on questions that have a passage with some text.
 
-    Neither logit may count against answering. Made unanswerable questions can suggest that one
-    should, since a generator copies an off-topic passage with more confidence than it answers.
+    Both kinds of question weigh as much as the rarer one. So the fit does not learn their shares,
+    and with no unanswerable question it keeps the prior.
     """
-    positives = truth.sum()
-    negatives = (~truth).sum()
-    # With Platt's soft targets, separable data gives finite weights.
-    targets = np.where(truth, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    bounds = [(0, None), (0, None), (None, None)]
-    return _logistic_regression(inputs, targets, np.zeros(3), bounds)
+    truth = np.array([bool(scores.example.answers) for scores in batch])
+    class_sizes = np.where(truth, truth.sum(), (~truth).sum())
+    rarer = min(truth.sum(), (~truth).sum())
+    # Neither logit may count against answering, and a signal that the model lacks is 0.
+    ranker_weight, reader_weight, bias = _logistic_regression(
+        inputs=np.array([(*estimates.score_signals(scores), 1.0) for scores in batch]),
+        targets=truth,
+        row_weights=rarer / class_sizes,
+        prior=np.array(estimates.prior_weights(batch[0])),
+        ridge=_SCORE_RIDGE,
+        bounds=[(0, None), (0, None), (None, None)],
+    ).tolist()
+    fit = Calibration(ranker_weight, reader_weight, bias, 0.5, None, policy.decoding.ranker, step)
+    return dataclasses.replace(policy, calibration=fit)
 
 
-def confidence_weights(
-    batch: Sequence[Scores], composer: Composer, policy: decide.Policy
-) -> dict[str, float] | None:
-    """Fits confidence to the ROUGE-L of the answers that the policy composes.
-
-    The weights are drawn toward the uncalibrated estimate, so few questions change it little.
-    """
+def with_confidence_fit(batch: Sequence[Scores], composer: Composer, policy: Policy) -> Policy:
+    """Fits confidence to the ROUGE-L of the answers that a calibrated policy composes."""
+    assert policy.calibration
     rows = []
+    agreements = []
     texts = []
     references = []
     for scores, answer in zip(batch, composer.answers(batch, policy.decoding), strict=True):
-        if answer.text is not None:
-            scored = dataclasses.replace(answer, score=decide.answerability(scores, policy))
-            rows.append(decide.confidence_signals(scores, scored, policy.decoding.style))
+        wanted = scores.example.answers or ()
+        # ROUGE-L can't tell whether a quoted sentence decides a yes/no question.
+        if answer.text and (not yes_or_no(wanted) or yes_or_no([answer.text])):
+            scored = dataclasses.replace(answer, score=estimates.score(scores, policy.calibration))
+            rows.append(estimates.confidence_signals(scores, scored, policy.decoding.style))
+            agreements.append(estimates.agreement(scores, scored))
             texts.append(answer.text)
-            references.append(scores.example.answers or ())
+            references.append(wanted)
     if not rows:
-        return None
+        return policy
+    names = list(rows[0])
+    # Confidence is the fit times the agreement, so the fit is to their ratio.
+    row_weights = np.array(agreements)
     weights = _logistic_regression(
         inputs=np.array([list(row.values()) for row in rows]),
-        targets=overlaps(texts, references),
-        prior=np.array([decide.UNCALIBRATED_WEIGHTS.get(name, 0.0) for name in rows[0]]),
+        targets=overlaps(texts, references) / row_weights.clip(min=1e-6),
+        row_weights=row_weights,
+        prior=np.array([estimates.PRIOR_CONFIDENCE_WEIGHTS.get(name, 0.0) for name in names]),
+        ridge=np.full(len(names), _CONFIDENCE_RIDGE),
+        bounds=[(0 if name in ("product", "composer", "score") else None, None) for name in names],
     )
-    return dict(zip(rows[0], weights.tolist(), strict=True))
+    by_name = dict(zip(names, weights.tolist(), strict=True))
+    fit = dataclasses.replace(policy.calibration, confidence_weights=by_name)
+    return dataclasses.replace(policy, calibration=fit)
 
 
 def _logistic_regression(
     inputs: Float[np.ndarray, "questions signals"],
     targets: Float[np.ndarray, " questions"],
+    row_weights: Float[np.ndarray, " questions"],
     prior: Float[np.ndarray, " signals"],
-    bounds: Sequence[tuple[float | None, float | None]] | None = None,
+    ridge: Float[np.ndarray, " signals"],
+    bounds: Sequence[tuple[float | None, float | None]],
 ) -> Float[np.ndarray, " signals"]:
-    """With a penalty on the distance from `prior`. The last signal is the bias."""
-    ridge = np.array([_RIDGE] * (len(prior) - 1) + [_BIAS_RIDGE])
+    """With a penalty of `ridge` on each weight's squared distance from `prior`."""
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits = inputs @ weights
-        loss = (
-            np.sum(np.logaddexp(0, logits) - targets * logits) + ridge @ (weights - prior) ** 2 / 2
-        )
-        return loss, inputs.T @ (sigmoid(logits) - targets) + ridge * (weights - prior)
+        errors = np.logaddexp(0, logits) - targets * logits
+        slopes = row_weights * (sigmoid(logits) - targets)
+        loss = row_weights @ errors + ridge @ (weights - prior) ** 2 / 2
+        return loss, inputs.T @ slopes + ridge * (weights - prior)
 
     return scipy.optimize.minimize(loss_and_gradient, prior, jac=True, bounds=bounds, tol=1e-12).x

@@ -15,6 +15,7 @@ from msmrc_jax.text.words import spacy_tokens
 
 BETA = 1.2  # ROUGE-L's weight of recall against precision.
 ORDERS = 4  # BLEU counts n-grams up to this length.
+WRONG_BELOW = 0.3  # An answer with a lower ROUGE-L is counted as wrong.
 # The official scorer's guards against dividing by zero, which are part of its figures.
 _TINY = 1e-15
 _SMALL = 1e-9
@@ -41,6 +42,15 @@ class Measurements:
     def answerable(self) -> Bool[np.ndarray, " examples"]:
         return ~np.isnan(self.rouge_l)
 
+    @property
+    def overall(self) -> Float[np.ndarray, " examples"]:
+        """ROUGE-L, where refusing an unanswerable question gets 1 and answering it 0."""
+        return np.where(self.answerable, self.rouge_l, ~self.answered)
+
+    @property
+    def wrong(self) -> Bool[np.ndarray, " examples"]:
+        return self.answered & (self.overall < WRONG_BELOW)
+
     def take(self, indices: list[int] | np.ndarray) -> "Measurements":
         """The rows at some positions, or under a boolean mask."""
         return Measurements(**{name: rows[indices] for name, rows in vars(self).items()})
@@ -55,14 +65,16 @@ class Measurements:
         """A matrix whose column sums are all that `figures` needs."""
         counts = [self.answerable, self.answered, self.answerable & self.answered]
         bleu_counts = [self.reference_length, self.correct, self.guessed]
-        return np.column_stack([np.nan_to_num(self.rouge_l), *counts, *bleu_counts])
+        outcomes = [self.overall, self.wrong, np.ones(len(self))]
+        return np.column_stack([np.nan_to_num(self.rouge_l), *counts, *bleu_counts, *outcomes])
 
 
 def figures(totals: Float[np.ndarray, "statistics ..."]) -> dict[str, Float[np.ndarray, "..."]]:
-    """The official figures, from 0 to 100, given sums of `Measurements.statistics`."""
+    """The official figures and ours, from 0 to 100, given sums of `Measurements.statistics`."""
     rouge_sum, answerable, answered, rightly_answered, reference_length = totals[:5]
     correct = totals[5 : 5 + ORDERS]
-    guessed = totals[5 + ORDERS :]
+    guessed = totals[5 + ORDERS : 5 + 2 * ORDERS]
+    overall_sum, wrong, questions = totals[5 + 2 * ORDERS :]
     scores = {"rouge_l": rouge_sum / np.maximum(answerable, 1)}
 
     precision_products = np.cumprod((correct + _TINY) / (guessed + _SMALL), axis=0)
@@ -74,6 +86,8 @@ def figures(totals: Float[np.ndarray, "statistics ..."]) -> dict[str, Float[np.n
     positives = answerable + answered
     f1 = 2 * rightly_answered / np.maximum(positives, 1)
     scores["answerability_f1"] = np.where(positives > 0, f1, 1.0)
+    scores["overall_rouge_l"] = overall_sum / np.maximum(questions, 1)
+    scores["wrong_answers"] = wrong / np.maximum(questions, 1)
     return {name: 100 * score for name, score in scores.items()}
 
 

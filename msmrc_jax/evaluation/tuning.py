@@ -1,130 +1,147 @@
 """Chooses a checkpoint, its decoding and its calibration, from scores that are computed once."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from scipy.special import bdtrc
 
 from msmrc_jax.artifacts.stored import StoredModel
-from msmrc_jax.config.answering import Calibration
-from msmrc_jax.dataset.supervision import made_unanswerable
+from msmrc_jax.dataset.supervision import yes_or_no
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import calibrating
 from msmrc_jax.evaluation.metrics import Measurements, measure
 from msmrc_jax.example import Example
-from msmrc_jax.inference.decide import answerability_signals
+from msmrc_jax.inference import estimates
+from msmrc_jax.inference.decide import Policy
 from msmrc_jax.inference.reader import Reader
-from msmrc_jax.tasks.scores import Scores, sigmoid
+from msmrc_jax.tasks.scores import Scores
 
-# Unanswerable questions are made until they are this share of the calibration data.
-_UNANSWERABLE_SHARE = 0.25
-_MIN_EACH_CLASS = 3
-_THRESHOLDS = [round(0.05 * step, 2) for step in range(1, 20)]
+# On fewer questions, the untuned settings are a better bet than any that tuning would choose.
+MIN_QUESTIONS = 30
 # On a small dev set the best of many settings is mostly luck: a change must gain this many
 # standard errors over the current settings.
 _MIN_STANDARD_ERRORS = 1.0
+# It takes so many yes/no questions to judge a model by them.
+_MIN_YES_NO_QUESTIONS = 10
+_SIGNIFICANCE = 0.05
+_THRESHOLDS = [round(0.1 * step, 1) for step in range(1, 10)]
 
 
 class Selection:
-    """The periodic evaluation by which training chooses its best checkpoint.
+    """The periodic evaluation by which training chooses its best checkpoint: that of `metric`.
 
     `best_scores` holds the model's scores at the best step so far, which tuning can reuse.
     """
 
-    def __init__(self, examples: Sequence[Example]) -> None:
-        self.examples = [example for example in examples if example.answers]
+    def __init__(self, examples: Sequence[Example], metric: str) -> None:
+        self.examples = examples
         self.best_scores: dict[int, list[Scores]] = {}
-        self._best_rouge_l = 0.0
+        self._metric = metric
+        self._best = 0.0
 
     def measure(self, reader: Reader, step: int) -> dict[str, float]:
-        """ROUGE-L and BLEU-1 on the answerable examples."""
+        """The overall ROUGE-L, and ROUGE-L and BLEU-1 with no refusal. `metric` comes first."""
         batch = list(reader.score_stream(self.examples))
-        summary = _measure(reader, batch, {}).summary()
-        if summary["rouge_l"] >= self._best_rouge_l:
-            self._best_rouge_l = summary["rouge_l"]
+        # A checkpoint gets credit for its yes and no, whether or not tuning will allow them.
+        refusing = _measure(reader, batch, reader.policy_for(abstain=True, yes_no=True))
+        answering = _measure(reader, batch, reader.policy_for(abstain=False, yes_no=True))
+        figures = {name: answering.summary()[name] for name in ("rouge_l", "bleu_1")}
+        figures["overall_rouge_l"] = refusing.summary()["overall_rouge_l"]
+        if figures[self._metric] >= self._best:
+            self._best = figures[self._metric]
             self.best_scores = {step: batch}
-        return {name: summary[name] for name in ("rouge_l", "bleu_1")}
+        return {self._metric: figures[self._metric]} | figures
 
 
 @dataclasses.dataclass(frozen=True)
 class Tuning:
-    """The tuned model, the settings that changed, and the tables that they were chosen from."""
+    """The tuned model, the settings that changed, and what else was tried."""
 
     model: StoredModel
     settings: dict[str, Any]
     decoding: list[dict[str, Any]]
-    abstention: list[dict[str, float]]  # Empty if there were too few questions to calibrate on.
-    made_unanswerable: int
+    abstention: list[dict[str, float]]
+    before: Measurements
+    after: Measurements
 
     def summary(self) -> str:
-        return " ".join(f"{name}={value}" for name, value in self.settings.items()) or "no change"
+        return " ".join(f"{name}={value}" for name, value in self.settings.items())
 
 
-def tune(
-    reader: Reader,
-    examples: Sequence[Example],
-    answerable_scores: list[Scores] | None = None,
-    min_questions: int = 0,
-) -> Tuning:
-    """Tunes the composer on ROUGE-L, and abstention on answerability F1.
-
-    The examples must be labelled. `answerable_scores` saves running the model on the answerable
-    ones again. With too few questions of either kind, or fewer than `min_questions` in all, the
-    model keeps its calibration. A threshold that the user chose always stays in force.
-    """
-    answerable = [example for example in examples if example.answers]
-    unanswerable = [example for example in examples if not example.answers]
-    if not answerable:
+def check_enough(examples: Sequence[Example]) -> None:
+    if len(examples) < MIN_QUESTIONS:
+        raise InputError(
+            f"{len(examples)} labelled questions are too few to tune on; it takes {MIN_QUESTIONS}"
+        )
+    if not any(example.answers for example in examples):
         raise InputError("the data has no question with an answer, so there is nothing to tune on")
-    wanted = round(len(answerable) * _UNANSWERABLE_SHARE / (1 - _UNANSWERABLE_SHARE))
-    made = _make_unanswerable(examples, max(wanted, _MIN_EACH_CLASS) - len(unanswerable))
-    answerable_scores = answerable_scores or list(reader.score_stream(answerable))
-    all_scores = [*answerable_scores, *reader.score_stream(unanswerable + made)]
 
-    settings, decoding_table = _tune_composer(reader, answerable_scores)
-    policy = reader.policy_for(abstain=False, **settings)
-    model = dataclasses.replace(reader.model, decoding=policy.decoding)
 
-    with_text = [scores for scores in all_scores if scores.passages]
-    truth = np.array([bool(scores.example.answers) for scores in with_text], bool)
-    if min(truth.sum(), (~truth).sum()) < _MIN_EACH_CLASS or len(examples) < min_questions:
-        return Tuning(model, settings, decoding_table, [], len(made))
-    inputs = np.array([(*answerability_signals(scores), 1.0) for scores in with_text])
-    weights = calibrating.answerability_weights(inputs, truth)
-    abstention_table = [_abstention_row(sigmoid(inputs @ weights), truth, x) for x in _THRESHOLDS]
-    # Of equally good thresholds, the one nearest to a half.
-    best = max(
-        abstention_table,
-        key=lambda row: (row["answerability_f1"], -abs(row["abstain_threshold"] - 0.5)),
+def tune(reader: Reader, batch: list[Scores], chosen: Collection[str]) -> Tuning:
+    """Tunes the composer on ROUGE-L, decides on yes and no, and calibrates.
+
+    `batch` has the scores of labelled questions, and `chosen` the keys that the user has set.
+    """
+    answerable = [scores for scores in batch if scores.example.answers]
+    settings, decoding_table = _tune_composer(reader, answerable)
+    if "decode.yes_no" not in chosen:
+        settings |= _tune_yes_no(reader, answerable)
+
+    policy = reader.policy_for(abstain=True, **settings)
+    if with_text := [scores for scores in batch if scores.passages]:
+        policy = calibrating.with_score_fit(with_text, policy, reader.model.step)
+        policy = calibrating.with_confidence_fit(with_text, reader.task.composer, policy)
+    model = dataclasses.replace(
+        reader.model, decoding=policy.decoding, calibration=policy.calibration
     )
-    ranker_weight, reader_weight, bias = weights.tolist()
-    threshold = best["abstain_threshold"]
-    calibration = Calibration(
-        ranker_weight, reader_weight, bias, threshold, None, model.decoding.ranker, model.step
-    )
-    policy = dataclasses.replace(policy, calibration=calibration)
-    confidence_weights = calibrating.confidence_weights(with_text, reader.task.composer, policy)
-    calibration = dataclasses.replace(calibration, confidence_weights=confidence_weights)
-    model = dataclasses.replace(model, calibration=calibration)
     settings |= {"abstain_threshold": model.settings()["decode.abstain_threshold"]}
-    return Tuning(model, settings, decoding_table, abstention_table, len(made))
+    return Tuning(
+        model,
+        settings,
+        decoding_table,
+        abstention=_abstention_table(batch, policy, settings["abstain_threshold"]),
+        before=_measure(reader, batch, reader.policy),
+        after=_measure(reader, batch, policy),
+    )
 
 
-def _measure(reader: Reader, batch: list[Scores], settings: dict[str, Any]) -> Measurements:
-    answers = reader.decide(batch, reader.policy_for(abstain=False, **settings))
+def change_in_words(before: Measurements, after: Measurements) -> tuple[str, bool]:
+    """What changed between two models' answers to the same questions, and whether for the worse.
+
+    It is worse if the overall ROUGE-L fell, or if it gained more wrong answers than right ones.
+    """
+    overall = [100 * side.overall.mean() for side in (before, after)]
+    wrong = [side.wrong.sum() for side in (before, after)]
+    right = [(side.answered & ~side.wrong).sum() for side in (before, after)]
+    refused = [(~side.answered).sum() for side in (before, after)]
+    text = (
+        f"On these {len(after)} questions, the overall ROUGE-L went from {overall[0]:.1f} to"
+        f" {overall[1]:.1f}, right answers from {right[0]} to {right[1]}, wrong ones from"
+        f" {wrong[0]} to {wrong[1]}, and refusals from {refused[0]} to {refused[1]}."
+    )
+    return text, overall[1] < overall[0] or wrong[1] - wrong[0] > max(right[1] - right[0], 0)
+
+
+def _measure(reader: Reader, batch: list[Scores], policy: Policy) -> Measurements:
     references = [scores.example.answers or () for scores in batch]
-    return measure([answer.text for answer in answers], references)
+    return measure([answer.text for answer in reader.decide(batch, policy)], references)
 
 
-def _make_unanswerable(examples: Sequence[Example], count: int) -> list[Example]:
-    """At most `count` unanswerable questions, made from examples spread evenly over the data."""
-    if count <= 0:
-        return []
-    candidates = made_unanswerable(examples)
-    stride = max(len(candidates) // count, 1)
-    return candidates[::stride][:count]
+def _tune_yes_no(reader: Reader, batch: list[Scores]) -> dict[str, bool]:
+    """Allows yes and no if the model is right significantly more often than the commoner word."""
+    asked = [scores for scores in batch if yes_or_no(scores.example.answers or ())]
+    if len(asked) < _MIN_YES_NO_QUESTIONS:
+        return {}
+    truth = np.array([yes_or_no(scores.example.answers or ()) for scores in asked])
+    answers = reader.decide(asked, reader.policy_for(abstain=False, yes_no=True))
+    right = (np.array([yes_or_no([answer.text or ""]) for answer in answers]) == truth).sum()
+    commoner_share = max(np.mean(truth == "yes"), np.mean(truth == "no"))
+    if commoner_share == 1:  # Such rows can't show that it tells one from the other.
+        return {}
+    has_learnt = bool(bdtrc(right - 1, len(asked), commoner_share) < _SIGNIFICANCE)
+    return {} if has_learnt == reader.policy.decoding.yes_no else {"yes_no": has_learnt}
 
 
 def _tune_composer(
@@ -135,7 +152,7 @@ def _tune_composer(
     table = []
     rouge_l = []
     for overrides in grid:
-        measurements = _measure(reader, batch, overrides)
+        measurements = _measure(reader, batch, reader.policy_for(abstain=False, **overrides))
         summary = measurements.summary()
         table.append(
             {"settings": overrides, "rouge_l": summary["rouge_l"], "bleu_1": summary["bleu_1"]}
@@ -149,15 +166,20 @@ def _tune_composer(
     return dict(grid[int(np.argmax(clear_gains))]), table
 
 
-def _abstention_row(
-    probabilities: Float[np.ndarray, " questions"],
-    truth: Bool[np.ndarray, " questions"],
-    threshold: float,
-) -> dict[str, float]:
-    answered = probabilities >= threshold
-    return {
-        "abstain_threshold": threshold,
-        "answerability_f1": float(200 * (answered & truth).sum() / (answered.sum() + truth.sum())),
-        "answerable_answered": float(100 * answered[truth].mean()),
-        "unanswerable_refused": float(100 * (~answered[~truth]).mean()),
-    }
+def _abstention_table(batch: list[Scores], policy: Policy, own: float) -> list[dict[str, float]]:
+    """What the score alone refuses, at the model's `own` threshold and at others."""
+    values = np.array([estimates.score(scores, policy.calibration) for scores in batch])
+    truth = np.array([bool(scores.example.answers) for scores in batch])
+    table = []
+    for threshold in sorted({own, *_THRESHOLDS}):
+        answered = values >= threshold
+        right = (answered & truth).sum()
+        row = {
+            "abstain_threshold": threshold,
+            "answerability_f1": float(200 * right / (answered.sum() + truth.sum())),
+            "answerable_answered": float(100 * answered[truth].mean()),
+        }
+        if not truth.all():
+            row["unanswerable_refused"] = float(100 * (~answered[~truth]).mean())
+        table.append(row)
+    return table

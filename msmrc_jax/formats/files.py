@@ -29,7 +29,7 @@ _FIRST_ACCENT = re.compile(r"\w{0,20}[^\0-\x7f]\S{0,20}")
 _WIDE_CODECS = ("utf-16", "utf-32")
 _SAMPLES = {
     f"sample:{part}": str(Path(__file__).parents[1] / "sample" / f"{part}.jsonl")
-    for part in ("train", "train_extra", "dev", "test", "drift")
+    for part in ("train", "train_extra", "train_pairs", "dev", "test", "drift")
 }
 
 logger = logging.getLogger(__name__)

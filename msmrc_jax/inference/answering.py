@@ -15,7 +15,7 @@ from msmrc_jax.inference.decide import Policy, decide
 from msmrc_jax.inference.engine import Engine
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.features import Featurizer
-from msmrc_jax.tasks.scores import Scores
+from msmrc_jax.tasks.scores import Scores, ranking_alike
 
 # Anything but spaces, control and format characters, marks with no letter to sit on, invisible
 # fillers, the blank Braille cell, and the placeholders of a lost object or character.
@@ -64,20 +64,19 @@ def score(networks: Networks, examples: Sequence[Example], policy: Policy) -> li
         size = max(decoding.shortlist, _passages_to_answer_from(decoding))
         orders = _shortlists(shortlister, examples, orders, size)
 
-    rankings = None
+    rankings: list[dict[int, float]] = [{} for _ in examples]
     if ranker := networks.get("ranker"):
         rankings = [scores.relevance for scores in ranker.score(examples, orders)]
         orders = list(map(_best_first, orders, rankings))
 
-    if limit := _passages_to_read(decoding):
-        orders = [
-            _first_with_tokens(reader, example, order, limit)
-            for example, order in zip(examples, orders, strict=True)
-        ]
-
+    orders = [
+        _first_with_tokens(reader, example, order, _passages_to_read(decoding, relevance))
+        for example, order, relevance in zip(examples, orders, rankings, strict=True)
+    ]
     batch = reader.score(examples, orders)
-    for scores, relevance in zip(batch, rankings or (), strict=False):
-        scores.relevance = relevance
+    for scores, relevance in zip(batch, rankings, strict=True):
+        scores.relevance = relevance or scores.relevance
+        scores.has_null_answer = policy.null_answer
     return batch
 
 
@@ -87,7 +86,9 @@ def characters_of(example: Example) -> int:
 
 
 def _readable_passages(example: Example) -> Order:
-    return [index for index, text in enumerate(example.passages) if _READABLE.search(text)]
+    """Leaves out blank passages, and copies, which would crowd out the others."""
+    first_of = {text: index for index, text in reversed(list(enumerate(example.passages)))}
+    return sorted(index for text, index in first_of.items() if _READABLE.search(text))
 
 
 def _shortlists(
@@ -107,18 +108,22 @@ def _best_first(order: Order, relevance: Mapping[int, float]) -> Order:
 
 def _first_with_tokens(reader: Network, example: Example, order: Order, limit: int) -> Order:
     """A passage that the reader's tokenizer turns into nothing must not take a place."""
+    if not limit:
+        return order
     encode = reader.featurizer.tokenizer.encode
     with_tokens = (index for index in order if len(encode(example.passages[index]).ids))
     return list(itertools.islice(with_tokens, limit))
 
 
-def _passages_to_read(decoding: Decoding) -> int:
+def _passages_to_read(decoding: Decoding, relevance: Mapping[int, float]) -> int:
     """How many of a question's passages the reader reads, best first. 0 is all."""
     if isinstance(decoding, GeneratorDecoding):
         return decoding.read_passages
     if decoding.ranker == "order":
         return decoding.answer_passages
-    return 0 if decoding.ranker == "model" else _passages_to_answer_from(decoding)
+    if decoding.ranker == "model":
+        return 0
+    return max(_passages_to_answer_from(decoding), len(ranking_alike(relevance)))
 
 
 def _passages_to_answer_from(decoding: Decoding) -> int:

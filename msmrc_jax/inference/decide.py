@@ -1,22 +1,19 @@
 """From scores to answers, with no model: refuse or compose, and say how sure the answer is."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from msmrc_jax.answer import Answer, in_context
 from msmrc_jax.config.answering import Calibration, Decoding
+from msmrc_jax.inference import estimates
 from msmrc_jax.tasks.compose import Composer
-from msmrc_jax.tasks.scores import Scores, logit, sigmoid
+from msmrc_jax.tasks.scores import Scores, sigmoid
 from msmrc_jax.text.words import terms
 
-# Until tuning has fitted them, an answer's confidence is the signal "product" alone.
-UNCALIBRATED_WEIGHTS = {"product": 1.0}
-# Beyond this, a logit says only that the model is as sure as it can be.
-_MAX_LOGIT = 6.0
+# An answer with less confidence is refused, unless the threshold on the score is set low too.
+_MIN_CONFIDENCE = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,24 +28,21 @@ class Policy:
     keep_context: bool = True
 
 
-class Signals(NamedTuple):
-    """The logits that answerability is estimated from."""
-
-    ranker: float
-    reader: float
-
-
 def decide(batch: Sequence[Scores], composer: Composer, policy: Policy) -> list[Answer]:
-    """One answer for each question. Those that are refused are not composed."""
-    estimates = [answerability(scores, policy) for scores in batch]
-    reasons = [_reason_to_refuse(*pair, policy) for pair in zip(batch, estimates, strict=True)]
+    """One answer for each question. Those that are refused by their score are not composed."""
+    all_estimates = [estimates.score(scores, policy.calibration) for scores in batch]
+    reasons = [_reason_to_refuse(*pair, policy) for pair in zip(batch, all_estimates, strict=True)]
     accepted = [scores for scores, reason in zip(batch, reasons, strict=True) if not reason]
     composed = iter(composer.answers(accepted, policy.decoding))
 
     answers = []
-    for scores, estimate, reason in zip(batch, estimates, reasons, strict=True):
-        answer = Answer(None, reason=reason) if reason else next(composed)
-        answer = _with_estimates(scores, answer, estimate, policy)
+    for scores, estimate, reason in zip(batch, all_estimates, reasons, strict=True):
+        proposed = Answer(None, reason=reason) if reason else next(composed)
+        answer = _with_estimates(scores, proposed, estimate, policy)
+        # A plugin's composer may leave the confidence at 0, which is then no estimate.
+        if proposed.confidence and answer.confidence < _min_confidence(policy):
+            reason = f"the best answer's confidence is only {answer.confidence:.2f}"
+            answer = Answer(None, estimate, reason=reason, id=answer.id)
         answer = dataclasses.replace(
             answer,
             warnings=(*scores.warnings, *answer.warnings),
@@ -57,52 +51,6 @@ def decide(batch: Sequence[Scores], composer: Composer, policy: Policy) -> list[
         )
         answers.append(in_context(answer, scores.context()) if policy.keep_context else answer)
     return answers
-
-
-def answerability(scores: Scores, policy: Policy) -> float:
-    """The estimated probability that the passages hold an answer."""
-    if not scores.passages:
-        return 0.0
-    ranker, reader = answerability_signals(scores)
-    if fit := policy.calibration:
-        total = fit.ranker_weight * ranker + fit.reader_weight * reader + fit.bias
-    elif not scores.relevance:
-        total = reader
-    elif policy.null_answer:
-        total = min(ranker, reader)  # Either of the two may refuse.
-    else:
-        total = ranker
-    return round(float(sigmoid(total)), 6)
-
-
-def answerability_signals(scores: Scores) -> Signals:
-    ranker = max(scores.relevance.values(), default=0.0)
-    if scores.confidence is not None:
-        return Signals(ranker, scores.confidence)
-    return Signals(ranker, scores.passages[scores.ranking()[0]].confidence)
-
-
-def confidence_signals(scores: Scores, answer: Answer, style: str) -> dict[str, float]:
-    """The signals of an answer that has its `score`, and its composer's `confidence`."""
-    merits = np.array(list(scores.relevance.values() or map(scores.merit, scores.passages)))
-    log_odds = 0.0
-    log_share = 0.0
-    if answer.spans and scores.confidence is None:  # A generator reads all passages at once.
-        merit = scores.merit(answer.spans[0].passage)
-        log_odds = min(merit - scores.merit(scores.ranking()[0]), 0.0)
-        log_share = merit - float(np.logaddexp.reduce(merits))
-    is_yes_no = answer.text in ("Yes", "No")
-    return {
-        "product": logit(answer.confidence * answer.score * math.exp(log_odds)),
-        "composer": _bounded(logit(answer.confidence)),
-        "score": _bounded(logit(answer.score)),
-        "passage_share": _bounded(log_share),
-        "length": math.log1p(len((answer.text or "").split())),
-        "yes_no": float(is_yes_no),
-        "composer_on_yes_no": is_yes_no * _bounded(logit(answer.confidence)),
-        "long_style": float((scores.example.style or style) == "long"),
-        "bias": 1.0,
-    }
 
 
 def _reason_to_refuse(scores: Scores, estimate: float, policy: Policy) -> str | None:
@@ -119,17 +67,20 @@ def _reason_to_refuse(scores: Scores, estimate: float, policy: Policy) -> str | 
     return None
 
 
+def _min_confidence(policy: Policy) -> float:
+    if not policy.abstain:
+        return 0.0
+    threshold = policy.decoding.abstain_threshold
+    return _MIN_CONFIDENCE * (1.0 if threshold is None else min(2 * threshold, 1.0))
+
+
 def _with_estimates(scores: Scores, answer: Answer, estimate: float, policy: Policy) -> Answer:
     """Gives a composer's answer its id, its score and its final confidence."""
     answer = dataclasses.replace(answer, id=scores.example.id, score=estimate)
     if answer.text is None:
         return answer
-    signals = confidence_signals(scores, answer, policy.decoding.style)
-    weights = policy.calibration and policy.calibration.confidence_weights
-    total = sum(
-        weight * signals[name] for name, weight in (weights or UNCALIBRATED_WEIGHTS).items()
-    )
-    return dataclasses.replace(answer, confidence=round(float(sigmoid(total)), 4))
+    confidence = estimates.confidence(scores, answer, policy.decoding.style, policy.calibration)
+    return dataclasses.replace(answer, confidence=confidence)
 
 
 def _alternatives(
@@ -164,9 +115,6 @@ def _relevance(scores: Scores) -> tuple[float | None, ...]:
     """The ranker's view of each passage, or with no ranker, the reader's."""
     logits = scores.relevance or {index: scores.merit(index) for index in scores.passages}
     values = sigmoid(np.array(list(logits.values())))
-    probabilities = dict(zip(logits, values.round(6).tolist(), strict=True))
-    return tuple(map(probabilities.get, range(len(scores.example.passages))))
-
-
-def _bounded(value: float) -> float:
-    return min(max(value, -_MAX_LOGIT), _MAX_LOGIT)
+    passages = scores.example.passages
+    texts = [passages[index] for index in logits]  # A copy was not read, but ranks the same.
+    return tuple(map(dict(zip(texts, values.round(6).tolist(), strict=True)).get, passages))

@@ -13,7 +13,7 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.inference import answering
 from msmrc_jax.inference.answering import Network, Networks
-from msmrc_jax.inference.decide import Policy, answerability_signals
+from msmrc_jax.inference.decide import Policy
 from msmrc_jax.inference.device import DevicePredictor
 from msmrc_jax.inference.engine import Engine
 from msmrc_jax.tasks.model import Params
@@ -90,7 +90,7 @@ def has_null_answer(networks: Networks, policy: Policy) -> bool:
     def refusals(questions: tuple[str, ...]) -> int:
         examples = [Example(question, _PASSAGE) for question in questions]
         batch = answering.score(networks, examples, policy)
-        return sum(answerability_signals(scores).reader < 0 for scores in batch)
+        return sum(scores.passages[0].confidence < 0 for scores in batch)
 
     return 2 * refusals(_UNANSWERABLE) > len(_UNANSWERABLE) and not refusals(_ANSWERABLE)
 

@@ -12,7 +12,10 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.plugins import Registry, check_name
 
 # The built-in tasks log their own losses under these names.
-_TASK_LOSSES = ("word", "boundary", "relevance", "anchor", "yes_no", "generation", "rationale")
+_TASK_LOSSES = (
+    *("word", "boundary", "relevance", "anchor", "null_anchor", "yes_no"),
+    *("generation", "rationale"),
+)
 
 
 class Loss(NamedTuple):

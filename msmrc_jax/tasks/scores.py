@@ -1,9 +1,10 @@
 """What a model made of a question: all that composing an answer needs."""
 
 import dataclasses
+import heapq
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,10 @@ from msmrc_jax.example import Example
 from msmrc_jax.markup import Context, Shading
 from msmrc_jax.text.windows import Passage
 from msmrc_jax.text.words import Words
+
+# Passages rank alike if their logits are this close. So many are weighed against each other.
+_RIVAL_GAP = 2.0
+_MAX_RIVALS = 3
 
 
 class PieceScores(NamedTuple):
@@ -68,6 +73,7 @@ class Scores:
         warnings: What the user should know about this answer.
         confidence: A generator's confidence in its likeliest answer, as a logit.
         beams: All of the answers that its search ended with, likeliest first.
+        has_null_answer: Whether a negative confidence is the model saying that there is no answer.
     """
 
     example: Example
@@ -76,6 +82,7 @@ class Scores:
     warnings: list[str] = dataclasses.field(default_factory=list)
     confidence: float | None = None
     beams: Sequence[Beam] = ()
+    has_null_answer: bool = False
 
     def ranking(self) -> list[int]:
         """Returns the indices of the passages that were read, best first."""
@@ -83,7 +90,17 @@ class Scores:
 
     def merit(self, index: int) -> float:
         """Returns the logit by which a passage that was read is ranked."""
-        return self.relevance.get(index, self.passages[index].confidence)
+        confidence = self.passages[index].confidence
+        if index not in self.relevance:
+            return confidence
+        if self.has_null_answer and confidence < 0:
+            return self.relevance[index] - _RIVAL_GAP  # Behind any rival that holds an answer.
+        return self.relevance[index]
+
+    def rivals(self) -> list[int]:
+        """Returns the passages that were read and rank alike with the best, which comes first."""
+        logits = self.relevance or {index: self.merit(index) for index in self.passages}
+        return [index for index in ranking_alike(logits) if index in self.passages]
 
     def context(self) -> Context:
         """Returns what an answer needs in order to show itself in a notebook."""
@@ -119,6 +136,12 @@ class Scores:
             metadata=dict(metadata[index]) if metadata else {},
         )
         return in_sentence(span, words.text, *words.char_range(*words.sentences_over(first, stop)))
+
+
+def ranking_alike(logits: Mapping[int, float]) -> list[int]:
+    """The keys of the highest logit and of the few that come close to it, best first."""
+    best = heapq.nlargest(_MAX_RIVALS, logits, key=logits.__getitem__)
+    return [index for index in best if logits[index] > logits[best[0]] - _RIVAL_GAP]
 
 
 def sigmoid(logits: Float[np.ndarray, "*shape"] | float) -> Float[np.ndarray, "*shape"]:

@@ -221,18 +221,24 @@ def test_tune_finds_better_settings_and_saves_them(msmrc, toy, tmp_path):
     status, out, _ = msmrc("tune", toy.multispan, toy.test, *poor, "--output", tmp_path / "tuned")
     with_grid = msmrc("tune", toy.multispan, toy.test, *poor, "--grid", "--output", tmp_path / "b")
     result, grid, thresholds = with_grid[1].split("\n\n")
-    assert out == result + "\n" and len(out.splitlines()) == 3 and "|" not in out
+    assert out == result + "\n" and len(out.splitlines()) == 2 and "|" not in out
     assert "Abstain threshold" in thresholds
     rows = grid.splitlines()[2:]
     current, *swept = (float(row.split("|")[2]) for row in rows)
     assert status == 0 and max(swept) > current + 20
-    assert f"{current} before, {max(swept)} after" in out
+    assert "overall ROUGE-L went from" in out
     evaluated = msmrc("evaluate", tmp_path / "tuned", toy.test, "--no-abstain", "--json")[1]
     assert json.loads(evaluated)["rouge_l"] == pytest.approx(max(swept), abs=0.051)
     assert msmrc("tune", tmp_path / "tuned", toy.test, "--ranker=order", "--workers=1")[0] == 0
     assert 'workers": 1' not in (tmp_path / "tuned" / "msmrc.json").read_text()
     tuned = Reader.load(tmp_path / "tuned").model
     assert tuned.decoding.ranker == tuned.calibration.ranker == "order"
+
+    shutil.copy(tmp_path / "tuned/msmrc.before-tune-1.json", tmp_path / "tuned/msmrc.json")
+    assert Reader.load(tmp_path / "tuned").model.calibration.ranker == "model"
+    few = write(tmp_path / "few.jsonl", records(29, 1))
+    status, _, error = msmrc("tune", tmp_path / "tuned", few)
+    assert status == 2 and "29 labelled questions are too few" in error
 
 
 def test_evaluate_reports_a_generators_drift(msmrc, toy):

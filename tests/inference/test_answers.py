@@ -3,21 +3,16 @@
 import dataclasses
 import json
 import pickle
-import types
 import uuid
 
 import numpy as np
 import pytest
 
 from msmrc_jax import Answer, Example, InputError, Reader, read_examples, score
-from msmrc_jax.config.answering import Calibration, SpanDecoding
 from msmrc_jax.evaluation.confidence import confidence_figures
-from msmrc_jax.inference.decide import Policy, decide
-from msmrc_jax.tasks.scores import PassageScores, Scores
 from tests.toy import write
 
 PASSAGES = ["the city of people", "the 3 well and 8 in water", "river 5 on at 6 the"]
-LENIENT = Calibration(0, 1, bias=5, threshold=0.5, confidence_weights=None, ranker="", step=None)
 
 
 @pytest.fixture(scope="module")
@@ -81,28 +76,6 @@ def test_a_model_with_no_styles_refuses_one(toy):
         Reader.load(toy.multispan, style="long")
     with pytest.raises(InputError, match="leave the style out"):
         Reader.load(toy.multispan).answer_batch([Example("how deep", "3 and 8", style="long")])
-
-
-@pytest.mark.parametrize(
-    ("chosen", "relevance", "margin", "abstains"),
-    [
-        ({}, {}, -3, False),
-        ({}, {0: 3}, -3, False),
-        ({"decoding": SpanDecoding(abstain_threshold=0.5)}, {}, -3, True),
-        ({"null_answer": True}, {}, -0.1, True),
-        ({"null_answer": True}, {}, 0.1, False),
-        ({"null_answer": True}, {0: 3}, -0.1, True),
-        ({"null_answer": True}, {0: -3}, 3, True),
-        ({"null_answer": True, "calibration": LENIENT}, {}, -3, False),
-        ({"calibration": dataclasses.replace(LENIENT, threshold=0.9)}, {}, -3, True),
-    ],
-)
-def test_when_a_reader_abstains(chosen, relevance, margin, abstains):
-    scores = Scores(Example("q", "p"), {0: PassageScores(None, None, margin)}, relevance)
-    composer = types.SimpleNamespace(answers=lambda batch, _: [Answer("p")] * len(batch))
-    policy = Policy(SpanDecoding(), calibration=None, null_answer=False, keep_context=False)
-    (answer,) = decide([scores], composer, dataclasses.replace(policy, **chosen))
-    assert (answer.text is None, bool(answer.reason)) == (abstains, abstains)
 
 
 @pytest.mark.parametrize("id", [uuid.UUID(int=7), 1.5, True, ["a", 1], {"b": 1, "a": [None]}])

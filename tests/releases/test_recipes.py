@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from msmrc_jax import InputError, Reader, load_config, read_examples, train
+from msmrc_jax import InputError, Reader, load_config, train
 from msmrc_jax.cli import process
 from msmrc_jax.cli.main import main
 from tests.processes import logged
+from tests.releases.recorded import assert_answers_as_recorded
 
 RECIPES = Path(__file__).with_name("version_2_recipes")
 MANIFEST = json.loads((RECIPES / "manifest.json").read_text())
@@ -35,37 +36,19 @@ def in_a_copy(tmp_path, monkeypatch):
     monkeypatch.setattr(process, "configure", lambda: None)
 
 
-def essentials(record, number=float):
-    """An answer's text, spans and figures. `number` is applied to each figure."""
-    places = ("source", "passage", "start", "end", "text")
-    return {
-        "id": record["id"],
-        "answer": record["answer"],
-        "score": number(record["score"]),
-        "confidence": number(record["confidence"]),
-        "spans": [[span.get(name) for name in places] for span in record["spans"]],
-        "parts": [[part.get(name) for name in places] for part in record.get("parts", [])],
-    }
-
-
-def assert_answers(reader, recorded_file, tolerance):
-    answers = reader.answer_batch(read_examples("questions.jsonl"))
-    recorded = map(json.loads, Path(recorded_file).read_text().splitlines())
-    for answer, record in zip(answers, recorded, strict=True):
-        expected = essentials(record, lambda figure: pytest.approx(figure, abs=tolerance))
-        assert essentials(answer.to_dict()) == expected
-        assert (answer.text is None) == record["abstained"]
+def assert_answers(reader, recorded_file, **options):
+    assert_answers_as_recorded(reader, "questions.jsonl", recorded_file, **options)
 
 
 @pytest.mark.parametrize("case", cases("models", but=MINIMUM_RISK))
 def test_a_model_answers_as_it_did_and_so_does_its_new_export(case, caplog):
     settings = {name: value for name, value in case["settings"].items() if name != "choice"}
-    assert_answers(Reader.load(case["model"], **settings), case["answers"], tolerance=1e-3)
+    assert_answers(Reader.load(case["model"], **settings), case["answers"])
     assert ("minimum-risk choice" in caplog.text) == ("choice" in case["settings"])
 
     assert main(["export", case["model"], "new_export"]) == 0
     shutil.rmtree("ranker")
-    assert_answers(Reader.load("new_export", **settings), case["answers"], tolerance=1e-3)
+    assert_answers(Reader.load("new_export", **settings), case["answers"])
 
 
 @pytest.mark.parametrize("with_config", [False, pytest.param(True, marks=pytest.mark.full)])
@@ -83,7 +66,7 @@ def test_an_unfinished_run_resumes_as_it_did(case, with_config):
     }
     assert losses == pytest.approx(case["losses"], rel=1e-2)
     if case["run"] not in MINIMUM_RISK:
-        assert_answers(Reader.load(folder), case["answers"], tolerance=1e-2)
+        assert_answers(Reader.load(folder), case["answers"], tolerance=1e-2, is_retuned=True)
 
 
 def test_an_unfinished_run_with_joint_passages_says_how_to_go_on():

@@ -11,25 +11,18 @@ import jax
 import numpy as np
 import pytest
 
-from msmrc_jax import Reader, analysis, read_examples, train
+from msmrc_jax import Reader, analysis, train
 from msmrc_jax.analysis.paper_tables import paper_tables
 from msmrc_jax.artifacts.checkpoints import read_params
 from msmrc_jax.artifacts.metadata import FORMAT_VERSION
 from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.training import optimizer
 from tests.processes import logged
+from tests.releases.recorded import assert_answers_as_recorded
 
 HERE = Path(__file__).parent
 VERSIONS = sorted(HERE.glob("version_[0-9]"))
 every_version = pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
-
-
-def approximately(record):
-    if isinstance(record, dict):
-        return {name: approximately(value) for name, value in record.items()}
-    if isinstance(record, list):
-        return list(map(approximately, record))
-    return pytest.approx(record, abs=1e-3) if isinstance(record, float) else record
 
 
 def test_every_format_has_stored_models():
@@ -41,13 +34,9 @@ def test_every_format_has_stored_models():
 @pytest.mark.parametrize("task", ["multispan", "reag"])
 @every_version
 def test_the_answers_are_the_same(version, task, kind):
-    answers = Reader.load(version / f"{task}_{kind}").answer_batch(
-        read_examples(version / "questions.jsonl")
-    )
-    lines = (version / f"{task}_answers.jsonl").read_text().splitlines()
-    for answer, expected in zip(answers, map(json.loads, lines), strict=True):
-        record = answer.to_dict()
-        assert {name: record[name] for name in expected} == approximately(expected)
+    reader = Reader.load(version / f"{task}_{kind}")
+    recorded = version / f"{task}_answers.jsonl"
+    assert_answers_as_recorded(reader, version / "questions.jsonl", recorded)
 
 
 @every_version

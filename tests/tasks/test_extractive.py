@@ -156,6 +156,33 @@ def test_packed_losses_equal_their_definitions(toy):
         assert tuple(terms[name]) == pytest.approx((sum(values), len(values)), rel=1e-4), name
 
 
+def test_the_null_anchor_holds_the_margins_that_the_starting_model_had_right(toy):
+    task = toy.task(model__null_answer="yes", model__relevance_head=False, model__dropout=0)
+    rng, shapes = np.random.default_rng(0), jax.eval_shape(task.model.init, jax.random.key(0))
+    start, params = (
+        jax.tree.map(lambda array: rng.normal(0, 0.3, array.shape).astype("float32"), shapes)
+        for _ in range(2)
+    )
+    rows = labelled(task, Example("how", ["the 4 of 7", "a well"], ["4 7"]), [True, False])[1]
+    places = packing.pack([packing.Unit((len(row["tokens"]),)) for row in rows], 48, 0)
+    shape = packing.Shape(1, 1, 48, 0)
+    batch = packing.collate(places, lambda place: rows[place.unit], shape, rows[0])
+
+    def margins(params):
+        outputs = jax.device_get(jax.jit(task.model.predict)(params, batch))
+        for place in sorted(places, key=lambda place: place.unit):
+            row = rows[place.unit]
+            odds = np.exp(packing.unpack(outputs, place, len(row["tokens"]))["pointer"])
+            yield np.log(odds[row["in_passage"]].sum(0) / odds[0]).sum()
+
+    then, now = (np.array(list(margins(weights))) for weights in (start, params))
+    was_right = (then > 0) == [True, False]
+    assert was_right.sum() == 1
+    taught = task.model.add_distillation_targets(task.model.teacher_params(start), batch)
+    loss = jax.jit(task.model.loss)(params, taught, jax.random.key(0))["null_anchor"]
+    assert tuple(loss) == pytest.approx((((now - then) ** 2)[was_right].sum(), 2), rel=1e-3)
+
+
 @pytest.mark.parametrize(("task", "family"), [("multispan", "t5"), ("reag", "bert")])
 def test_the_wrong_kind_of_backbone_is_refused(toy, task, family):
     with pytest.raises(InputError, match=f"task '{task}' needs a .* is a {family}"):

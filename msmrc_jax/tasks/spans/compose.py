@@ -16,7 +16,7 @@ from msmrc_jax.tasks.features import Features
 from msmrc_jax.tasks.scores import PassageScores, PieceScores, Scores, logit, sigmoid
 from msmrc_jax.tasks.spans import composers, evidence, joining
 from msmrc_jax.tasks.spans.composers.base import SpanChoice, SpanComposer
-from msmrc_jax.text.words import runs
+from msmrc_jax.text.words import runs, terms
 
 _YES_NO = ("Yes", "No")
 
@@ -217,9 +217,9 @@ def _answer(scores: Scores, choices: dict[int, SpanChoice], settings: SpanDecodi
     if best_passage.yes_no and settings.yes_no:
         return _yes_or_no(scores, best_index, best_passage.yes_no)
     if best_passage.yes_no:
-        sentence = _best_sentence(scores, best_index)
+        sentence, probability = _deciding_sentence(scores, best_index)
         warning = "this model does not say yes or no, so it quotes the evidence"
-        return Answer(sentence.text, spans=(sentence,), warnings=(warning,))
+        return Answer(sentence.text, spans=(sentence,), warnings=(warning,), confidence=probability)
 
     chosen = {index: choice.ranges for index, choice in choices.items()}
     if settings.joining == "plain" or not any(chosen.values()):
@@ -267,13 +267,23 @@ def _clean_spans(scores: Scores, chosen: dict[int, list[tuple[int, int]]]) -> li
 
 def _yes_or_no(scores: Scores, index: int, word: str) -> Answer:
     probability = scores.passages[index].yes_no_probabilities[_YES_NO.index(word)]
-    return Answer(word, spans=(_best_sentence(scores, index),), confidence=probability)
+    sentence, _ = _deciding_sentence(scores, index)
+    return Answer(word, spans=(sentence,), confidence=probability)
 
 
-def _best_sentence(scores: Scores, index: int) -> Span:
-    """Returns the evidence for a yes or no: the sentence with the highest total word score."""
+def _deciding_sentence(scores: Scores, index: int) -> tuple[Span, float]:
+    """The evidence for a yes or no, and the probability that it is the right sentence.
+
+    Yes/no questions teach no word scores, so those are weighed with the question's terms that a
+    sentence has: the fewer sentences share a term, the more it counts.
+    """
     passage = scores.passages[index]
     sentences = passage.words.sentences
-    totals = np.bincount(sentences, weights=passage.word_scores)
-    word_indices = np.flatnonzero(sentences == totals.argmax())
-    return scores.span(index, int(word_indices[0]), int(word_indices[-1]) + 1)
+    log_odds = np.log(np.bincount(sentences, weights=passage.word_scores) + 1e-9)
+    keys = np.array(passage.words.keys)
+    for term in set(terms(scores.example.question)):
+        having = np.unique(sentences[keys == term])
+        log_odds[having] += np.log(len(log_odds) / max(len(having), 1))
+    word_indices = np.flatnonzero(sentences == log_odds.argmax())
+    probability = float(np.exp(log_odds.max() - np.logaddexp.reduce(log_odds)))
+    return scores.span(index, int(word_indices[0]), int(word_indices[-1]) + 1), probability

@@ -90,6 +90,8 @@ class ExtractiveModel(Model):
             losses["word"] = Loss(jnp.sum(errors * batch["word_mask"]), batch["span_weight"].sum())
         if "pointer" in logits:
             losses["boundary"] = boundary_loss(logits["pointer"], batch)
+        if "teacher_margins" in batch:
+            losses["null_anchor"] = _null_anchor_loss(logits["pointer"], batch)
         if "relevance" in logits:
             relevance = logits["relevance"][..., 0]
             errors = binary_cross_entropy(relevance, batch["relevant"])
@@ -109,6 +111,7 @@ class ExtractiveModel(Model):
             "boundary": settings.boundary_weight,
             "relevance": settings.relevance_weight,
             "anchor": settings.anchor_weight,
+            "null_anchor": settings.null_anchor_weight,
             "yes_no": settings.yes_no_weight,
         }
 
@@ -124,15 +127,21 @@ class ExtractiveModel(Model):
         return [head for head, count_name in needed.items() if not counts[count_name]]
 
     def teacher_params(self, initial: Params) -> Params | None:
-        """A starting model that can rank is kept, so that training stays near its ranking."""
-        both_can_rank = self.config.model.relevance_head and "relevance" in initial
-        if both_can_rank and self.config.loss.anchor_weight:
-            return {name: initial[name] for name in ("backbone", "relevance")}
-        return None
+        """The starting model is kept, so that training stays near its ranking and its refusals."""
+        weights = {"relevance": self.config.loss.anchor_weight}
+        if self.spec.null_answer == "yes":
+            weights["pointer"] = self.config.loss.null_anchor_weight
+        heads = [name for name in self.heads() if name in initial and weights.get(name)]
+        return {name: initial[name] for name in ("backbone", *heads)} if heads else None
 
     def add_distillation_targets(self, teacher: Params, batch: DeviceBatch) -> DeviceBatch:
-        relevance = self.forward(teacher, batch).logits["relevance"][..., 0]
-        return {**batch, "teacher_relevance": relevance}
+        logits = self.forward(teacher, batch).logits
+        targets = {}
+        if "relevance" in logits:
+            targets["teacher_relevance"] = logits["relevance"][..., 0]
+        if "pointer" in logits:
+            targets["teacher_margins"] = _null_margins(logits["pointer"], batch)
+        return {**batch, **targets}
 
 
 class OneSpanModel(ExtractiveModel):
@@ -202,6 +211,24 @@ def pointer_errors(
     # Targets count from the start of their sequence, and logits from the start of the row.
     places = targets + batch["first_tokens"][..., None]
     return log_normalizers - jnp.take_along_axis(logits, places, axis=1)
+
+
+def _null_anchor_loss(logits: Float[Array, "rows length 2"], batch: DeviceBatch) -> Loss:
+    """The squared distance from the starting model's margins, wherever their sign was right."""
+    targets = batch["teacher_margins"]
+    was_right = (targets > 0) == (batch["start"] > 0)
+    errors = jnp.where(was_right, _null_margins(logits, batch) - targets, 0) ** 2
+    return Loss.weighted(errors, batch["boundary_weight"])
+
+
+def _null_margins(
+    logits: Float[Array, "rows length 2"], batch: DeviceBatch
+) -> Float[Array, "rows slots"]:
+    """The log odds that a sequence's start and end lie in its passage, and not on "no answer"."""
+    in_passage = _in_sequence(batch) & (batch["in_passage"] > 0)[:, None]
+    spans = jax.nn.logsumexp(jnp.where(in_passage[..., None], logits[:, None], MASKED), axis=2)
+    null = jnp.take_along_axis(logits, batch["first_tokens"][..., None], axis=1)
+    return jnp.where(in_passage.any(-1), (spans - null).sum(-1), 0)
 
 
 def _pooled(
