@@ -13,7 +13,6 @@ def get_config() -> ConfigDict:
     config.data.hold_out_one_in = 5
     config.data.negatives = 1
     config.data.borrow_share = 0.15
-    config.data.unanswerable_share = 0.0
     config.train.epochs = 3
     config.train.batch_size = 8
     config.train.frozen_share = 0.5

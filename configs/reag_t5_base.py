@@ -15,6 +15,8 @@ def get_config() -> ConfigDict:
     config.train.batch_size = 64
     config.train.learning_rate = 3e-4
     config.train.tune = False
+    config.model.overflow = "cut"
+    config.decode.yes_no = True
     config.decode.restore_characters = False
     config.decode.lexical_check = False
     return config

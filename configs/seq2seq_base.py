@@ -12,6 +12,8 @@ def get_config() -> ConfigDict:
     config.loss.beta_end = 0.0
     # The decoder starts from random weights.
     config.train.new_head_rate_factor = 10
+    config.model.overflow = "cut"
+    config.decode.yes_no = True
     config.decode.restore_characters = False
     config.decode.lexical_check = False
     return config

@@ -31,6 +31,8 @@ _HEAD_KEYS = (
 )
 # A public reader's word scores start at random, so at first its pointer must carry the answer.
 _PUBLIC_SPAN_READER = {"task": "multispan", "decode.pointer_weight": 0.5}
+# A generator that is only ever shown answers forgets how to say that there is none.
+_NULL_GENERATOR = {"data.sample_passages": True, "data.unanswerable_share": 0.25}
 
 
 def with_inherited(config: ConfigDict, start: StoredModel) -> ConfigDict:
@@ -49,6 +51,8 @@ def with_inherited(config: ConfigDict, start: StoredModel) -> ConfigDict:
     if start.spec.null_answer == "auto":
         has_null_answer = Reader(start, Runtime()).policy.null_answer
         inherited["model.null_answer"] = "yes" if has_null_answer else "no"
+    if config.model.inherit and start.spec.generative and inherited["model.null_answer"] == "yes":
+        inherited |= _NULL_GENERATOR
     return resolve(chosen, defaults=flatten(config) | inherited)
 
 
@@ -86,6 +90,7 @@ def _settings_of(model: StoredModel) -> dict[str, Any]:
         values |= {name: model.training.config[name] for name in _HEAD_KEYS}
     # A few hundred rows are too few to learn ranking from nothing.
     values["model.relevance_head"] = "relevance" in model.params
+    values["data.unanswerable_share"] = 0.0
     # A calibration holds only for the task that it was made with.
     if not model.training and model.spec.task == "onespan" and not model.calibration:
         values |= _PUBLIC_SPAN_READER

@@ -8,6 +8,7 @@ from msmrc_jax import Example, Reader, load_config, train
 from msmrc_jax.artifacts.metadata import read_metadata
 from msmrc_jax.artifacts.stored import open_weights
 from msmrc_jax.finetuning import with_inherited
+from msmrc_jax.tasks.registry import build_task
 from tests.inference.models import MULTISPAN
 from tests.toy import records, write
 
@@ -48,6 +49,15 @@ def test_the_task_and_lengths_are_inherited_unless_they_are_set(toy):
     assert inherited(toy.multispan).model.max_length == 64
     public = inherited(toy.checkpoint("bert", "pointer"))
     assert public.task == "multispan" and not public.model.relevance_head
+
+
+def test_a_generator_with_a_null_answer_goes_on_learning_it(toy):
+    start = open_weights(toy.checkpoint("t5"))
+    config = finetune_config(start.name)
+    assert with_inherited(config, start).data.unanswerable_share == 0
+    flan = with_inherited(config, start.with_settings({"null_answer": "yes"}))
+    featurizer = build_task(flan, start.spec.architecture, start.tokenizer).featurizer
+    assert flan.model.null_answer == "yes" and featurizer.sampling().unanswerable_share > 0
 
 
 def test_a_mixture_teaches_styles_and_a_null_answer(toy, tmp_path):

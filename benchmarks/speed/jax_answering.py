@@ -18,7 +18,9 @@ def span_reader(name: str, warm_up: bool = False, **settings: Any) -> Answerer:
 
 def generator(name: str, beams: int, max_tokens: int, **settings: Any) -> Answerer:
     search = {"beams": beams, "max_answer_length": max_tokens, "length_penalty": 1.0}
-    return trained_generator(name, **search, **settings)
+    # The peers have the family's own prompt, and cut their input.
+    as_peers = {"null_answer": "no", "overflow": "cut", "max_length": 512, "yes_no": True}
+    return trained_generator(name, **search, **as_peers | settings)
 
 
 def trained_generator(name: str, **settings: Any) -> Answerer:

@@ -18,6 +18,7 @@ _BEFORE_THE_KEY = {
     "model.relevance_hidden_layer": True,
     "model.null_answer": "no",
     "model.prompt": "",
+    "model.overflow": "cut",
     "model.rationale_feedback": False,
     "model.max_spans": 9,
     "data.hold_out_one_in": 20,
@@ -68,6 +69,9 @@ def upgrade(
 ) -> tuple[dict[str, Any], list[str]]:
     """Returns the fields of format 3, and what the user should know about the change."""
     config = _BEFORE_THE_KEY | _REMOVED | fields["config"]
+    architecture = fields["architecture"]
+    generative = config["task"] in generative_tasks or architecture["decoder_layers"] > 0
+    config["decode.yes_no"] |= generative  # Generators did not read it.
     is_papers_recipe = config["decode.composer"] in ("ngram", "syntactic")
     if is_papers_recipe and "decode.joining" not in fields["config"]:
         config["decode.joining"] = "plain"
@@ -84,8 +88,6 @@ def upgrade(
         if _THRESHOLD in tuned and tuned[_THRESHOLD] != config[_THRESHOLD]:
             settings[_THRESHOLD] = None
 
-    architecture = fields["architecture"]
-    generative = config["task"] in generative_tasks or architecture["decoder_layers"] > 0
     spec = fields_from(settings, ModelSpec) | {
         "architecture": architecture,
         "generative": generative,

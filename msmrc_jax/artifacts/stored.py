@@ -30,6 +30,8 @@ from msmrc_jax.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
+_T5_VOCABULARY_SIZES = range(32_100, 33_000)  # With any added tokens. mT5's is far larger.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class StoredModel(Metadata):
@@ -229,12 +231,14 @@ def _public_metadata(architecture: Architecture, commit: str | None) -> Metadata
     """How a checkpoint that we did not train answers questions."""
     generative = architecture.generative
     length = min(architecture.max_length, 512)
+    # Flan-T5's files are those of any T5 1.1, so only trying the model can tell the two apart.
+    may_be_flan = architecture.gated and architecture.vocab_size in _T5_VOCABULARY_SIZES
     spec = ModelSpec(
         architecture,
         generative,
         task="reag" if generative else "onespan",
-        null_answer="no" if generative else "auto",
-        max_length=length,
+        null_answer="no" if generative and not may_be_flan else "auto",
+        max_length=min(architecture.max_length, 1024) if generative else length,
         max_question_length=min(64, length // 4),
         window_overlap=length // 4,
     )

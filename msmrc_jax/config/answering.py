@@ -75,15 +75,21 @@ class ModelSpec:
     max_answer_length: int = _input(50, "A generator's longest answer, in tokens", POSITIVE)
     null_answer: str = _input(
         "no",
-        "Whether a span reader's pointer can say that there is no answer, as in SQuAD 2.0. `auto` "
-        "tries the model on a few questions to find out",
+        "Whether the model can say that there is no answer: with its pointer, as in SQuAD 2.0, or "
+        'with Flan\'s word "unanswerable". `auto` tries it on a few questions to find out',
         one_of("yes", "no", "auto"),
     )
     fusion: bool = _input(False, "A generator encodes each passage apart, so that none is cut")
+    overflow: str = _input(
+        "select",
+        "Where a generator's joined passages are too long, `select` reads the parts that are most "
+        "like the question, and `cut` reads the start",
+        one_of("select", "cut"),
+    )
     prompt: str = _input(
         "",
         "A generator's input, as text with `{question}` and `{passage}` in it. `flan` is a prompt "
-        "that Flan-T5 was trained with. Empty is the family's own",
+        "that Flan-T5 was trained with. Empty is the family's own, or with a null answer Flan's",
         _PROMPT,
     )
     language: str = setting(
@@ -139,6 +145,11 @@ class CommonDecoding:
     length_weight: float = _composing(
         0.7, "Expected overlap's `w`: higher gives longer spans", POSITIVE
     )
+    yes_no: bool = _composing(
+        False,
+        "Answer a yes/no question with the word, and not with the sentence that decides it. Unless "
+        "you set it, tuning turns it on for a model that has [learnt to](methods.md#our-additions)",
+    )
 
     def cross_encoders(self) -> list[str]:
         """The names of the other models that it needs."""
@@ -175,11 +186,6 @@ class SpanDecoding(CommonDecoding):
         "spaces, as the papers do",
         one_of("clean", "plain"),
     )
-    yes_no: bool = _composing(
-        False,
-        "Answer a yes/no question with the word, and not with the sentence that decides it. Unless "
-        "you set it, tuning turns it on for a model that has [learnt to](methods.md#our-additions)",
-    )
     answer_passages: int = _composing(
         1, "How many of the best passages an answer may draw spans from", POSITIVE
     )
@@ -214,7 +220,9 @@ class GeneratorDecoding(CommonDecoding):
         True, "Mend the characters that a generator's tokenizer loses"
     )
     lexical_check: bool = _composing(
-        True, "Warn of generated numbers and names that have no source"
+        True,
+        "Refuse a generated answer that is empty, echoes the question or cites nothing, and warn "
+        "of numbers and names that have no source",
     )
 
 

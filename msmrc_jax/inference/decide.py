@@ -38,6 +38,9 @@ def decide(batch: Sequence[Scores], composer: Composer, policy: Policy) -> list[
     answers = []
     for scores, estimate, reason in zip(batch, all_estimates, reasons, strict=True):
         proposed = Answer(None, reason=reason) if reason else next(composed)
+        if proposed.reason and proposed.text is not None:  # The composer doubts its own answer.
+            refusal = Answer(None, reason=proposed.reason)
+            proposed = refusal if policy.abstain else dataclasses.replace(proposed, reason=None)
         answer = _with_estimates(scores, proposed, estimate, policy)
         # A plugin's composer may leave the confidence at 0, which is then no estimate.
         if proposed.confidence and answer.confidence < _min_confidence(policy):

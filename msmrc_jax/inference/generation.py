@@ -122,7 +122,10 @@ class SearchPool:
         else:
             max_active = max((size for size in self._shrunk_sizes if size < groups), default=0)
         running.state = self._advance(params, running.state, np.int32(max_active))
-        active, fields = jax.device_get((running.state.active, running.state.ended._asdict()))
+        fields = running.state.ended._asdict()
+        if running.state.null_log_probs is not None:
+            fields["null_log_probs"] = running.state.null_log_probs
+        active, fields = jax.device_get((running.state.active, fields))
         idle = [group for group in running.questions if not active[group]]
         return {
             running.questions.pop(group): {name: array[group] for name, array in fields.items()}

@@ -8,10 +8,10 @@ from typing import Any
 import jax
 
 from msmrc_jax.artifacts.stored import StoredModel
-from msmrc_jax.config.answering import ModelSpec, SpanDecoding
+from msmrc_jax.config.answering import GeneratorDecoding, ModelSpec, SpanDecoding
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
-from msmrc_jax.inference import answering
+from msmrc_jax.inference import answering, estimates
 from msmrc_jax.inference.answering import Network, Networks
 from msmrc_jax.inference.decide import Policy
 from msmrc_jax.inference.device import DevicePredictor
@@ -87,12 +87,15 @@ def has_null_answer(networks: Networks, policy: Policy) -> bool:
     passage is on a question's topic and lacks the answer.
     """
 
-    def refusals(questions: tuple[str, ...]) -> int:
-        examples = [Example(question, _PASSAGE) for question in questions]
-        batch = answering.score(networks, examples, policy)
-        return sum(scores.passages[0].confidence < 0 for scores in batch)
+    def refuses(question: str) -> bool:
+        (scores,) = answering.score(networks, [Example(question, _PASSAGE)], policy)
+        return estimates.score_signals(scores)[1] < 0
 
-    return 2 * refusals(_UNANSWERABLE) > len(_UNANSWERABLE) and not refusals(_ANSWERABLE)
+    if isinstance(policy.decoding, GeneratorDecoding):
+        # One that was never taught Flan's word does not say it by chance, so one refusal tells.
+        return any(map(refuses, _UNANSWERABLE)) and not all(map(refuses, _ANSWERABLE))
+    refusals = sum(map(refuses, _UNANSWERABLE))
+    return 2 * refusals > len(_UNANSWERABLE) and not any(map(refuses, _ANSWERABLE))
 
 
 def check_can_answer(model: StoredModel) -> None:

@@ -41,9 +41,21 @@ _MAX_DEFAULT_WORKERS = 32
 class Reader(contextlib.AbstractContextManager["Reader"]):
     """Answers questions from passages. Get one from `Reader.load`; threads may share it."""
 
+    policy: Policy
+
     def __init__(self, model: StoredModel, runtime: Runtime) -> None:
-        self.model = model
         self.runtime = runtime
+        self._set_up(model)
+        spec = model.spec
+        if spec.null_answer == "auto" and (spec.task == "onespan" or spec.generative):
+            if networks.has_null_answer(self._networks, self.policy):
+                self.policy = dataclasses.replace(self.policy, null_answer=True)
+            elif spec.generative:  # It was tried with Flan's prompt, which it does not know.
+                self._set_up(model.with_settings({"null_answer": "no"}))
+
+    def _set_up(self, model: StoredModel) -> None:
+        self.model = model
+        runtime = self.runtime
         self.task = networks.reader_task(model, runtime)
         self._engine_with = networks.engine_maker(self.task, runtime)
         self._networks = networks.ranker_networks(model, runtime)
@@ -56,9 +68,6 @@ class Reader(contextlib.AbstractContextManager["Reader"]):
         self._workers = Workers(self._networks, runtime.workers or default_count, enough or 0)
 
         self.policy = Policy(model.decoding, model.calibration, model.spec.null_answer == "yes")
-        if model.spec.null_answer == "auto" and model.spec.task == "onespan":
-            null_answer = networks.has_null_answer(self._networks, self.policy)
-            self.policy = dataclasses.replace(self.policy, null_answer=null_answer)
 
     @classmethod
     def load(

@@ -53,7 +53,10 @@ class Searcher:
         steps = len(self.rules.prefix) - 1 + self.rules.max_new_tokens
         variables = {"params": params}
         cache = self.model.apply(variables, memory, mask, self.rules.beams, steps, method="start")
-        return search.begin(cache, mask.any(-1), self.rules)
+        state = search.begin(cache, mask.any(-1), self.rules)
+        if not self.rules.null_ids:
+            return state
+        return search.score_null_answer(functools.partial(self.step, params), state, self.rules)
 
     def advance(
         self, params: Mapping[str, Any], state: Search, max_active: Int[Array, ""]

@@ -27,6 +27,7 @@ class Rules(NamedTuple):
     """The settings of a search. Every output is forced to start with `prefix`.
 
     A search stops once its best hypothesis is certain, unless it `wants_all` the beams' too.
+    No output starts with `null_ids`, with which a model says that it has no answer.
     """
 
     prefix: tuple[int, ...]
@@ -36,6 +37,7 @@ class Rules(NamedTuple):
     length_penalty: float = 1.0
     early_stopping: bool = False
     wants_all: bool = False
+    null_ids: tuple[int, ...] = ()
 
 
 class Generated(NamedTuple):
@@ -58,6 +60,7 @@ class Search(NamedTuple):
     log_probs: Float[Array, "groups beams"]  # Of the live beams, best first.
     ended: Generated  # [groups, beams]: the best ended hypotheses, best first.
     active: Bool[Array, " groups"]
+    null_log_probs: Float[Array, "groups null_ids"] | None = None  # Each given those before it.
 
     @property
     def best(self) -> Generated:
@@ -90,6 +93,19 @@ def begin(cache: Any, active: Bool[Array, " groups"], rules: Rules) -> Search:
     )
 
 
+def score_null_answer(step: Step, search: Search, rules: Rules) -> Search:
+    """Fills in `null_log_probs` before the first step, by forcing the decoder to say `null_ids`."""
+    forced = jnp.asarray(rules.prefix + rules.null_ids)
+
+    def one_token(cache: Any, position: Int[Array, ""]) -> tuple[Any, Float[Array, " groups"]]:
+        tokens = jnp.full_like(search.last, forced[position])
+        logits, cache = step(cache, tokens, search.parents, search.positions + position)
+        return cache, jax.nn.log_softmax(logits[:, 0])[:, forced[position + 1]]
+
+    _, log_probs = jax.lax.scan(one_token, search.cache, jnp.arange(len(forced) - 1))
+    return search._replace(null_log_probs=log_probs[-len(rules.null_ids) :].T)
+
+
 def advance(
     step: Step, search: Search, rules: Rules, max_active: Int[Array, ""] | int = 0
 ) -> Search:
@@ -103,6 +119,7 @@ def advance(
         next_positions = state.positions + 1
         # The number of new tokens, with this step's. It is 0 or less inside the prefix.
         length = next_positions - len(rules.prefix) + 1
+        logits = _without_null_answer(state, logits, length, rules)
         extended = extend(state, logits, jnp.maximum(length, 1), rules)
         if len(rules.prefix) > 1:
             extended = _select(length > 0, extended, _force_prefix(state, next_positions, rules))
@@ -117,6 +134,25 @@ def _force_prefix(state: Search, positions: Positions, rules: Rules) -> Search:
     """Gives every beam the prefix's token at its group's position."""
     tokens = jnp.asarray(rules.prefix).at[positions].get(mode="clip")
     return state._replace(last=jnp.broadcast_to(tokens[:, None], state.last.shape))
+
+
+def _without_null_answer(state: Search, logits: Logits, length: Lengths, rules: Rules) -> Logits:
+    """Takes the null answer's probability from the token that leads on to it.
+
+    Banning that token would turn "unsalted" into "salted", since "unanswerable" starts the same.
+    """
+    if state.null_log_probs is None:
+        return logits
+    null_ids = jnp.asarray(rules.null_ids)
+    places = jnp.arange(1, len(null_ids) + 1)
+    said = (state.ended.tokens if rules.beams == 1 else state.tokens)[..., : len(null_ids)]
+    is_on_its_way = jnp.all(said == null_ids, axis=-1, where=places < length[:, None, None])
+    is_on_its_way &= length[:, None] <= len(null_ids)
+    rest = jnp.sum(state.null_log_probs, axis=-1, where=places > length[:, None], keepdims=True)
+    change = jnp.where(is_on_its_way, jnp.log(-jnp.expm1(rest)), 0)
+    return logits.at[jnp.arange(len(length)), :, null_ids.at[length - 1].get(mode="clip")].add(
+        change
+    )
 
 
 def _greedy_step(state: Search, logits: Logits, length: Lengths, rules: Rules) -> Search:

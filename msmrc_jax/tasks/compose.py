@@ -30,7 +30,7 @@ class Composer(TaskPart, abc.ABC):
 
         `settings` is a `SpanDecoding` or a `GeneratorDecoding`. `batch` may be empty. An answer's
         `confidence` is the model's own estimate of its overlap with the truth, which the caller
-        calibrates.
+        calibrates. One with a `reason` is refused for that reason, unless the user never abstains.
         """
 
     def alternatives(self, scores: Scores, settings: Any) -> list[Answer]:

@@ -11,7 +11,7 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.tasks import registry
 from msmrc_jax.tasks.spans import composers
 
-_ONLY_GENERATORS = ("fusion", "prompt", "max_answer_length")
+_ONLY_GENERATORS = ("fusion", "overflow", "prompt", "max_answer_length")
 _ONLY_WITH_WORD_SCORES = ("composer", "composer_options", "parser", "pointer_weight")
 # Settings whose names are easily taken for another's.
 _PROBABLY_MEANT = {
@@ -62,7 +62,7 @@ def _unread_settings(spec: ModelSpec, decoding: Decoding, heads: Collection[str]
         for name in READER_SETTINGS
         if not hasattr(spec, name) and not hasattr(decoding, name) and name != "workers"
     ]
-    foreign += ["null_answer"] if spec.generative else _ONLY_GENERATORS
+    foreign += () if spec.generative else _ONLY_GENERATORS
     reasons = dict.fromkeys(foreign, f"this model is {kind}")
     if not decoding.shortlist:
         reasons["shortlist_ranker"] = "shortlist is 0"
@@ -76,6 +76,9 @@ def _unread_settings(spec: ModelSpec, decoding: Decoding, heads: Collection[str]
 
     if not spec.architecture.generative:
         reasons["restore_characters"] = "only T5's and BART's answers are mended"
+        reasons["null_answer"] = "only T5 and BART learn to say that there is no answer"
+    if spec.fusion:
+        reasons["overflow"] = "fusion reads every passage whole"
     for_overlap = ("pointer_weight", "length_weight")
     if "rationale" not in heads:
         reasons |= dict.fromkeys(("rationale", *for_overlap), "this model has no rationale head")

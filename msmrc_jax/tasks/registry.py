@@ -77,10 +77,11 @@ def build_task(
 ) -> Task:
     """Sets up the task that a config trains."""
     parts = TASKS[config.task]
-    if config.model.null_answer == "yes" and (parts.generative or not config.loss.boundary_weight):
+    can_learn_null = parts.needs_decoder if parts.generative else config.loss.boundary_weight
+    if config.model.null_answer == "yes" and not can_learn_null:
         raise InputError(
             "model.null_answer needs a span reader with a pointer, whose loss.boundary_weight is"
-            " above 0; set it to no"
+            " above 0, or a T5 or BART; set it to no"
         )
     settings = fields_from(config, ModelSpec)
     spec = ModelSpec(architecture, parts.generative, knows_styles(config), **settings)

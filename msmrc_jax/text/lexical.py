@@ -1,14 +1,18 @@
-"""A lexical check of generated text: numbers, names and negations that its sources don't have.
+"""Lexical checks: what generated text has that its sources don't, and what a question shares.
 
-It compares words, not meanings. A wrong number that stands somewhere in a passage passes.
+They compare words, not meanings. A wrong number that stands somewhere in a passage passes.
 """
 
+import collections
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+from jaxtyping import Float
+
 from msmrc_jax.text.labels import best_rationale
-from msmrc_jax.text.words import Words
+from msmrc_jax.text.words import Words, terms
 
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?|\.\d+")
 _WORD = re.compile(r"[^\W\d_]+")
@@ -25,6 +29,10 @@ _NOT_NAMES = frozenset(_OPENERS.split())
 _NEGATION = re.compile(r"\b(?:no|not|never|cannot|none|neither|nor|without)\b|n['’]t\b", re.I)
 # "No, it is closed." gives a verdict, and negates no word of the passage.
 _VERDICT = re.compile(r"\s*(?:yes|no)\s*(?:[,.;:!]|$)", re.IGNORECASE)
+_FUNCTION_WORDS = _NOT_NAMES | {"of", "and", "or", "is", "are", "was", "were", "with", "as", "that"}
+# A question with one of these may name its own answer.
+_CHOICE_WORDS = frozenset({"or", "between", "versus", "vs"})
+_STEM_LETTERS = 5
 
 
 def unsupported(answer: str, sources: Iterable[str]) -> list[str]:
@@ -68,6 +76,46 @@ def changes_negation(answer: str, question: str, passages: Mapping[int, Words]) 
         return not _NEGATION.search(f"{question} {words.text[start:end]}")
     start, end = words.char_range(match.first, match.stop)
     return bool(_NEGATION.search(words.text[start:end]))
+
+
+def is_echo(answer: str, question: str, passages: Iterable[str]) -> bool:
+    """Whether the answer is a stretch of the question, or a question that no passage has."""
+    said = terms(answer)
+    asked = terms(question)
+    if f" {' '.join(said)} " in f" {' '.join(asked)} ":
+        return _CHOICE_WORDS.isdisjoint(asked) or 3 * len(said) > 2 * len(asked)
+    return bool(re.search(r"\?(\s|$)", answer)) and not any(answer in text for text in passages)
+
+
+def bears_out(evidence: str, answer: str) -> bool:
+    """Whether the evidence has a word of the answer. "The" counts only where there is no other."""
+    said = set(terms(answer))
+    return not (said - _FUNCTION_WORDS or said).isdisjoint(terms(evidence))
+
+
+def find(answer: str, passages: Mapping[int, Words]) -> tuple[int, int, int] | None:
+    """The passage, start and end of the answer, or else of its longest word, as in "1987.[4]"."""
+    own_words = [term for term in terms(answer) if term not in _FUNCTION_WORDS]
+    for part in [answer.strip(), *sorted(own_words, key=len, reverse=True)]:
+        before, after = (r"\d" if edge.isdigit() else r"[^\W\d]" for edge in (part[0], part[-1]))
+        pattern = re.compile(f"(?<!{before}){re.escape(part)}(?!{after})", re.IGNORECASE)
+        for index, words in passages.items():
+            if match := pattern.search(words.text):
+                return index, *match.span()
+    return None
+
+
+def overlaps(question: str, texts: Iterable[str]) -> Float[np.ndarray, " texts"]:
+    """For each text, the summed inverse document frequency of the question's stems that it has."""
+
+    def stems(text: str) -> set[str]:
+        return {term[:_STEM_LETTERS] if term.isalpha() else term for term in terms(text)}
+
+    asked = stems(question) - _FUNCTION_WORDS
+    shared = [sorted(asked & stems(text)) for text in texts]
+    text_counts = collections.Counter(stem for found in shared for stem in found)
+    weights = {stem: np.log1p(len(shared) / count) for stem, count in text_counts.items()}
+    return np.array([sum(weights[stem] for stem in found) for found in shared], float)
 
 
 def _canonical(number: str) -> str:

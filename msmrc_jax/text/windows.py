@@ -81,13 +81,13 @@ def window_ranges(length: int, room: int, overlap: int) -> list[tuple[int, int]]
 def stitch(
     windows: list[Window], rows: list[Float[np.ndarray, "row ..."]]
 ) -> Float[np.ndarray, "read ..."]:
-    """One value for each piece of a passage, from the window where it has the most context."""
+    """One value for each piece that a window holds, from the one where it has the most context."""
     parts = []
     position = 0
     for window, following in zip(windows, [*windows[1:], None], strict=True):
         # Two windows meet in the middle of their overlap.
         stop = window.stop if following is None else (following.start + window.stop) // 2
         values = rows[window.row][window.in_row]
-        parts.append(values[position - window.start : stop - window.start])
+        parts.append(values[max(position - window.start, 0) : stop - window.start])
         position = stop
     return np.concatenate(parts)

@@ -176,6 +176,9 @@ def test_paper_configs_leave_our_additions_off():
             assert config.loss.boundary_weight == 0 and not config.model.yes_no_head, name
             assert config.decode.composer != "expected_overlap", name
             assert config.decode.joining == "plain", name
+        if config.task in ("reag", "seq2seq"):
+            assert config.model.overflow == "cut" and config.decode.yes_no, name
+            assert not config.decode.lexical_check, name
         if name.startswith("reag"):
             assert config.data.references == "well_formed", name
 

@@ -1,4 +1,4 @@
-"""Public SQuAD checkpoints, as loaded, against transformers. Run with -s."""
+"""Public checkpoints, as loaded, against transformers. Run with -s."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ pytestmark = pytest.mark.full
 
 SQUAD_1 = "distilbert/distilbert-base-cased-distilled-squad"
 SQUAD_2 = "deepset/tinyroberta-squad2"
+FLAN = "google/flan-t5-small"
 RANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 PASSAGE = "The lighthouse was first lit in 1987.[4] Its lamp stands 64 metres above the sea."
 
@@ -22,6 +23,23 @@ def test_only_a_squad_2_reader_refuses_an_on_topic_question(ranker):
     reader = Reader.load(SQUAD_2, ranker=ranker)
     assert reader.answer(question, PASSAGE).text is None
     assert reader.answer("When was the lighthouse first lit?", PASSAGE).text == "1987"
+
+
+@torch.no_grad()
+def test_flan_refuses_by_the_probability_that_transformers_gives_its_word():
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(FLAN)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(FLAN)
+    word = tokenizer("unanswerable", add_special_tokens=False, return_tensors="pt").input_ids
+    order = (
+        'Read this and answer the question. If the question is unanswerable, say "unanswerable".'
+    )
+    reader = Reader.load(FLAN)
+    for question, text in [("When was it first lit", "1987"), ("Who won the election", None)]:
+        inputs = tokenizer(f"{order}\n\n{PASSAGE}\n\n{question}?", return_tensors="pt")
+        null = np.exp(-model(**inputs, labels=word).loss.item() * word.shape[1])
+        odds = (0.3 / 0.7) / (null / (1 - null))
+        answer = reader.answer(question, PASSAGE)
+        assert (answer.text, answer.score) == (text, pytest.approx(odds / (1 + odds), abs=1e-3))
 
 
 @torch.no_grad()

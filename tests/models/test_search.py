@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from msmrc_jax.models.search import Rules, advance, begin
+from msmrc_jax.models.search import Rules, advance, begin, score_null_answer
 
 pytestmark = pytest.mark.smoke
 
@@ -15,15 +15,25 @@ VOCAB, STEPS, END, START, GROUPS = 4, 4, 0, 1, 40
 LOGITS = np.random.default_rng(0).normal(0, 1.5, (GROUPS, 2 * VOCAB**STEPS, VOCAB)).astype("f4")
 
 
-def search(beams, penalty=1.0, logits=LOGITS, active=(True,) * GROUPS, calls=None, wants_all=False):
+def search(
+    beams,
+    penalty=1.0,
+    logits=LOGITS,
+    active=(True,) * GROUPS,
+    calls=None,
+    wants_all=False,
+    null_ids=(),
+):
     def step(histories, tokens, parents, positions):
         if calls is not None:
             jax.debug.callback(calls.append, positions)
         histories = jnp.take_along_axis(histories, parents, axis=1) * VOCAB + tokens
         return jnp.asarray(logits)[np.arange(GROUPS)[:, None], histories], histories
 
-    rules = Rules((START,), END, beams, STEPS, penalty, wants_all=wants_all)
+    rules = Rules((START,), END, beams, STEPS, penalty, wants_all=wants_all, null_ids=null_ids)
     state = begin(np.zeros((GROUPS, beams), np.int32), jnp.array(active), rules)
+    if null_ids:
+        state = score_null_answer(step, state, rules)
     state = jax.device_get(jax.jit(lambda: advance(step, state, rules))())
     return state.ended if wants_all else state.best
 
@@ -58,6 +68,19 @@ def test_a_wide_beam_ends_with_the_best_hypotheses_in_order():
         for rank, (tokens, score) in enumerate(exhaustive(LOGITS[group], 0.0)[:10]):
             assert tuple(out.tokens[group, rank, : out.lengths[group, rank]]) == tokens
             assert out.scores[group, rank] == pytest.approx(score, abs=1e-5)
+
+
+def test_without_a_null_answer_all_others_keep_their_odds():
+    out = search(128, 0.0, wants_all=True, null_ids=(2, 3))
+    for group in range(GROUPS):
+        others = [item for item in exhaustive(LOGITS[group], 0.0) if item[0][:2] != (2, 3)]
+        total = np.logaddexp.reduce([score for _, score in others])
+        for rank, (tokens, score) in enumerate(others[:10]):
+            assert tuple(out.tokens[group, rank, : out.lengths[group, rank]]) == tokens
+            assert out.scores[group, rank] == pytest.approx(score - total, abs=1e-4)
+    greedy = search(1, null_ids=(2, 3)).tokens[:, :2].tolist()
+    assert [2, 3] in search(1).tokens[:, :2].tolist() and [2, 3] not in greedy
+    assert any(first == 2 for first, _ in greedy)
 
 
 def test_one_beam_takes_the_likeliest_token_at_each_step():

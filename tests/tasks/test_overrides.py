@@ -93,9 +93,9 @@ def test_each_setting_is_either_read_or_refused(toy, read, kind):
         assert reader.with_params(says_yes).answer("is it", PASSAGES, abstain=False).text == "Yes"
 
     expected = read | {"workers"}  # Which is the runtime's.
-    if model.spec.generative:
+    if name == "seq2seq":
         expected.remove("null_answer")  # It is always "no".
-    elif name != "onespan":
+    elif name not in ("onespan", "reag"):
         expected.add("parser")  # Tuning reads it.
     assert accepted(model) == expected
 

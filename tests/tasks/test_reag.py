@@ -72,7 +72,9 @@ def test_rationale_labels(toy, cases, name, span, fusion):
 
 def test_cut_evidence_is_named_and_masked_but_fusion_reads_it(toy, cases):
     example = example_of(cases["rationale-truncated"])
-    features, (row,), counts = labelled(toy.task("reag", "t5", **LONG), example)
+    features, (row,), counts = labelled(
+        toy.task("reag", "t5", model__overflow="cut", **LONG), example
+    )
     assert len(row["tokens"]) <= 512 and not row["rationale_weights"].any()
     assert counts["rationale masked: evidence cut off"] == 1
     assert features.warnings[0].startswith("passage 1 was cut off at character")
@@ -98,7 +100,7 @@ def test_a_checkpoints_generation_settings_are_not_inherited(cases, tmp_path):
     plain_model, leaky_model = map(open_weights, (plain, leaky))
     assert (plain_model.spec, plain_model.decoding) == (leaky_model.spec, leaky_model.decoding)
     case = cases["short-answer-bart"]
-    answer = Reader.load(leaky, beams=1).answer(case["question"], case["passages"])
+    answer = Reader.load(leaky, beams=1).answer(case["question"], case["passages"], abstain=False)
     # A random model never stops by itself, and says the same thing over and over.
     assert "the answer hit the length limit of 50 tokens" in answer.warnings
 

@@ -1,7 +1,8 @@
 """Turns a generator's beams into text, and cites the rationale."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -9,9 +10,12 @@ from jaxtyping import Float
 from msmrc_jax.answer import Answer
 from msmrc_jax.config.answering import GeneratorDecoding
 from msmrc_jax.dataset.packing import Row
+from msmrc_jax.dataset.supervision import yes_or_no
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.features import Features
+from msmrc_jax.tasks.generators.features import pieces_read
 from msmrc_jax.tasks.scores import Beam, PassageScores, PieceScores, Scores, logit, sigmoid
+from msmrc_jax.tasks.spans.compose import deciding_sentence
 from msmrc_jax.tasks.spans.evidence import with_pointer
 from msmrc_jax.text import lexical, restoring
 from msmrc_jax.text.labels import best_rationale
@@ -19,6 +23,9 @@ from msmrc_jax.text.words import Words
 
 # An input gets a warning if the tokenizer has no token for this share of its letters.
 _UNREADABLE_SHARE = 0.2
+# A generator with a null answer refuses where the probability of that passes this.
+_NULL_THRESHOLD = 0.3
+_UNREAD_LOGIT = -1e4
 
 
 class ReagComposer(Composer):
@@ -35,6 +42,9 @@ class ReagComposer(Composer):
             confidence=logit(beams[0].token_probability),
             beams=beams,
         )
+        if "null_log_probs" in outputs[0]:
+            null_probability = float(np.exp(outputs[0]["null_log_probs"].sum()))
+            scores.confidence = logit(_NULL_THRESHOLD) - logit(null_probability)
         if "rationale" in outputs[0]:
             for index in features.windows:
                 scores.passages[index] = _predicted_rationale(features, index, outputs)
@@ -48,8 +58,9 @@ class ReagComposer(Composer):
 
     def alternatives(self, scores: Scores, settings: GeneratorDecoding) -> list[Answer]:
         """The other beams. Each cites the span that is most like its own text."""
-        candidates = [self._spelt_out(beam, scores, settings) for beam in scores.beams]
-        return [_checked(_citing_its_match(one, scores), scores, settings) for one in candidates]
+        candidates = self._candidates(scores, settings)
+        answers = [_cited(one, scores, settings, by_match=True) for one in candidates]
+        return [answer for answer in answers if not answer.reason]
 
     def _beams(self, search: Row) -> list[Beam]:
         beams = []
@@ -74,13 +85,25 @@ class ReagComposer(Composer):
         ]
 
     def _answer(self, scores: Scores, settings: GeneratorDecoding) -> Answer:
-        beams = scores.beams if settings.prefer_supported else scores.beams[:1]
-        candidates = [self._spelt_out(beam, scores, settings) for beam in beams]
-        answer = candidates[0]
+        candidates = self._candidates(scores, settings)
+        answer = next(candidates, None)
+        if answer is None:
+            reason = "the model said nothing, or only repeated the question"
+            return dataclasses.replace(_quote(scores, confidence=0.0), reason=reason)
         if settings.prefer_supported:
+            candidates = itertools.chain([answer], candidates)
             answer = next((other for other in candidates if _is_supported(other, scores)), answer)
-        cite = _citing_rationale if _is_predicted(scores) or len(beams) == 1 else _citing_its_match
-        return _checked(cite(answer, scores), scores, settings)
+        return _cited(answer, scores, settings, by_match=not _is_predicted(scores))
+
+    def _candidates(self, scores: Scores, settings: GeneratorDecoding) -> Iterator[Answer]:
+        """The beams as text, likeliest first. The lexical check passes over blanks and echoes."""
+        example = scores.example
+        for beam in scores.beams:
+            answer = self._spelt_out(beam, scores, settings)
+            text = (answer.text or "").strip()
+            is_answer = text and not lexical.is_echo(text, example.question, example.passages)
+            if is_answer or not settings.lexical_check:
+                yield answer
 
     def _spelt_out(self, beam: Beam, scores: Scores, settings: GeneratorDecoding) -> Answer:
         warnings: list[str] = []
@@ -104,10 +127,40 @@ def _is_supported(answer: Answer, scores: Scores) -> bool:
     return not lexical.changes_negation(text, scores.example.question, words)
 
 
-def _checked(answer: Answer, scores: Scores, settings: GeneratorDecoding) -> Answer:
-    """Adds the lexical check's warning."""
+def _cited(answer: Answer, scores: Scores, settings: GeneratorDecoding, by_match: bool) -> Answer:
+    """Cites the predicted rationale, or `by_match` the span most like the answer."""
+    text = answer.text or ""
+    says_yes_no = settings.yes_no
+    if yes_or_no([text]):
+        if says_yes_no and not by_match:
+            return _citing_rationale(answer, scores)
+        quote = _quote(scores, answer.confidence)
+        return dataclasses.replace(answer, spans=quote.spans) if says_yes_no else quote
+
+    answer = _citing_rationale(answer, _matched(scores, text) if by_match else scores)
     if not settings.lexical_check:
         return answer
+    if by_match and not any(lexical.bears_out(span.text, text) for span in answer.spans):
+        # The answer may be only a part of what a passage has for one word.
+        if place := lexical.find(text, _words_read(scores)):
+            answer = dataclasses.replace(answer, spans=(scores.excerpt(*place, score=1.0),))
+        else:
+            answer = dataclasses.replace(answer, reason="no passage bears out the model's answer")
+    return _with_lexical_warning(answer, scores)
+
+
+def _quote(scores: Scores, confidence: float) -> Answer:
+    """The sentence that decides the question, in place of what the model said."""
+    if not _is_predicted(scores):
+        scores = _matched(scores, scores.example.question)
+    sentence, probability = deciding_sentence(scores, scores.ranking()[0])
+    warning = "this is a quote of the evidence, in place of the model's own words"
+    return Answer(
+        sentence.text, spans=(sentence,), warnings=(warning,), confidence=confidence * probability
+    )
+
+
+def _with_lexical_warning(answer: Answer, scores: Scores) -> Answer:
     example = scores.example
     unsupported = lexical.unsupported(answer.text or "", [example.question, *example.passages])
     if not unsupported:
@@ -120,14 +173,18 @@ def _checked(answer: Answer, scores: Scores, settings: GeneratorDecoding) -> Ans
 def _predicted_rationale(features: Features, index: int, outputs: list[Row]) -> PassageScores:
     """Scores a passage by the rationale head. Words that were cut off score 0."""
     passage = features.passages[index]
-    logits = features.token_outputs(index, outputs, "rationale")[:, 0]
+    is_read = pieces_read(features, index)
+
+    def head_logits(name: str) -> Float[np.ndarray, "pieces logits"]:
+        read = features.token_outputs(index, outputs, name)
+        logits = np.full((len(is_read), read.shape[1]), _UNREAD_LOGIT, read.dtype)
+        logits[is_read] = read
+        return logits
+
+    logits = head_logits("rationale")[:, 0]
     first, stop, total = best_sum_span(logits)
-    unread = len(passage.pieces.ids) - len(logits)
-    piece_scores = np.pad(sigmoid(logits), (0, unread))
-    pointer = None
-    if "pointer" in outputs[0]:
-        pointer = features.token_outputs(index, outputs, "pointer")
-        pointer = np.pad(pointer, ((0, unread), (0, 0)), constant_values=-np.inf)
+    piece_scores = sigmoid(logits)
+    pointer = head_logits("pointer") if "pointer" in outputs[0] else None
     return PassageScores(
         passage.words,
         passage.word_means(piece_scores),
@@ -180,9 +237,8 @@ def _citing_rationale(answer: Answer, scores: Scores) -> Answer:
     return dataclasses.replace(answer, spans=spans)
 
 
-def _citing_its_match(answer: Answer, scores: Scores) -> Answer:
-    passages = _matched_rationale(_words_read(scores), answer.text or "")
-    return _citing_rationale(answer, dataclasses.replace(scores, passages=passages))
+def _matched(scores: Scores, text: str) -> Scores:
+    return dataclasses.replace(scores, passages=_matched_rationale(_words_read(scores), text))
 
 
 def _words_read(scores: Scores) -> dict[int, Words]:

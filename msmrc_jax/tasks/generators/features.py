@@ -1,26 +1,47 @@
 """A generator's rows and their labels: the decoder's target, and the rationale.
 
-All passages are joined and cut, or each has rows of its own for fusion-in-decoder.
+All passages are joined in one row, or each has rows of its own for fusion-in-decoder.
 """
 
+import dataclasses
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Int
 
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.supervision import Counts, Sampling, yes_or_no
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.tasks.features import Features, Featurizer
-from msmrc_jax.text import restoring
+from msmrc_jax.text import lexical, restoring
 from msmrc_jax.text.labels import best_rationale
 from msmrc_jax.text.windows import Passage, Window
 
 _MAX_PASSAGES_LISTED = 20
-# One of the templates with which Flan's models were taught SQuAD.
+# Where passages overflow a row, so many excerpts of the greatest length fill it.
+_EXCERPTS_PER_ROW = 5
+NULL_WORD = "unanswerable"
+# Templates with which Flan's models were taught SQuAD 1.1 and SQuAD 2.0.
 _NAMED_PROMPTS = {"flan": "Read this and answer the question\n\n{passage}\n\n{question}"}
+_NULL_PROMPT = (
+    f'Read this and answer the question. If the question is unanswerable, say "{NULL_WORD}".'
+    "\n\n{passage}\n\n{question}"
+)
+
+
+class _Excerpt(NamedTuple):
+    """The pieces `start:stop` of a passage."""
+
+    passage: int
+    start: int
+    stop: int
+
+    def text(self, passage: Passage) -> str:
+        pieces = passage.pieces
+        return passage.words.text[pieces.starts[self.start] : pieces.ends[self.stop - 1]]
 
 
 class ReagFeaturizer(Featurizer):
@@ -31,11 +52,15 @@ class ReagFeaturizer(Featurizer):
     def __init__(self, *part: Any) -> None:
         super().__init__(*part)
         self._template = _NAMED_PROMPTS.get(self.spec.prompt, self.spec.prompt)
+        if self.spec.null_answer != "no" and self.spec.prompt in ("", "flan"):
+            self._template = _NULL_PROMPT
         self._prompt = self._encode_prompt() if self._template else None
 
     def sampling(self) -> Sampling | None:
         data = self.config.data
-        return Sampling(data.negatives, data.borrow_share) if data.sample_passages else None
+        unanswerable_share = 0.0 if self.spec.null_answer == "no" else data.unanswerable_share
+        sampling = Sampling(data.negatives, data.borrow_share, unanswerable_share)
+        return sampling if data.sample_passages else None
 
     def around_passage(self, question_ids: list[int]) -> tuple[list[int], list[int]]:
         if not self._prompt:
@@ -46,7 +71,11 @@ class ReagFeaturizer(Featurizer):
         return before, between + question_ids + after
 
     def features(self, example: Example, order: Sequence[int]) -> Features:
-        features, prefix = self.tokenize(example, order)
+        question = example.question.rstrip()
+        if self._template == _NULL_PROMPT and question[-1:].isalnum():
+            question += "?"  # As Flan's questions had in training.
+        features, prefix = self.tokenize(dataclasses.replace(example, question=question), order)
+        features.example = example
         if self.spec.fusion:
             self.add_window_rows(features, prefix)
         else:
@@ -54,10 +83,11 @@ class ReagFeaturizer(Featurizer):
         return features
 
     def label(self, features: Features, counts: Counts) -> list[Row]:
-        if not features.example.answers:
+        answers = features.example.answers
+        if not answers and self.spec.null_answer == "no":
             counts["dropped: unanswerable, so nothing to generate"] += 1
             return []
-        answer = features.example.answers[0].strip()
+        answer = answers[0].strip() if answers else NULL_WORD
         end_id = self.frame.after[-1]
         ids = [*self.tokenizer.encode(answer, mid_text=True).ids.tolist(), end_id]
         limit = self.spec.max_answer_length
@@ -89,24 +119,16 @@ class ReagFeaturizer(Featurizer):
         return special.before + ids[0], ids[1], ids[2]
 
     def _add_joined_row(self, features: Features, prefix: list[int]) -> None:
-        """Adds the paper's input: all passages in one row, cut at `model.max_length`."""
+        """Adds all passages in one row, or as much of them as fits, and says what was left out."""
         room = self.room(features, prefix)
+        choose = _first_excerpts if self.spec.overflow == "cut" else self._best_excerpts
         body: list[int] = []
-        unread = []
-        for index, passage in features.passages.items():
-            if room <= 0:
-                unread.append(index)
-                continue
-            length = len(passage.pieces.ids)
-            kept = length
-            if length > room:
-                kept = _cut_length(passage, room)
-                character = passage.pieces.ends[kept - 1]
-                features.warnings.append(f"passage {index} was cut off at character {character}")
-            features.windows[index] = [Window(0, kept, row=0, offset=len(prefix) + len(body))]
-            body += passage.pieces.ids[:kept].tolist()
-            room -= length
+        for index, start, stop in choose(features, room):
+            window = Window(start, stop, row=0, offset=len(prefix) + len(body))
+            features.windows.setdefault(index, []).append(window)
+            body += features.passages[index].pieces.ids[start:stop].tolist()
 
+        unread = [index for index in features.passages if index not in features.windows]
         if unread:
             listed = ", ".join(map(str, unread[:_MAX_PASSAGES_LISTED]))
             if len(unread) > _MAX_PASSAGES_LISTED:
@@ -115,11 +137,78 @@ class ReagFeaturizer(Featurizer):
         if body:
             self.add_row(features, prefix, body)
 
+    def _best_excerpts(self, features: Features, room: int) -> list[_Excerpt]:
+        """Fills the room with the text that shares most with the question, in its given order."""
+        passages = features.passages
+        whole = [_Excerpt(index, 0, len(passages[index].pieces.ids)) for index in passages]
+        if sum(excerpt.stop for excerpt in whole) <= room:
+            return sorted(whole)
+        size = max(room // _EXCERPTS_PER_ROW, 1)
+        excerpts = [
+            excerpt for index in passages for excerpt in _split(index, passages[index], size)
+        ]
+        texts = (excerpt.text(passages[excerpt.passage]) for excerpt in excerpts)
+        overlaps = dict(
+            zip(excerpts, lexical.overlaps(features.example.question, texts), strict=True)
+        )
+        # When answering behind a ranker, the passages come best first.
+        is_ranked = not self.config and self.decoding.ranker != "model"
+        ranks = {index: rank * is_ranked for rank, index in enumerate(passages)}
 
-def _cut_length(passage: Passage, room: int) -> int:
-    """Returns how many tokens to keep: whole words, since half of a number is another number."""
-    whole_words = int(np.searchsorted(passage.stop, room, side="right"))
-    return int(passage.stop[whole_words - 1]) if whole_words else room
+        kept = []
+        for excerpt in sorted(excerpts, key=lambda one: (ranks[one.passage], -overlaps[one])):
+            if excerpt.stop - excerpt.start <= room:
+                kept.append(excerpt)
+                room -= excerpt.stop - excerpt.start
+        partly_read = {one.passage for one in kept} & {one.passage for one in {*excerpts} - {*kept}}
+        features.warnings += [
+            f"only the parts of passage {index} that are most like the question were read"
+            for index in sorted(partly_read)
+        ]
+        return sorted(kept)
+
+
+def pieces_read(features: Features, index: int) -> Bool[np.ndarray, " pieces"]:
+    """Which pieces of passage `index` stand in some row."""
+    is_read = np.zeros(len(features.passages[index].pieces.ids), bool)
+    for window in features.windows.get(index, ()):
+        is_read[window.start : window.stop] = True
+    return is_read
+
+
+def _first_excerpts(features: Features, room: int) -> list[_Excerpt]:
+    """The paper's input: the passages in order, until the room ends."""
+    excerpts = []
+    for index, passage in features.passages.items():
+        if room <= 0:
+            break
+        length = len(passage.pieces.ids)
+        kept = length
+        if length > room:
+            kept = _last_end(passage.stop, 0, room) or room
+            character = passage.pieces.ends[kept - 1]
+            features.warnings.append(f"passage {index} was cut off at character {character}")
+        excerpts.append(_Excerpt(index, 0, kept))
+        room -= length
+    return excerpts
+
+
+def _split(index: int, passage: Passage, size: int) -> Iterator[_Excerpt]:
+    """Cuts after sentences, or else after words, since half of a number is another number."""
+    length = len(passage.pieces.ids)
+    sentence_ends = np.append(passage.stop[:-1][np.diff(passage.words.sentences) > 0], length)
+    start = 0
+    while start < length:
+        limit = min(start + size, length)
+        stop = _last_end(sentence_ends, start, limit) or _last_end(passage.stop, start, limit)
+        yield _Excerpt(index, start, stop or limit)
+        start = stop or limit
+
+
+def _last_end(ends: Int[np.ndarray, " ends"], start: int, limit: int) -> int | None:
+    """The last of the sorted `ends` that is after `start`, and not after `limit`."""
+    count = int(ends.searchsorted(limit, side="right"))
+    return int(ends[count - 1]) if count and ends[count - 1] > start else None
 
 
 def _target_arrays(prefix: Sequence[int], ids: Sequence[int]) -> Row:
@@ -173,13 +262,12 @@ def _mark_rationale(rows: list[Row], features: Features, counts: Counts) -> bool
     passage = features.passages[rationale.passage]
     first_token = passage.first[rationale.first]
     stop_token = passage.stop[rationale.stop - 1]
-    windows = features.windows.get(rationale.passage, [])
-    if not windows or windows[-1].stop < stop_token:
+    if not pieces_read(features, rationale.passage)[first_token:stop_token].all():
         counts["rationale masked: evidence cut off"] += 1
         return False
 
     in_rationale = np.zeros(len(passage.pieces.ids), bool)
     in_rationale[first_token:stop_token] = True
-    for window in windows:
+    for window in features.windows[rationale.passage]:
         rows[window.row]["rationale"][window.in_row] = in_rationale[window.start : window.stop]
     return True

@@ -12,6 +12,7 @@ from msmrc_jax.config.answering import GeneratorDecoding
 from msmrc_jax.models.generator import Generator, Searcher, build_generator
 from msmrc_jax.models.heads import TokenHead, binary_cross_entropy, cross_entropy
 from msmrc_jax.models.search import Rules
+from msmrc_jax.tasks.generators.features import NULL_WORD
 from msmrc_jax.tasks.losses import ForwardPass, Loss
 from msmrc_jax.tasks.model import Coefficients, DeviceBatch, Model, Params, dummy_inputs
 from msmrc_jax.tasks.spans.model import apply_head, boundary_loss, encoder_inputs, word_errors
@@ -88,6 +89,9 @@ class ReagModel(Model):
     def searcher(self) -> Searcher:
         settings = self.decoding
         end_id = self.tokenizer.pair_frame().after[-1]
+        null_ids = self.tokenizer.encode(NULL_WORD, mid_text=True).ids[
+            : self.spec.max_answer_length
+        ]
         rules = Rules(
             self.architecture.decoder_prefix,
             end_id,
@@ -96,6 +100,7 @@ class ReagModel(Model):
             settings.length_penalty,
             settings.early_stopping,
             wants_all=settings.prefer_supported,
+            null_ids=() if self.spec.null_answer == "no" else tuple(null_ids.tolist()),
         )
         return Searcher(self.generator, rules, self.tokenizer.size)
 

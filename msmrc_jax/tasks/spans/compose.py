@@ -217,7 +217,7 @@ def _answer(scores: Scores, choices: dict[int, SpanChoice], settings: SpanDecodi
     if best_passage.yes_no and settings.yes_no:
         return _yes_or_no(scores, best_index, best_passage.yes_no)
     if best_passage.yes_no:
-        sentence, probability = _deciding_sentence(scores, best_index)
+        sentence, probability = deciding_sentence(scores, best_index)
         warning = "this model does not say yes or no, so it quotes the evidence"
         return Answer(sentence.text, spans=(sentence,), warnings=(warning,), confidence=probability)
 
@@ -267,11 +267,11 @@ def _clean_spans(scores: Scores, chosen: dict[int, list[tuple[int, int]]]) -> li
 
 def _yes_or_no(scores: Scores, index: int, word: str) -> Answer:
     probability = scores.passages[index].yes_no_probabilities[_YES_NO.index(word)]
-    sentence, _ = _deciding_sentence(scores, index)
+    sentence, _ = deciding_sentence(scores, index)
     return Answer(word, spans=(sentence,), confidence=probability)
 
 
-def _deciding_sentence(scores: Scores, index: int) -> tuple[Span, float]:
+def deciding_sentence(scores: Scores, index: int) -> tuple[Span, float]:
     """The evidence for a yes or no, and the probability that it is the right sentence.
 
     Yes/no questions teach no word scores, so those are weighed with the question's terms that a
