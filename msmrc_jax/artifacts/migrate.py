@@ -22,6 +22,7 @@ _BEFORE_THE_KEY = {
     "model.rationale_feedback": False,
     "model.max_spans": 9,
     "data.hold_out_one_in": 20,
+    "data.split_version": 1,
     "data.encoding": "",
     "data.language": "",
     "data.sample_passages": False,

@@ -21,15 +21,20 @@ def check(arguments: argparse.Namespace) -> int:
         print(json.dumps(description))
     else:
         tables = [str(Table(rows)) for rows in _tables(description) if rows]
-        print(output.escape_controls("\n\n".join([*tables, "\n".join(faults)])).rstrip())
+        print(
+            output.escape_controls(
+                "\n\n".join([*tables, "\n".join(description["dropped"] + faults)])
+            ).rstrip()
+        )
     return 1 if faults else 0
 
 
 def _tables(description: dict[str, Any]) -> list[list[dict[str, Any]]]:
     counts = {name: value for name, value in description.items() if isinstance(value, int)}
     ceilings = description["rouge_l_ceiling"]
+    counts |= {name: len(description[name]) for name in ("dropped", "faults")}
     return [
-        [{"format": description["format"], **counts, "faults": len(description["faults"])}],
+        [{"format": description["format"], **counts}],
         [{"answer_kind": kind, "percent": share} for kind, share in description["shares"].items()],
         [{"labels": title(name), "rouge_l_ceiling": ceilings[name]} for name in ceilings],
         [{"length": title(name), **sizes} for name, sizes in description["lengths"].items()],

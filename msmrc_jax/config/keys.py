@@ -123,9 +123,15 @@ _TRAINING = (
     _rows(
         "data.hold_out_one_in",
         20,
-        "With no `data.dev`, one question in so many is held out, by a hash of its text. At most "
+        "With no `data.dev`, one question in so many is [held out](data.md#dev-data). At most "
         "2,000 are, which the sources of a mixture share equally",
         POSITIVE,
+    ),
+    _rows(
+        "data.split_version",
+        2,
+        "1 holds out and drops the rows that 0.1.0 did, so that its runs resume",
+        Range(lambda version: version in (1, 2), "1 or 2"),
     ),
     _rows("data.format", "", "The files' [layout](data.md#layouts). Empty recognises it"),
     _rows("data.encoding", "", "The files' text encoding, such as `cp1250`. Empty detects it"),

@@ -35,7 +35,7 @@ from msmrc_jax.workers import WorkerPool, available_cores
 logger = logging.getLogger(__name__)
 
 # Raise this whenever the same data and settings would give other rows or files.
-_FEATURES_VERSION = 6
+_FEATURES_VERSION = 7
 # Starting a worker costs about as much as labelling one chunk.
 _CHUNKS_WITHOUT_WORKERS = 2
 # One process reads the files, and it can't feed more than this.
@@ -65,7 +65,7 @@ def store_folder(labeller: Labeller, plugin_fingerprint: str, data: sources.Fing
     identity = {
         "code": [__version__, _FEATURES_VERSION, importlib.metadata.version("spacy")],
         "plugin": plugin_fingerprint,
-        "data": data | {"data.dev": None},
+        "data": data,
         "tokenizer": labeller.tokenizer.fingerprint,
         "frame": [labeller.frame, labeller.architecture.decoder_prefix],
         "settings": row_settings(labeller.config),
@@ -80,10 +80,13 @@ def checked(prepared: store.Store | None, folder: Path, config: ConfigDict) -> s
         raise InputError(f"{folder} does not keep what is written to it; change data.cache_dir")
     summary = "; ".join(f"{name}: {count:,}" for name, count in prepared.counts.items() if count)
     if not prepared.size:
-        raise InputError(
-            f"{', '.join(config.data.train)}: no question to train on ({summary}); training needs"
-            " questions with answers that their passages support"
-        )
+        advice = "training needs questions with answers that their passages support"
+        if config.data.dev and prepared.counts[sources.REPEATS_DEV]:
+            advice = (
+                "no dev question is trained on, so give data.dev other questions, or leave it out"
+            )
+        names = ", ".join(config.data.train)
+        raise InputError(f"{names}: no question to train on ({summary}); {advice}")
     logger.info("Prepared data. %s.", summary)
     return prepared
 
@@ -138,6 +141,8 @@ def _write_shard_in_worker(labeller: Labeller, folder: str, chunk: Chunk) -> Non
 
 def _write_shard(labeller: Labeller, folder: Path, chunk: Chunk) -> None:
     if sampling := labeller.sampling():
+        is_current = labeller.config.data.split_version > 1
+        sampling = dataclasses.replace(sampling, keeps_unmarked_yes_no=is_current)
         examples = training_examples(chunk.examples, sampling, chunk.counts)
     else:
         examples = ((example, list(range(len(example.passages)))) for example in chunk.examples)

@@ -1,8 +1,9 @@
 """The one way in for data: a file in any layout, or a named split, becomes Examples."""
 
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from msmrc_jax.answer import Answer
@@ -81,10 +82,22 @@ def read_records(
 
     Memory does not grow with the file, unless `unique_ids` asks for repeated ids to be faults.
     """
+    return (record for record, _ in read_placed(source, format, columns, encoding, unique_ids))
+
+
+def read_placed(
+    source: Source,
+    format: str | None,
+    columns: Columns | None,
+    encoding: str | None,
+    unique_ids: bool,
+) -> Iterator[tuple[Example | Fault, Callable[[object], str]]]:
+    """As `read_records`, each with a function that puts its "file:line:" before a cause."""
     columns = check_columns(columns)
     opened = open_source(source, format, columns, encoding)
     line_of_id: dict[str, int] = {}
     for number, row in enumerate(opened.rows, 1):
+        describe = functools.partial(opened.describe, row=row, number=number)
         try:
             if row.fault:
                 raise InputError(row.fault)
@@ -94,10 +107,9 @@ def read_records(
                 _claim_id(example, row.line, line_of_id)
         except InputError as error:
             record_id = id_of(row.record, columns)
-            message = opened.describe(error, row, number)
-            yield Fault(number if record_id is None else record_id, message)
+            yield Fault(number if record_id is None else record_id, describe(error)), describe
         else:
-            yield example
+            yield example, describe
 
 
 def open_source(

@@ -4,12 +4,13 @@ import collections
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ml_collections import ConfigDict
 
 from msmrc_jax.config.source import DataSource
-from msmrc_jax.dataset import reading
+from msmrc_jax.dataset import holding_out, reading
+from msmrc_jax.dataset.holding_out import MAX_HELD_OUT, Use
 from msmrc_jax.dataset.named_splits import local_digest
 from msmrc_jax.dataset.store import Store
 from msmrc_jax.dataset.supervision import Counts, question_hash
@@ -29,10 +30,10 @@ Fingerprints = dict[str, list[str]]
 QUESTIONS_READ = "questions read"
 STYLED = "questions that name a style"
 SKIPPED = "skipped: bad record"
+REPEATS_DEV = "dropped: in the dev set too"
 
 CHUNK_QUESTIONS = 4096
 _CHUNK_CHARACTERS = 32_000_000
-_MAX_HELD_OUT = 2000
 _FAULTS_SHOWN = 5
 
 
@@ -53,7 +54,7 @@ def fingerprints(config: ConfigDict) -> Fingerprints:
         raise InputError("there is no data to train on; add --config.data.train=FILE")
     dev = config.data.dev
     # A named split's fingerprint is its name, so the local file that it is built from counts too.
-    paths = [DataSource.parse(text).path for text in config.data.train]
+    paths = [DataSource.parse(text).path for text in (*config.data.train, dev)]
     local_splits = {path: [digest] for path in paths if (digest := local_digest(path))}
     return local_splits | {
         "data.train": list(map(_fingerprint, config.data.train)),
@@ -71,10 +72,7 @@ def dev_examples(config: ConfigDict, store: Store) -> list[Example]:
             "data.dev is the shipped sample, so the model will be tuned on that and not on your"
             " data. --config=finetune holds out rows of your own."
         )
-    dev = DataSource.parse(config.data.dev)
-    examples = (example for example in _read(config, dev) if example)
-    labelled = (with_references(example, config.data.references) for example in examples)
-    return [example for example in labelled if example]
+    return list(_labelled(config, [DataSource.parse(config.data.dev)], _FAULTS_SHOWN))
 
 
 def chunks(config: ConfigDict) -> Iterator[Chunk]:
@@ -84,24 +82,52 @@ def chunks(config: ConfigDict) -> Iterator[Chunk]:
     is_mixture = any(source.options for source in sources)
     groups = [[source] for source in sources] if is_mixture else [sources]
     numbers = itertools.count()
-    held_out_hashes: set[int] = set()
+    if config.data.split_version == 1 or config.data.dev == NO_DEV:
+        held_out: set[int] = set()
+        for group in groups:
+            use_of = _use_by_own_hash(config, held_out, MAX_HELD_OUT // len(groups))
+            yield from _chunks_of(config, group, numbers, use_of)
+        return
+
+    # A first pass over all the data, since the last row may share a passage with the first.
+    examples = [_labelled(config, group) for group in groups]
+    if config.data.dev == HELD_OUT_DEV:
+        uses = iter(holding_out.hold_out(examples, config.data.hold_out_one_in))
+    else:
+        dev = _labelled(config, [DataSource.parse(config.data.dev)])
+        uses = iter(holding_out.apart_from(itertools.chain(*examples), dev))
     for group in groups:
-        yield from _chunks_of(config, group, numbers, held_out_hashes, _MAX_HELD_OUT // len(groups))
+        yield from _chunks_of(config, group, numbers, lambda _: next(uses))
+
+
+def _use_by_own_hash(config: ConfigDict, held_out: set[int], room: int) -> Callable[[Example], int]:
+    """Holds out the first `room` questions whose hash is a multiple. Adds them to `held_out`."""
+    numbers = itertools.count()
+
+    def use_of(example: Example) -> int:
+        digest = question_hash(example)
+        is_dev = config.data.dev == HELD_OUT_DEV and digest % config.data.hold_out_one_in == 0
+        if is_dev and next(numbers) < room:
+            held_out.add(digest)
+            return Use.DEV
+        return Use.NEITHER if digest in held_out else Use.TRAIN
+
+    return use_of
 
 
 def _chunks_of(
     config: ConfigDict,
     group: list[DataSource],
     numbers: Iterator[int],
-    held_out_hashes: set[int],
-    max_held_out: int,
+    use_of: Callable[[Example], int],
 ) -> Iterator[Chunk]:
-    """The chunks of sources that are read as one. Adds to `held_out_hashes`."""
-    held_out_count = 0
+    """The chunks of sources that are read as one. `use_of` sees each labelled example, in order."""
     blank_count = 0
     chunk = Chunk(next(numbers), group[0].weight)
     characters = 0
-    for example in (example for source in group for example in _read(config, source)):
+    for example in (
+        example for source in group for example in _read(config, source, _FAULTS_SHOWN)
+    ):
         if example is None:
             chunk.counts[SKIPPED] += 1
             continue
@@ -113,18 +139,14 @@ def _chunks_of(
         characters += sum(map(len, example.passages))
 
         labelled = with_references(example, config.data.references)
-        digest = question_hash(example)
-        is_dev = config.data.dev == HELD_OUT_DEV and digest % config.data.hold_out_one_in == 0
         if labelled is None:
             chunk.counts["dropped: no reference answer"] += 1
             blank_count += example.answers is None
-        elif is_dev and held_out_count < max_held_out:
+        elif (use := use_of(labelled)) == Use.DEV:
             chunk.held_out.append(labelled)
             chunk.counts["held out for dev"] += 1
-            held_out_hashes.add(digest)
-            held_out_count += 1
-        elif digest in held_out_hashes:
-            chunk.counts["dropped: repeats a held-out question"] += 1
+        elif use == Use.NEITHER:
+            chunk.counts[REPEATS_DEV] += 1
         else:
             chunk.examples.append(labelled)
             chunk.counts[STYLED] += bool(labelled.style)
@@ -145,7 +167,15 @@ def _fingerprint(text: str) -> str:
     return f"{content} {source.options}" if source.options else content
 
 
-def _read(config: ConfigDict, source: DataSource) -> Iterator[Example | None]:
+def _labelled(
+    config: ConfigDict, group: list[DataSource], faults_shown: int = 0
+) -> Iterator[Example]:
+    examples = (example for source in group for example in _read(config, source, faults_shown))
+    labelled = (with_references(example, config.data.references) for example in examples if example)
+    return (example for example in labelled if example)
+
+
+def _read(config: ConfigDict, source: DataSource, faults_shown: int) -> Iterator[Example | None]:
     """Yields a source's examples, with None for each bad record that was skipped."""
     records = reading.read_records(
         source.path,
@@ -165,6 +195,6 @@ def _read(config: ConfigDict, source: DataSource) -> Iterator[Example | None]:
                 " --config.data.skip_bad_records=true skips them"
             )
         skipped += 1
-        if skipped <= _FAULTS_SHOWN:
+        if skipped <= faults_shown:
             logger.warning("Skipping %s", record.message)
         yield None

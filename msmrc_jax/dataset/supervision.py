@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import hashlib
+import itertools
 import math
 import random
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from msmrc_jax.example import Example, GoldSpan
-from msmrc_jax.text import labels
+from msmrc_jax.text import labels, lexical
 from msmrc_jax.text.labels import Coverage
 from msmrc_jax.text.words import Words, terms
 
@@ -38,6 +39,8 @@ class Sampling:
     borrow_share: float = 0.0
     # The share of questions that are trained on a second time, without their support.
     unanswerable_share: float = 0.0
+    # Whether a yes/no question is kept if it marks none of its several passages.
+    keeps_unmarked_yes_no: bool = True
 
 
 class Support(NamedTuple):
@@ -49,8 +52,12 @@ class Support(NamedTuple):
 
 def question_hash(example: Example) -> int:
     """A number that is the same for the same question, whatever its case and spacing."""
-    text = " ".join(example.question.casefold().split())
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
+    return text_hash(example.question)
+
+
+def text_hash(text: str) -> int:
+    folded = " ".join(text.casefold().split())
+    return int.from_bytes(hashlib.sha256(folded.encode()).digest()[:8])
 
 
 def yes_or_no(answers: Sequence[str]) -> str | None:
@@ -59,7 +66,7 @@ def yes_or_no(answers: Sequence[str]) -> str | None:
     return words[0] if words in (["yes"], ["no"]) else None
 
 
-def support(example: Example, counts: Counts) -> Support:
+def support(example: Example, counts: Counts, infers_yes_no: bool = True) -> Support:
     """Uses the passages that the data marks, or else the one that holds most of the answer."""
     readable = [index for index, text in enumerate(example.passages) if text.strip()]
     if not example.answers:
@@ -73,7 +80,15 @@ def support(example: Example, counts: Counts) -> Support:
     if len(readable) <= 1:
         return Support(readable, [])
     if yes_or_no(example.answers):
-        return Support([], [])
+        if not infers_yes_no:
+            return Support([], [])
+        # No passage holds such an answer, so the question's own words must tell.
+        overlaps = lexical.overlaps(example.question, (example.passages[i] for i in readable))
+        counts["supporting passage inferred from the question"] += 1
+        return Support(
+            positives=list(itertools.compress(readable, overlaps == overlaps.max())),
+            negatives=list(itertools.compress(readable, overlaps < overlaps.max() / 2)),
+        )
 
     measure = labels.Coverage(example.answers, len(readable))
     coverage = {index: measure.of(example.passages[index]) for index in readable}
@@ -167,7 +182,7 @@ def training_examples(
     for example in examples:
         # Seeded by the question alone, so that runs with other seeds share the prepared store.
         rng = random.Random(question_hash(example))
-        positives, negatives = support(example, counts)
+        positives, negatives = support(example, counts, sampling.keeps_unmarked_yes_no)
         if example.answers and not positives:
             counts["dropped: no passage supports the answer"] += 1
             continue

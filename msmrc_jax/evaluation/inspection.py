@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from msmrc_jax.dataset import reading, supervision
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.metrics import rouge_l
-from msmrc_jax.example import Example, GoldSpan
+from msmrc_jax.example import NO_ANSWER, Example, GoldSpan
 from msmrc_jax.formats.files import Source
 from msmrc_jax.formats.names import Columns
 from msmrc_jax.formats.values import MAX_PASSAGE_CHARS
@@ -84,14 +84,13 @@ def inspect(
 
     Shares are of the labelled rows, from 0 to 100. Lengths are in space-separated words.
     """
-    records = reading.read_records(
-        source, format=format, columns=columns, encoding=encoding, unique_ids=True
-    )
+    records = reading.read_placed(source, format, columns, encoding, unique_ids=True)
     faults: list[str] = []
+    dropped: list[str] = []
     counts: collections.Counter[str] = collections.Counter()
     ceilings = {"multi_span": 0.0, "one_span": 0.0}
     lengths: dict[str, collections.Counter[int]] = collections.defaultdict(collections.Counter)
-    for example in _readable(records, faults):
+    for example in _readable(records, faults, dropped):
         counts["examples"] += 1
         counts["with_selected"] += any(example.selected or ())
         lengths["passages_per_question"].update([len(example.passages)])
@@ -119,18 +118,38 @@ def inspect(
         },
         "lengths": {name: _percentiles(found) for name, found in lengths.items() if found},
         "faults": faults,
+        "dropped": dropped if total else [],  # A file with no answers is not meant for training.
     }
 
 
-def _readable(records: Iterator[Example | reading.Fault], faults: list[str]) -> Iterator[Example]:
-    """Yields the Examples, and adds the rest to `faults`. Damage midway is one more fault."""
+def _why_dropped(example: Example) -> str | None:
+    if example.answers is None:
+        return f'it has no answer. If its passages hold none, write "{NO_ANSWER}"'
+    if not any(text.strip() for text in example.passages):
+        return "no passage has any text"
+    if example.answers and not supervision.support(example, collections.Counter()).positives:
+        return "no passage has enough of the answer's words; mark the one that supports it"
+    return None
+
+
+def _readable(
+    records: Iterator[tuple[Example | reading.Fault, Callable[[object], str]]],
+    faults: list[str],
+    dropped: list[str],
+) -> Iterator[Example]:
+    """Yields the Examples, and names the bad records and those that training would drop.
+
+    Damage midway is one more fault.
+    """
     record = None
     try:
-        for record in records:
-            if isinstance(record, Example):
-                yield record
-            else:
+        for record, describe in records:
+            if not isinstance(record, Example):
                 faults.append(record.message)
+                continue
+            if cause := _why_dropped(record):
+                dropped.append(describe(f"training would drop this row, since {cause}"))
+            yield record
     except InputError as error:
         if record is None:
             raise

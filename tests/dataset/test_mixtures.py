@@ -83,7 +83,7 @@ def test_held_out_questions_keep_their_sources_style(toy):
 
 
 def test_dev_questions_have_a_style_only_if_training_does(toy, tmp_path):
-    dev = f"{toy.test}:style=long"
+    dev = f"{write(tmp_path / 'dev.jsonl', records(10, 2))}:style=long"
     styled = toy.task(data__train=f"{toy.test}:style=short", data__dev=dev)
     examples = sources.dev_examples(styled.config, store_of(styled))
     assert {example.style for example in examples} == {"long"}

@@ -29,6 +29,15 @@ def test_support_is_marked_or_else_inferred_and_counted():
     assert support(Example("q", OTHERS, []), counts) == ([], [0, 1])
 
 
+def test_a_yes_no_question_is_supported_by_the_passage_that_is_most_like_it():
+    passages = [OTHERS[1], FERRY, OTHERS[0]]
+    example = Example("Does a bicycle travel free?", passages, ["Yes"])
+    ((kept, order),) = training_examples([example], Sampling(5), collections.Counter())
+    assert (kept.selected, order) == ((False, False, True), [2, 0, 1])
+    unlike_any = Example("Can I swim?", passages, ["No"])
+    assert support(unlike_any, collections.Counter()) == ([0, 1, 2], [])
+
+
 def test_borrowed_negatives_never_hold_the_answer():
     examples = [
         Example("where does the ferry leave from", [FERRY], ["Pier 4"]),

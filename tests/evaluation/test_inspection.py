@@ -39,6 +39,19 @@ def test_counts_lengths_ceilings_and_faults(tmp_path):
     assert "d.jsonl:6: no 'question'" in fault
 
 
+def test_rows_that_training_would_drop_are_named(tmp_path):
+    rows = [
+        {"question": "figs", "passages": [PASSAGE, "x"], "answers": ANSWERS[k]} for k in ANSWERS
+    ]
+    unlabelled = {"question": "what", "passages": [PASSAGE]}
+    result = inspect(write(tmp_path / "d.jsonl", [*rows, unlabelled]), None, None)
+    unsupported, blank = result["dropped"]
+    assert "d.jsonl:4: training would drop this row, since no passage has enough" in unsupported
+    assert "d.jsonl:7: training would drop this row, since it has no answer" in blank
+    assert not result["faults"]
+    assert not inspect(write(tmp_path / "e.jsonl", [unlabelled]), None, None)["dropped"]
+
+
 def test_a_cut_file_is_a_fault_and_a_missing_one_an_error(tmp_path):
     (tmp_path / "d.json").write_text('[{"question": "q", "passages": "p"},\n{"question": "q')
     result = inspect(tmp_path / "d.json", None, None)

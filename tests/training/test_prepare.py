@@ -102,6 +102,12 @@ def test_the_store_follows_content_and_the_dev_slice_ignores_the_seed(toy, store
         store(data__train=unlabelled)
 
 
+def test_the_store_follows_the_dev_file_and_refuses_one_that_is_the_training_file(toy, store):
+    assert store(data__train=toy.test, data__dev=toy.train).size
+    with pytest.raises(InputError, match=r"in the dev set too: 40.*give data.dev other questions"):
+        store(data__train=toy.test, data__dev=toy.test)
+
+
 def test_a_plugins_source_is_part_of_the_key(toy):
     task = toy.task(data__train=toy.test)
     fingerprints = sources.fingerprints(task.config)
