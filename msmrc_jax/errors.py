@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import sys
 from collections.abc import Iterator
 
 
@@ -32,6 +33,7 @@ _PASSING_CLASSES = {
     "Timeout",
     "ClientConnectionError",
     "ClientPayloadError",
+    "ChunkedEncodingError",
     "RetryError",
     "TransportError",
 }
@@ -42,6 +44,8 @@ _PASSING_STATUS = re.compile(
     r"|remote process exited|Input/output error|Stale file handle|endpoint is not connected)",
     re.DOTALL,
 )
+_DEVICE_STATUS = re.compile(r"(RESOURCE_EXHAUSTED|INTERNAL|UNKNOWN|FAILED_PRECONDITION): ")
+_TENSORSTORE_DETAILS = re.compile(r"\[(source locations|tensorstore_spec|os_error_code)=")
 
 
 def is_infrastructure_fault(error: BaseException) -> bool:
@@ -60,10 +64,30 @@ def is_infrastructure_fault(error: BaseException) -> bool:
     return False
 
 
+def device_fault(error: BaseException) -> str | None:
+    """If JAX's runtime caused `error`, its message's first line, which starts with a status.
+
+    On jit's fast path, which every call but the first takes, that is a plain ValueError.
+    """
+    jax = sys.modules.get("jax")  # A command that never imported JAX has no such error.
+    for cause in causes(error):
+        if jax is None or isinstance(cause, InputError | InfrastructureError):
+            break
+        text = str(cause)
+        has_status = _DEVICE_STATUS.match(text) and not _TENSORSTORE_DETAILS.search(text)
+        if isinstance(cause, jax.errors.JaxRuntimeError) or (
+            isinstance(cause, ValueError) and has_status
+        ):
+            return text.partition("\n")[0]
+    return None
+
+
 def is_busy_server(error: BaseException) -> bool:
     """Whether `error` carries an HTTP status that asks the client to try again later."""
     response = getattr(error, "response", None)
     status = getattr(response, "status_code", None) or getattr(error, "code", None)
+    if in_message := re.search(r"HTTP code: (\d+)\.$", str(error)):  # As TFDS reports it.
+        status = int(in_message[1])
     return status in (408, 429, 500, 502, 503, 504)
 
 

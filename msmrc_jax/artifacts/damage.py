@@ -5,8 +5,6 @@ import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import jax
-
 from msmrc_jax import errors
 from msmrc_jax.errors import InfrastructureError, InputError
 
@@ -16,11 +14,11 @@ def reporting_damage(path: Path, advice: str = "; fetch or copy it again") -> It
     """Wraps the reading of `path`. A passing fault is no damage, and nor is a lack of memory."""
     try:
         yield
-    except (jax.errors.JaxRuntimeError, MemoryError):
-        raise
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except Exception as error:  # Libraries report damage with many unrelated classes.
+        if errors.device_fault(error) or isinstance(error, MemoryError):
+            raise
         cause = errors.summary(error)
         if errors.is_infrastructure_fault(error):
             message = f"{path} could not be read ({cause}); run the same command again"

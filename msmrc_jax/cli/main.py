@@ -50,8 +50,7 @@ def _run(arguments: argparse.Namespace, is_distributed: bool) -> int:
         process.join_hosts()
     if arguments.topology:  # JAX reads these switches on import, which a plugin may cause.
         chips.prepare_environment(arguments.topology)
-    for name in arguments.plugin:
-        load_plugin(name)
+    arguments.plugin_modules = [load_plugin(name) for name in arguments.plugin]
     module = importlib.import_module(f"msmrc_jax.cli.{arguments.module}")
     status = getattr(module, arguments.command)(arguments)
     sys.stdout.flush()
@@ -70,11 +69,10 @@ def _report(error: BaseException) -> int:
     if isinstance(error, errors.InfrastructureError):
         return _say(f"error: {error}", INFRASTRUCTURE_FAULT)
 
-    device_status = _device_status(error)
-    if device_status == "RESOURCE_EXHAUSTED":  # A restart would run out of memory again.
-        cause = str(error).splitlines()[0]
-        return _say(f"error: {cause}. In training, try {output.MEMORY_ADVICE}", MISTAKE)
-    is_device_fault = device_status not in (None, "INVALID_ARGUMENT", "UNIMPLEMENTED")
+    fault = errors.device_fault(error)
+    if fault and fault.startswith("RESOURCE_EXHAUSTED"):  # A restart would run out of memory again.
+        return _say(f"error: {fault}. In training, try {output.MEMORY_ADVICE}", MISTAKE)
+    is_device_fault = fault and not fault.startswith(("INVALID_ARGUMENT", "UNIMPLEMENTED"))
     if is_device_fault or errors.is_infrastructure_fault(error):
         message = f"a host, device or service failed ({errors.summary(error)})"
         return _say(f"error: {message}; run the same command again", INFRASTRUCTURE_FAULT)
@@ -91,14 +89,6 @@ def _interruption_behind(error: BaseException) -> BaseException | None:
     while earlier and not isinstance(earlier, KeyboardInterrupt | process.Terminated):
         earlier = earlier.__context__
     return earlier
-
-
-def _device_status(error: BaseException) -> str | None:
-    """The status that starts the message of an error from JAX's runtime, such as "INTERNAL"."""
-    jax = sys.modules.get("jax")  # A command that never imported JAX has no such error.
-    if jax is None or not isinstance(error, jax.errors.JaxRuntimeError):
-        return None
-    return str(error).partition(":")[0]
 
 
 def _say(message: str, status: int) -> int:

@@ -15,7 +15,7 @@ from tensorflow_datasets.core.utils import gcs_utils
 from tensorflow_datasets.datasets.squad import squad_dataset_builder
 
 from msmrc_jax.dataset.named_splits import VERSION, NamedSplit, local_digest
-from msmrc_jax.errors import InputError
+from msmrc_jax.errors import InfrastructureError, InputError, is_infrastructure_fault
 from msmrc_jax.example import Example
 from msmrc_jax.formats import layouts
 from msmrc_jax.formats.files import DataFile, FileRecord
@@ -34,7 +34,7 @@ def split_rows(split: NamedSplit) -> Iterator[FileRecord]:
     # Otherwise some TFDS versions ask Google's bucket whether it holds a data set of this name.
     gcs_utils._is_gcs_disabled = True
     try:
-        root.mkdir(parents=True, exist_ok=True)
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
         # TFDS prints to standard output, which is kept for results.
         with filelock.FileLock(root / "lock"), contextlib.redirect_stdout(sys.stderr):
             builder = SplitBuilder(split=split, root=root)
@@ -45,6 +45,8 @@ def split_rows(split: NamedSplit) -> Iterator[FileRecord]:
                     download_config=tfds.download.DownloadConfig(try_download_gcs=False),
                 )
     except OSError as error:
+        if is_infrastructure_fault(error):
+            raise
         raise InputError(
             f"{split.name}: {error}; set MSMRC_CACHE_DIR to a folder with room"
         ) from None
@@ -88,13 +90,15 @@ class SplitBuilder(tfds.core.GeneratorBasedBuilder):
             raise InputError(f"{error}. The download was removed; run this again") from None
 
     def _download(self, dl_manager: Any) -> Path:
+        kind: type[Exception] = InputError
         try:
             return Path(dl_manager.download(self.split.url))
         except NonMatchingChecksumError:
             cause = "what arrived does not have the official file's checksum"
         except (OSError, tfds.download.DownloadError) as error:
             cause = str(error)
-        raise InputError(
+            kind = InfrastructureError if is_infrastructure_fault(error) else InputError
+        raise kind(
             f"{self.split.name}: could not download {self.split.url} ({cause}); run this again,"
             " or put that file in a folder and set MSMRC_DATA_DIR to it"
         )

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import socket
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -28,7 +29,12 @@ _GATHER_BYTES = 4096
 def connect() -> None:
     """Joins the processes that $MSMRC_DISTRIBUTED describes. Without it, looks for none."""
     cluster = os.environ.get("MSMRC_DISTRIBUTED")
-    if not cluster or jax.distributed.is_initialized():
+    if jax.distributed.is_initialized():
+        return
+    if not cluster:
+        # A TPU slice's hosts find each other anyway, but Orbax could not save.
+        if jax.process_count() > 1:
+            raise InputError("this machine is one of several hosts; set MSMRC_DISTRIBUTED=auto")
         return
     arguments = {} if cluster == "auto" else _explicit_cluster(cluster)
     # That service swallows SIGTERM everywhere; the training loop has its own agreement.
@@ -75,9 +81,9 @@ def failing_together() -> Iterator[None]:
     own_error = None
     try:
         yield
-    except jax.errors.JaxRuntimeError:
-        raise  # A peer or a device may be gone, so there is no way to tell the others.
     except Exception as error:
+        if errors.device_fault(error):
+            raise  # A peer or a device may be gone, so there is no way to tell the others.
         if not (errors.is_infrastructure_fault(error) or isinstance(error, InputError | OSError)):
             raise
         own_error = error
@@ -149,8 +155,21 @@ def _explicit_cluster(address: str) -> dict[str, Any]:
         )
     return {
         "coordinator_address": address,
-        "coordinator_bind_address": address,
+        "coordinator_bind_address": _bind_address(address) if int(index) == 0 else address,
         "num_processes": int(count),
         "process_id": int(index),
         "cluster_detection_method": "deactivate",
     }
+
+
+def _bind_address(address: str) -> str | None:
+    """`address`, or None for all interfaces if its host's name would hide the coordinator.
+
+    Debian resolves a machine's own name to 127.0.1.1, which no other machine can reach.
+    """
+    host = address.rpartition(":")[0]
+    with contextlib.suppress(OSError):
+        found = socket.gethostbyname(host)
+        if found.startswith("127.") and host not in ("localhost", found):
+            return None
+    return address

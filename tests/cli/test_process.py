@@ -50,6 +50,9 @@ def fail_with(error, msmrc, monkeypatch):
         (JaxRuntimeError("UNAVAILABLE: task 1 stopped sending heartbeats\nmore"), 75),
         (JaxRuntimeError("INTERNAL: CUDA_ERROR_ECC_UNCORRECTABLE"), 75),
         (JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory\nbuffers..."), 2),
+        (ValueError("RESOURCE_EXHAUSTED: Out of memory [tf-allocator-allocation-error='']"), 2),
+        (ValueError("INTERNAL: CUDA_ERROR_ECC_UNCORRECTABLE"), 75),
+        (InputError("INTERNAL: is the name of this file"), 2),
         (InputError("no such column"), 2),
         (PermissionError(errno.EACCES, "Permission denied"), 2),
         (OSError(errno.ENOSPC, "No space left on device"), 2),
@@ -61,7 +64,9 @@ def test_only_a_fault_of_the_machinery_asks_for_a_restart(error, status, msmrc, 
     assert (found, messages.count("\n")) == (status, 1)
 
 
-@pytest.mark.parametrize("error", [KeyError("x"), JaxRuntimeError("INVALID_ARGUMENT: bad shape")])
+@pytest.mark.parametrize(
+    "error", [KeyError("x"), ValueError("x"), JaxRuntimeError("INVALID_ARGUMENT: bad shape")]
+)
 def test_a_bug_keeps_its_traceback(error, msmrc, monkeypatch):
     with pytest.raises(type(error)):
         fail_with(error, msmrc, monkeypatch)

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from msmrc_jax.dataset.reading import fingerprint, read_examples
-from msmrc_jax.errors import InputError
+from msmrc_jax.errors import InfrastructureError, InputError
 from msmrc_jax.example import Example
 from tests.dataset import downloads
 
@@ -86,7 +86,7 @@ def test_version_one_rows_may_be_unlabelled_or_bad(tmp_path, caplog):
 def test_a_broken_download_is_never_kept(replies):
     body = official(ROWS)
     replies.append((body[:100], len(body)))
-    with pytest.raises(InputError, match=r"could not download .* MSMRC_DATA_DIR"):
+    with pytest.raises(InfrastructureError, match=r"could not download .* MSMRC_DATA_DIR"):
         list(read_examples("msmarco/v2.1/all:dev"))
     replies[0] = (body[:100], 100)
     with pytest.raises(InputError, match=r"damaged gzip.* removed"):

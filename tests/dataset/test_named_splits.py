@@ -5,16 +5,18 @@ import hashlib
 import io
 import json
 import sys
+from unittest import mock
 
 import pyarrow.parquet
 import pytest
+import requests
 
 from msmrc_jax import score
 from msmrc_jax.dataset.named_splits import DATA_SETS, parse_split
 from msmrc_jax.dataset.reading import detect_format, fingerprint, read_examples
 from msmrc_jax.dataset.sources import fingerprints
 from msmrc_jax.dataset.split_builder import SplitBuilder
-from msmrc_jax.errors import InputError
+from msmrc_jax.errors import InfrastructureError, InputError
 from msmrc_jax.example import Example
 from msmrc_jax.experiment import prepared_store
 from tests.dataset import downloads
@@ -127,13 +129,31 @@ def test_a_broken_download_is_never_used(monkeypatch):
         downloads.redirect(monkeypatch, "squad", address)
         monkeypatch.setattr(SplitBuilder, "url_infos", {f"{address}dev-v2.0.json": checksum})
         replies.append((body[:100], len(body)))
-        with pytest.raises(InputError, match=r"could not download .* MSMRC_DATA_DIR"):
+        with pytest.raises(InfrastructureError, match=r"could not download .* MSMRC_DATA_DIR"):
             list(read_examples("squad/v2.0:dev"))
         replies[0] = (body[:100], 100)
         with pytest.raises(InputError, match=r"could not download .* checksum"):
             list(read_examples("squad/v2.0:dev"))
         replies[0] = (body, len(body))
         assert list(read_examples("squad/v2.0:dev")) == SQUAD_2
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [(requests.ReadTimeout(), InfrastructureError), (requests.TooManyRedirects(), InputError)],
+)
+def test_a_download_that_times_out_is_no_mistake(monkeypatch, error, kind):
+    monkeypatch.delenv("MSMRC_DATA_DIR")
+    monkeypatch.setattr(requests.Session, "send", mock.Mock(side_effect=error))
+    with pytest.raises(kind, match="could not download"):
+        list(read_examples("boolq:dev"))
+
+
+def test_a_splits_file_that_times_out_is_no_mistake(tmp_path, monkeypatch):
+    (tmp_path / "dev.jsonl").write_bytes(BOOLQ_FILE)
+    monkeypatch.setattr(hashlib, "file_digest", mock.Mock(side_effect=TimeoutError))
+    with pytest.raises(TimeoutError):
+        list(read_examples("boolq:dev"))
 
 
 def test_boolq_is_downloaded_as_the_hubs_parquet(monkeypatch):

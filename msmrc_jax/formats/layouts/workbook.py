@@ -32,6 +32,8 @@ def read(file: DataFile, columns: Columns) -> Iterator[FileRecord]:
         except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise.
             if isinstance(error, InputError) or is_infrastructure_fault(error):
                 raise
+            if error.__context__ and is_infrastructure_fault(error.__context__):
+                raise error.__context__ from None  # zipfile calls any failed read a bad file.
             raise InputError(
                 f"{file.name}: not a readable xlsx workbook ({error}); save it as xlsx or CSV"
             ) from None
