@@ -65,7 +65,7 @@ class ModelSpec:
     dtype: str = setting(
         "model",
         "auto",
-        "The type to compute in. `auto` is bfloat16 on an accelerator and float32 on a CPU",
+        "The type to compute in. `auto` is bfloat16, or float32 on a CPU or a GPU before Ampere",
         one_of("float32", "bfloat16", "auto"),
         Trait.NEEDS_MODEL,
     )

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +26,9 @@ FAILED_CHECK = "the kernel failed its check"
 NVIDIA_DEVICE_FILE = Path("/dev/nvidiactl")
 
 
-def choose_numerics(spec: ModelSpec, backend: str = "auto", planned_device: Any = None) -> Numerics:
+def choose_numerics(
+    spec: ModelSpec, backend: str = "auto", planned_device: Any = None, deterministic: bool = False
+) -> Numerics:
     """The fastest way to compute a model. All processes must call this together.
 
     `backend` is `model.attention_backend`. A fused kernel is first checked on this process's
@@ -39,7 +42,7 @@ def choose_numerics(spec: ModelSpec, backend: str = "auto", planned_device: Any 
     elif planned_device is not None:
         # cuDNN can't be compiled without a driver.
         kernel = "gpu_placeholder" if kernel == "gpu" else kernel
-    elif fault := _fault(kernel, dtype, spec.architecture):
+    elif fault := _fault(kernel, dtype, spec.architecture, deterministic):
         logger.warning("Attention goes on unfused, since the kernel failed its check: %s", fault)
         kernel = None
     return Numerics(
@@ -110,11 +113,15 @@ def _why_no_kernel(
     return None
 
 
-def _fault(kernel: str | None, dtype: str, architecture: Architecture) -> str | None:
-    with_bias = family_of(architecture).has_position_bias
-    fault = kernel_fault(kernel, dtype, architecture.head_width, with_bias)
+def _fault(
+    kernel: str | None, dtype: str, architecture: Architecture, deterministic: bool
+) -> str | None:
+    check = functools.partial(
+        kernel_fault, kernel, dtype, architecture.head_width, deterministic=deterministic
+    )
+    fault = check(with_bias=family_of(architecture).has_position_bias)
     if fault is None and architecture.generative:
-        return kernel_fault(kernel, dtype, architecture.head_width, with_bias=False, cross=True)
+        return check(with_bias=False, cross=True)
     if fault is None and architecture.local_reach:
-        return kernel_fault(kernel, dtype, architecture.head_width, with_bias=True, cross=True)
+        return check(with_bias=True, cross=True)
     return fault

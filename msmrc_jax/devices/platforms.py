@@ -4,6 +4,7 @@ The CPU's values are measured. The accelerators' follow from their tile sizes an
 """
 
 import dataclasses
+import re
 from typing import Any
 
 import jax
@@ -54,6 +55,10 @@ class Platform:
     search_shrinks_to_one: bool = True  # Whether a pool's last question is worth another program.
     search_transposes_kernels: bool = True  # Whether steps are arranged as `cpu_search` does.
 
+    def step_options(self, deterministic: bool) -> dict[str, bool]:
+        """What the training step is compiled with."""
+        return dict(self.compiler_options + (self.deterministic_options if deterministic else ()))
+
 
 CPU = Platform()
 # An accelerator needs tens of thousands of tokens in a batch, and compiles each shape slowly.
@@ -66,8 +71,12 @@ GPU = Platform(
     approximate_gelu=True,
     # cuBLAS adds biases and residuals itself, and spares the first step Triton's autotuning.
     compiler_options=(("xla_gpu_enable_triton_gemm", False),),
-    # Scatter-adds, such as an embedding's gradient, otherwise add in any order.
-    deterministic_options=(("xla_gpu_exclude_nondeterministic_ops", True),),
+    deterministic_options=(
+        # Scatter-adds, such as an embedding's gradient, otherwise add in any order.
+        ("xla_gpu_exclude_nondeterministic_ops", True),
+        # They then become a sort and a scan, and not a loop with a turn for each token.
+        ("xla_gpu_enable_scatter_determinism_expander", True),
+    ),
     row_length_multiple=64,
     few_shapes=True,
     prediction_lengths=(128, 256, 512, 1024, 2048, 4096),
@@ -85,6 +94,8 @@ GPU = Platform(
     search_shrinks_to_one=False,
     search_transposes_kernels=False,
 )
+# Before Ampere, as on a T4 or a V100, bfloat16 is only emulated, and cuDNN has no flash attention.
+_OLD_GPU = dataclasses.replace(GPU, auto_dtype="float32")
 # What is left of the GPU's tuning without CUDA's libraries.
 _OTHER_ACCELERATOR = dataclasses.replace(
     GPU, fused_attention=None, approximate_gelu=False, compiler_options=(), deterministic_options=()
@@ -96,5 +107,7 @@ _PLATFORMS = {"cpu": CPU, "gpu": GPU, "tpu": TPU}
 
 def platform_of(device: Any = None) -> Platform:
     """The tuning for a JAX device, by default the one that this process computes on."""
-    name = jax.default_backend() if device is None else device.platform
-    return _PLATFORMS.get(name, _OTHER_ACCELERATOR)
+    device = device or jax.local_devices()[0]
+    if re.fullmatch(r"[1-7]\.\d", str(getattr(device, "compute_capability", ""))):
+        return _OLD_GPU
+    return _PLATFORMS.get(device.platform, _OTHER_ACCELERATOR)

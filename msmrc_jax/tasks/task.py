@@ -62,7 +62,10 @@ class Task:
     @functools.cached_property
     def model(self) -> Model:
         """Made on first use, which checks the devices' kernels: all processes do that together."""
-        chosen = numerics.choose_numerics(self.spec, self.attention_backend, self.planned_device)
+        deterministic = bool(self.config) and self.config.train.deterministic
+        chosen = numerics.choose_numerics(
+            self.spec, self.attention_backend, self.planned_device, deterministic
+        )
         if self.config:
             chosen = numerics.for_training(chosen, self.config)
         part = (self.spec, self.decoding, self.tokenizer, self.config)

@@ -50,14 +50,11 @@ def make_step(setup: TrainingSetup) -> jax.stages.Wrapped:
 
     replicated = sharding.replicated(setup.mesh)
     platform = platform_of(task.planned_device)
-    options = dict(platform.compiler_options)
-    if task.config.train.deterministic:
-        options.update(platform.deterministic_options)
     return jax.jit(
         train_step,
         donate_argnums=0,
         out_shardings=(setup.shardings, replicated, replicated),
-        compiler_options=options,
+        compiler_options=platform.step_options(task.config.train.deterministic),
     )
 
 

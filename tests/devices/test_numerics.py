@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import types
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from msmrc_jax import InputError, load_config
 from msmrc_jax.devices import platforms, sharding
+from msmrc_jax.devices.numerics import choose_numerics
 from msmrc_jax.models import attention
 from msmrc_jax.models.families import architecture_from_config
 from msmrc_jax.tasks.registry import build_task
@@ -77,6 +79,14 @@ def nan_on_padding(queries, keys, values, mask, bias):
     return jax.numpy.where(is_real, attention.attend(queries, keys, values, mask, bias), np.nan)
 
 
+def nan_gradient_for_a_query_without_keys(queries, keys, values, mask, bias):
+    """As cuDNN's on Hopper, if the keys were not padded."""
+    is_hit = ~mask.allowed().any(-1)[..., None, None] & (keys.shape[1] % 128 == 64)
+    poisoned = jax.custom_vjp(lambda x: x)
+    poisoned.defvjp(lambda x: (x, is_hit), lambda hit, d: (jax.numpy.where(hit, np.nan, d),))
+    return attention.attend(poisoned(queries), keys, values, mask, bias)
+
+
 @pytest.mark.parametrize(
     ("kernel", "cause"),
     [
@@ -84,6 +94,7 @@ def nan_on_padding(queries, keys, values, mask, bias):
         (ignoring_the_mask, "its output differs"),
         (losing_the_bias_gradient, "its bias gradient differs"),
         (nan_on_padding, "its output differs"),
+        (nan_gradient_for_a_query_without_keys, "its query gradient differs"),
     ],
 )
 def test_a_faulty_kernel_is_reported_and_not_used(
@@ -96,6 +107,28 @@ def test_a_faulty_kernel_is_reported_and_not_used(
     check_mesh(task, sharding.make_mesh(task.config.mesh))
     assert task.model.numerics.fused_attention is None
     assert f"goes on unfused, since the kernel failed its check: {cause}" in caplog.text
+
+
+def test_the_kernel_is_checked_with_the_steps_own_options(portable_cudnn, pretend_platform):
+    refused = (("xla_refuses_this_option", True),)
+    pretend_platform(dataclasses.replace(platforms.GPU, deterministic_options=refused))
+    assert "with fused attention" in described({})
+    assert "the kernel failed its check" in described({"train.deterministic": True})
+
+
+def test_xla_knows_the_options_for_a_repeatable_step():
+    options = platforms.GPU.step_options(deterministic=True)
+    assert options["xla_gpu_enable_scatter_determinism_expander"]
+    assert jax.jit(lambda x: x + 1, compiler_options=options)(1) == 2
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype"),
+    [("7.0", "float32"), ("7.5", "float32"), ("8.0", "bfloat16"), ("10.0", "bfloat16")],
+)
+def test_auto_is_bfloat16_only_on_a_gpu_that_has_it(capability, dtype):
+    device = types.SimpleNamespace(platform="gpu", compute_capability=capability)
+    assert choose_numerics(task_for({}).spec, planned_device=device).dtype == dtype
 
 
 def test_a_fault_on_another_host_unfuses_this_one_too(on_gpu, monkeypatch):

@@ -28,6 +28,7 @@ def test_cudnn_agrees_with_the_reference(case, with_bias, query_stride):
 @pytest.mark.parametrize("with_bias", [False, True])
 def test_cudnn_passes_the_check_that_a_run_makes(head_width, with_bias):
     assert kernel_fault("gpu", "bfloat16", head_width, with_bias) is None
+    assert kernel_fault("gpu", "bfloat16", head_width, with_bias, cross=True) is None
 
 
 @pytest.mark.parametrize("back_end", ["reference", "cpu"])

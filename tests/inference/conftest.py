@@ -48,7 +48,7 @@ def pretend_gpu(monkeypatch, pretend_platform):
     def pretend(**changes):
         pretend_platform(dataclasses.replace(platforms.GPU, **changes))
         monkeypatch.setitem(attention.FUSED, "gpu", kernel)
-        monkeypatch.setattr(numerics, "kernel_fault", lambda *_: None)
+        monkeypatch.setattr(numerics, "kernel_fault", lambda *_, **__: None)
         return dtypes
 
     return pretend
