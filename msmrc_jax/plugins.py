@@ -1,14 +1,19 @@
 """Loading a user's own code, and the registries in which it names what it adds."""
 
+import ast
+import contextlib
 import difflib
 import hashlib
 import importlib
+import importlib.metadata
+import importlib.util
 import inspect
 import os
+import pickletools
 import re
 import sys
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import NoReturn, TypeVar
@@ -20,6 +25,7 @@ from msmrc_jax.errors import InputError
 Entry = TypeVar("Entry")
 
 _PACKAGE = __name__.partition(".")[0]
+_NOT_USERS_CODE = {_PACKAGE, *sys.stdlib_module_names}
 _VALID_NAME = re.compile(r"\w[\w.-]*")
 
 
@@ -88,18 +94,65 @@ def check_name(kind: str, name: str) -> None:
         )
 
 
-def source_fingerprint(classes: Iterable[type]) -> str:
-    """A digest that changes with the files that define `classes`, the package's own apart."""
+def source_fingerprint(definitions: Iterable[type | ModuleType]) -> str:
+    """A digest that changes with the files of these classes or modules, and all that they import.
+
+    An installed library counts by its version, and any other package by all its Python files.
+    """
     digest = hashlib.sha256()
-    for cls in classes:
-        digest.update(cls.__qualname__.encode())
-        if cls.__module__.partition(".")[0] in (_PACKAGE, *sys.stdlib_module_names):
+    imported: set[str] = set()
+    for definition in definitions:
+        digest.update(getattr(definition, "__qualname__", "").encode())
+        module = inspect.getmodule(definition)
+        if module and module.__name__.partition(".")[0] in _NOT_USERS_CODE:
             continue
-        file = getattr(inspect.getmodule(cls), "__file__", None)
-        # A notebook has no file. Its class is pickled with all the code that it refers to.
-        has_file = file and os.path.isfile(file)
-        digest.update(Path(str(file)).read_bytes() if has_file else cloudpickle.dumps(cls))
+        if module and os.path.isfile(file := getattr(module, "__file__", None) or ""):
+            source = Path(file).read_bytes()
+            imported |= {module.__package__ or "", *_imports(source)}
+            # These may have been imported by a computed name.
+            imported |= {held.__name__ for held in vars(module).values() if inspect.ismodule(held)}
+        else:  # A notebook's class is pickled with its code, and the names of the modules it uses.
+            source = cloudpickle.dumps(definition)
+            imported |= {str(word) for _, word, _ in pickletools.genops(source)} & {*sys.modules}
+        digest.update(source)
+    for source in _sources_of(imported):
+        digest.update(source)
     return digest.hexdigest()
+
+
+def _sources_of(modules: set[str]) -> Iterator[bytes]:
+    """What identifies the modules' packages, and those that they import. Nothing is imported."""
+    seen = {"", "__main__", *_NOT_USERS_CODE}
+    distributions: Mapping[str, list[str]] = {}
+    while unseen := {module.partition(".")[0] for module in modules} - seen:
+        name = min(unseen)
+        seen.add(name)
+        loaded = sys.modules.get(name)
+        spec = getattr(loaded, "__spec__", None) if loaded else importlib.util.find_spec(name)
+        if spec is None:
+            continue
+        folders = list(map(Path, spec.submodule_search_locations or ()))
+        places = folders or [Path(spec.origin or "")]
+        if any({"site-packages", "dist-packages"} & {*place.parts} for place in places):
+            distributions = distributions or importlib.metadata.packages_distributions()
+            versions = map(importlib.metadata.version, distributions.get(name, ()))
+            yield f"{name} {sorted(versions)}".encode()
+            continue
+        files = sorted(file for place in places for file in (place, *place.rglob("*.py")))
+        sources = [file.read_bytes() for file in files if file.is_file()]
+        modules = modules.union(*map(_imports, sources))
+        # After an edit, a module runs its old code until it is reloaded, which renews its spec.
+        yield from vars(spec).setdefault("msmrc_first_sources", sources) + sources
+
+
+def _imports(source: bytes) -> Iterator[str]:
+    """The modules that the source's absolute imports name, inside functions too."""
+    with contextlib.suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -199,6 +199,48 @@ def test_the_featurizers_fingerprint_follows_the_code_that_was_loaded():
     assert task_with(task="beginnings").parts.fingerprint not in ("", first)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import rules",
+        "from rules import SHIFT",
+        "def later():\n    import rules",
+        "rules = __import__('rules')",
+        "from kit import front",
+    ],
+)
+def test_the_fingerprint_follows_what_a_plugin_imports(line):
+    Path("kit").mkdir()
+    Path("kit/front.py").write_text("from . import back")
+    Path("kit/back.py").write_text("import rules")
+    Path("beginnings.py").write_text(f"{line}\n{BEGINNINGS}")
+
+    def fingerprint(rules, is_new_process=True):
+        Path("rules.py").write_text(rules)
+        load_plugin("beginnings.py")
+        for name in ("rules", "kit", "kit.front", "kit.back") if is_new_process else ():
+            sys.modules.pop(name, None)
+        return TASKS["beginnings"].fingerprint
+
+    first = fingerprint("SHIFT = 1")
+    Path("unrelated.py").write_text("SHIFT = 3")
+    assert fingerprint("SHIFT = 1", is_new_process=False) == first
+    is_loaded = "rules" in sys.modules
+    with_old_code = fingerprint("SHIFT = 22")
+    edited = fingerprint("SHIFT = 22")
+    assert edited != first
+    # Rows from code that was loaded before the edit must not pass for the edited code's.
+    assert (with_old_code != edited) == is_loaded
+
+
+def test_the_fingerprint_follows_the_version_of_an_imported_library(monkeypatch):
+    load_plugin("beginnings.py")
+    first = TASKS["beginnings"].fingerprint
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "99")
+    load_plugin("beginnings.py")
+    assert TASKS["beginnings"].fingerprint != first
+
+
 def test_tuning_never_changes_whether_a_plugin_is_needed():
     load_plugin("sentences.py")
     tried = [trial["composer"] for trial in task_with().composer.tuning_grid()]
