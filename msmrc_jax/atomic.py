@@ -36,11 +36,10 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1) + "\n")
 
 
-def remove_abandoned_files(path: Path) -> None:
-    """Removes the temporary files of earlier writers of `path`, which a kill leaves behind."""
-    if not storage.is_remote(path):
-        for file in path.parent.glob(f"{glob.escape(hidden_name(path))}.*.tmp"):
-            file.unlink(missing_ok=True)
+def remove_abandoned(path: Path) -> None:
+    """Removes what earlier writers of a local `path` had staged, which a kill leaves behind."""
+    for temporary in path.parent.glob(f"{glob.escape(hidden_name(path))}.*.tmp"):
+        _remove(temporary)
 
 
 def hidden_name(path: Path) -> str:
@@ -72,9 +71,13 @@ def _staged_for_rename(path: Path) -> Iterator[Path]:
             error.filename = os.fspath(path)  # A failed write does not say which file it was.
         raise
     finally:
-        if temporary.is_dir():
-            shutil.rmtree(temporary)
-        temporary.unlink(missing_ok=True)
+        _remove(temporary)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

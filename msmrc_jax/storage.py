@@ -1,5 +1,6 @@
 """Paths that are local, or in an object store such as `gs://`, and the package's own folders."""
 
+import contextlib
 import os
 import shutil
 import tomllib
@@ -42,7 +43,26 @@ def as_path(name: str | os.PathLike[str]) -> Path:
 
     # Other hosts and TensorStore write there too, so a remembered listing would be wrong.
     fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    # Where TensorFlow is installed, etils would use its files, whose methods and errors differ.
+    os.environ.setdefault("EPATH_USE_TF", "false")
+    with contextlib.suppress(AttributeError):  # etils remembers its choice.
+        epath.gpath._is_tf_installed.cache_clear()
     return cast(Path, epath.Path(name))
+
+
+def buckets() -> Any:
+    """Cloud Storage, as an fsspec file system."""
+    import fsspec
+
+    return fsspec.filesystem("gcs")
+
+
+def make_private_folder(folder: Path) -> None:
+    """Makes a folder for users' text, which only its owner can enter. A bucket has no modes."""
+    if not is_remote(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with contextlib.suppress(OSError):  # It may be another's, or on a mount without modes.
+            folder.chmod(0o700)
 
 
 def resolved(path: Path) -> Path:
@@ -52,18 +72,18 @@ def resolved(path: Path) -> Path:
 
 def children(folder: Path) -> list[Path]:
     """What the folder holds, sorted by name. Empty if there is no such folder."""
-    found = folder.iterdir() if folder.is_dir() else ()
-    # An object store may list a folder's placeholder as its own child.
-    return sorted(path for path in found if path != folder)
+    # A bucket's `is_dir` would take a timeout for a missing folder.
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        # An object store may list a folder's placeholder as its own child.
+        return sorted(path for path in folder.iterdir() if path != folder)
+    return []
 
 
 def copy_file(source: Path, target: Path) -> None:
     """Either path may be remote, but not both. A remote target is replaced whole or not at all."""
     if is_remote(target):
-        import fsspec
-
         # A remote file that is open for writing would be committed even on an exception.
-        fsspec.filesystem("gcs").put_file(os.fspath(source), os.fspath(target))
+        buckets().put_file(os.fspath(source), os.fspath(target))
         return
     with source.open("rb") as reader, target.open("wb") as writer:
         shutil.copyfileobj(reader, writer, _COPY_BLOCK_BYTES)

@@ -57,7 +57,7 @@ def test_only_the_files_abandoned_for_one_path_are_removed(tmp_path):
         in_use.write_text("theirs")
         killed_writer = atomic.staged(ours)
         killed_writer.__enter__().write_text("half")
-        atomic.remove_abandoned_files(ours)
+        atomic.remove_abandoned(ours)
         assert list(tmp_path.iterdir()) == [in_use]
 
 
@@ -97,3 +97,25 @@ def test_an_interrupted_upload_leaves_only_the_old_objects():
         command = [sys.executable, "-c", INTERRUPTED_UPLOADS]
         subprocess.run(command, env=os.environ | environment, check=True, timeout=120)
     assert objects.keys() == {"folder/data", "folder/inner/file"}
+
+
+WITH_TENSORFLOW = """
+from etils import epath
+from msmrc_jax import atomic, read_examples, storage
+
+epath.Path(".").exists()  # Another library has used etils already.
+folder = storage.as_path("gs://bucket/folder")
+assert storage.children(folder) == []
+atomic.write_text(folder / "data", '{"question": "q", "passages": "p"}')
+assert next(read_examples("gs://bucket/folder/data")).question == "q"
+assert storage.children(folder) == [folder / "data"]
+assert (folder / "data").open("rb").readable()
+"""
+
+
+def test_a_bucket_is_never_read_through_an_installed_tensorflow(tmp_path):
+    (tmp_path / "tensorflow.py").write_text("raise SystemExit('TensorFlow was imported')")
+    program = f"import sys; sys.path.append({str(tmp_path)!r})\n{WITH_TENSORFLOW}"
+    with object_store() as (_, environment):
+        environment = {k: v for k, v in (os.environ | environment).items() if k != "EPATH_USE_TF"}
+        subprocess.run([sys.executable, "-c", program], env=environment, check=True, timeout=120)

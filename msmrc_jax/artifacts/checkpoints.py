@@ -24,7 +24,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 from jaxtyping import Array, PyTree, UInt32
 
-from msmrc_jax import atomic, errors, storage
+from msmrc_jax import atomic, errors, locks, storage
 from msmrc_jax.artifacts.damage import reporting_damage
 from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InfrastructureError, InputError
@@ -82,6 +82,7 @@ class Checkpoints:
     def save(self, step: int, state: State) -> None:
         """Copies `state` off the devices, and leaves the writing to the background."""
         self.wait()
+        locks.confirm(self._workdir)
         items = {name: ocp.args.StandardSave(tree) for name, tree in state.items()}
         checksums = ocp.args.JsonSave(jax.tree.map(int, _checksums(state)))
         arguments = ocp.args.Composite(**items, checksums=checksums)
@@ -126,6 +127,7 @@ class Checkpoints:
         # Replaced, and never changed in place, since the background thread reads it.
         self.scores = scores
         if hosts.is_first():
+            locks.confirm(self._workdir)
             atomic.write_json(self._folder / _SCORES, scores)
 
     def _finish_save(self, step: int) -> None:
@@ -135,6 +137,7 @@ class Checkpoints:
 
     def _remove_old(self) -> None:
         if hosts.is_first():
+            locks.confirm(self._workdir)
             steps = saved_steps(self._workdir)
             best = _best_first(steps, self.scores)[:1]
             for step in steps[: -self._keep]:
@@ -158,7 +161,7 @@ class Checkpoints:
             )
             if errors.is_infrastructure_fault(error):
                 raise InfrastructureError(f"{failure}: run the same command again") from error
-            if isinstance(error, jax.errors.JaxRuntimeError | MemoryError):
+            if errors.device_fault(error) or isinstance(error, MemoryError):
                 raise
             if hosts.is_first():
                 for _ in range(3):  # Orbax's other threads write on after one has failed.

@@ -1,12 +1,13 @@
 """Writes a model and its card as one folder that opens offline, and names no local path."""
 
+import contextlib
 import dataclasses
 import json
 import logging
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict
 
-from msmrc_jax import atomic, errors, storage
+from msmrc_jax import atomic, errors, locks, storage
 from msmrc_jax.artifacts import hub, pretrained
 from msmrc_jax.artifacts.damage import file_checksum
 from msmrc_jax.artifacts.metadata import TrainingRecord, write_metadata
@@ -59,7 +60,7 @@ def export_model(
     check_export_folder(out)
     model = without_local_paths(model)
     try:
-        with atomic.staged(storage.resolved(out)) as folder:
+        with _staged_folder(storage.resolved(out)) as folder:
             _write_files(model, folder)
             # These are for other programs and for people to edit, so they have no checksums.
             for name, content in (extra_files or {}).items():
@@ -79,7 +80,7 @@ def save_settings(model: StoredModel, folder: Path) -> None:
     for name, ranker in model.rankers.items():
         copy = folder / ranker_folders[name]
         if not (copy / hub.WEIGHTS).exists():
-            with atomic.staged(copy) as temporary:
+            with _staged_folder(copy) as temporary:
                 _write_files(ranker, temporary)
     write_metadata(folder, dataclasses.replace(model, ranker_folders=ranker_folders))
 
@@ -111,6 +112,14 @@ def without_local_paths(model: StoredModel) -> StoredModel:
         rankers={names[name]: ranker for name, ranker in model.rankers.items()},
         training=model.training and _public_record(model.training, decoding, model.backbone_commit),
     )
+
+
+@contextlib.contextmanager
+def _staged_folder(path: Path) -> Iterator[Path]:
+    """Also clears a killed export's hidden folder. Nothing is staged in a bucket."""
+    lock = contextlib.nullcontext() if storage.is_remote(path) else locks.writing(path)
+    with lock, atomic.staged(path) as folder:
+        yield folder
 
 
 def _public_record(

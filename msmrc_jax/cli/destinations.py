@@ -9,9 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-import filelock
-
-from msmrc_jax import atomic, storage
+from msmrc_jax import atomic, locks, storage
 from msmrc_jax.errors import InputError
 
 # The arguments of any command that name something that it reads.
@@ -44,8 +42,7 @@ def opened(name: str | None, arguments: argparse.Namespace) -> Iterator[TextIO]:
         raise InputError(f"{name} would not hold what its name says; use .jsonl, .txt or .html")
     with contextlib.ExitStack() as stack:
         if replaced := regular_file(name):
-            if not storage.is_remote(replaced):  # In a bucket, each writer uploads a whole object.
-                _lock(replaced, stack)
+            stack.enter_context(locks.writing(replaced))
             target = stack.enter_context(atomic.staged(replaced))
         is_stdout = _is_stream(target, sys.stdout)
         yield sys.stdout if is_stdout else stack.enter_context(target.open("w", encoding="utf-8"))
@@ -65,17 +62,6 @@ def check_distinct(first_name: str | None, second_name: str | None) -> None:
     """Refuses two outputs that are one file, however each is spelt."""
     if (first := regular_file(first_name)) and first == regular_file(second_name):
         raise InputError(f"{first_name} is named for two outputs; give each a file of its own")
-
-
-def _lock(path: Path, stack: contextlib.ExitStack) -> None:
-    """Keeps other commands from writing `path` until `stack` closes."""
-    lock_path = path.with_name(f"{atomic.hidden_name(path)}.lock")
-    try:
-        stack.enter_context(filelock.FileLock(lock_path, blocking=False))
-    except filelock.Timeout:
-        raise InputError(f"another command is writing {path}; wait, or use another file") from None
-    stack.callback(lock_path.unlink, missing_ok=True)
-    atomic.remove_abandoned_files(path)
 
 
 def _is_stream(path: Path, stream: TextIO) -> bool:

@@ -21,6 +21,7 @@ from msmrc_jax.dataset.named_splits import local_digest
 from msmrc_jax.dataset.reading import fingerprint
 from msmrc_jax.devices import hosts
 from msmrc_jax.formats.files import DataFile
+from msmrc_jax.plugins import source_fingerprint
 
 _SECONDS_FOR_EACH_FILE = 60
 
@@ -59,8 +60,7 @@ class Journal:
             for number, entry in enumerate(entries, first_number):
                 if time.monotonic() >= deadline:
                     open_file.close()
-                    if not storage.is_remote(self.folder):
-                        self.folder.mkdir(mode=0o700, exist_ok=True)  # The output may be private.
+                    storage.make_private_folder(self.folder)
                     path = self.folder / f"{self.job}-{number}.jsonl"
                     file = open_file.enter_context(path.open("wb"))
                     deadline = time.monotonic() + _SECONDS_FOR_EACH_FILE
@@ -87,7 +87,7 @@ def journal_of(arguments: argparse.Namespace, model: StoredModel, style: str) ->
         "model": [model.spec, model.decoding, model.calibration],
         # A model's name is not enough: a run may have gone on.
         "weights": [part.weights_checksum for part in (model, *model.rankers.values())],
-        "plugins": [fingerprint(name) for name in arguments.plugin if Path(name).is_file()],
+        "plugins": source_fingerprint(arguments.plugin_modules),
     }
     digest = hashlib.sha256(json.dumps(job, sort_keys=True, default=str).encode()).hexdigest()
     return Journal(target.parent / f"{atomic.hidden_name(target)}.journal", digest[:16])

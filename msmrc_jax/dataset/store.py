@@ -12,9 +12,11 @@ and an interrupted one loses only the shards that it was writing.
 """
 
 import collections
+import contextlib
 import hashlib
 import json
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -158,7 +160,7 @@ def write_shard(folder: Path, number: int, shard: Shard) -> None:
         "weight": shard.weight,
         "counts": shard.counts,
     }
-    with atomic.staged(files.records) as records, atomic.staged(files.index_file) as index_file:
+    with _staged(files.records) as records, _staged(files.index_file) as index_file:
         writer = ArrayRecordWriter(str(records), "group_size:1,snappy")
         for rows in shard.questions:
             writer.write(_record(rows, template))
@@ -166,6 +168,15 @@ def write_shard(folder: Path, number: int, shard: Shard) -> None:
         index_file.write_text(json.dumps(index), encoding="utf-8")
         digest = _digest(files._replace(records=records, index_file=index_file))
     atomic.write_text(files.digest, digest)
+
+
+@contextlib.contextmanager
+def _staged(path: Path) -> Iterator[Path]:
+    """Stages a file of users' text, which only its owner may read."""
+    storage.make_private_folder(path.parent)
+    with atomic.staged(path) as temporary:
+        temporary.touch(mode=0o600)
+        yield temporary
 
 
 def _record(rows: list[Row], template: Row) -> bytes:
@@ -191,7 +202,7 @@ def _verified_local_files(folder: Path, number: int, digest: str) -> _ShardFiles
         if _digest(copies) == digest:
             return copies
         for original, copy in zip(files, copies, strict=True):
-            with atomic.staged(copy) as temporary:
+            with _staged(copy) as temporary:
                 storage.copy_file(original, temporary)
         files = copies
     if _digest(files) != digest:

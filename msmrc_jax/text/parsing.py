@@ -19,6 +19,7 @@ import diskcache
 import filelock
 import numpy as np
 
+from msmrc_jax import storage
 from msmrc_jax.errors import InputError
 from msmrc_jax.text.words import Words
 
@@ -68,6 +69,7 @@ class ParseCache:
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[diskcache.Cache]:
+        storage.make_private_folder(self._folder)
         # While diskcache opens a database, it fails at once if another process is committing.
         with (
             filelock.FileLock(f"{self._folder}.lock", timeout=_LOCK_TIMEOUT_SECONDS),

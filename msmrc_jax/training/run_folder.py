@@ -3,14 +3,14 @@
 import contextlib
 import importlib.metadata
 import platform
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 from ml_collections import ConfigDict
 
-from msmrc_jax import __version__, atomic, storage
+from msmrc_jax import __version__, atomic, locks, storage
 from msmrc_jax.artifacts import exports
 from msmrc_jax.artifacts.checkpoints import saved_steps
 from msmrc_jax.artifacts.hub import METADATA_FILE, RANKER_PREFIX
@@ -26,6 +26,8 @@ from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.text.tokenizer import Tokenizer
 
 _LOCK_FILE = ".lock"
+# An NFS client remembers for up to a minute that a name was missing.
+_SECONDS_TO_APPEAR = 70
 _LIBRARIES = "jax jaxlib flax optax orbax-checkpoint grain numpy tokenizers spacy"
 
 
@@ -78,8 +80,8 @@ def claimed(folder: Path, config: ConfigDict, data: Fingerprints) -> Iterator[bo
 
         def claim() -> bool:
             _check_is_empty_or_a_run(folder)
-            if not storage.is_remote(folder):
-                stack.enter_context(_lock(folder))
+            refusal = f"another process is training in {folder}; stop it, or use another folder"
+            stack.enter_context(locks.holding(folder, folder / _LOCK_FILE, refusal))
             earlier = started_run(folder)
             if earlier is None:
                 return False
@@ -102,8 +104,11 @@ def describe(folder: Path, model: StoredModel, counts: Mapping[str, int]) -> Non
 
     hosts.on_first(write)
     with hosts.failing_together():
-        if folder / METADATA_FILE not in storage.children(folder):
-            raise InputError(f"{folder} is not shared by all hosts; use gs:// or a shared mount")
+        for _ in range(_SECONDS_TO_APPEAR):
+            if folder / METADATA_FILE in storage.children(folder):
+                return
+            time.sleep(1)
+        raise InputError(f"{folder} is not shared by all hosts; use gs:// or a shared mount")
 
 
 def _record_of(metadata: Metadata) -> TrainingRecord:
@@ -119,17 +124,6 @@ def _check_is_empty_or_a_run(folder: Path) -> None:
     is_export = "config.json" in names
     if names and (METADATA_FILE not in names or is_export):
         raise InputError(f"{folder} holds files but is not a run; train in a new or empty folder")
-
-
-def _lock(folder: Path) -> contextlib.AbstractContextManager[Any]:
-    """A lock that dies with this process."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        return filelock.FileLock(folder / _LOCK_FILE).acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(
-            f"another process is training in {folder}; stop it, or use another folder"
-        ) from None
 
 
 def _check_same_run(

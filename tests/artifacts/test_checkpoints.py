@@ -166,3 +166,14 @@ def test_a_passing_fault_while_reading_is_not_taken_for_damage(tmp_path, monkeyp
     with pytest.raises(InfrastructureError, match="2 could not be read"):
         read_params(tmp_path, None)
     assert saved_steps(tmp_path) == [1, 2]
+
+
+def test_a_full_device_is_not_taken_for_damage_or_a_full_disk(tmp_path, monkeypatch):
+    save(tmp_path, {1: None, 2: None}, keep=2)
+    fail = failing_with(ValueError("RESOURCE_EXHAUSTED: Error allocating device buffer"))
+    monkeypatch.setattr(ocp.StandardCheckpointHandler, "restore", fail)
+    monkeypatch.setattr(ocp.AsyncCheckpointer, "save", fail)
+    for work in (lambda: restore(tmp_path), lambda: save(tmp_path, {3: None}, keep=2)):
+        with pytest.raises(ValueError, match=r"^RESOURCE_EXHAUSTED"):
+            work()
+    assert saved_steps(tmp_path) == [1, 2]

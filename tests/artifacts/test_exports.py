@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from msmrc_jax import InputError
+from msmrc_jax import InputError, atomic, locks
 from msmrc_jax.artifacts.exports import export_model, save_settings
 from msmrc_jax.artifacts.stored import open_model
 
@@ -103,3 +103,15 @@ def test_the_model_card_has_data_figures_terms_and_config_but_no_folder(model, t
     assert '"train.epochs": 7' in card
     (export / "README.md").write_text("Edited.")
     assert open_model(export).training.config["train.epochs"] == 7
+
+
+def test_a_killed_exports_hidden_folder_is_removed_but_not_a_running_ones(model, tmp_path):
+    out = tmp_path / "export"
+    with locks.writing(out):
+        unfinished = atomic.staged(out)
+        hidden = shutil.copytree(RELEASED, unfinished.__enter__())
+        with pytest.raises(InputError, match="another command is writing"):
+            export_model(model, out)
+    assert hidden.exists()
+    export_model(model, out)
+    assert list(tmp_path.iterdir()) == [out]

@@ -9,6 +9,7 @@ from msmrc_jax.cli import journal
 from tests import processes
 from tests.inference.models import MULTISPAN
 from tests.object_store import object_store
+from tests.plugins import forgetting_plugins
 from tests.toy import records, write
 
 
@@ -81,6 +82,18 @@ def test_another_job_starts_afresh(msmrc, job, answered, tmp_path, change):
     assert msmrc(*job, *[change] * (change != "data"))[0] == 1
     assert answered == [0, 1, *range(3, 12)]
     assert not list(tmp_path.glob(".out*"))
+
+
+def test_a_job_starts_afresh_if_a_plugins_helper_has_changed(msmrc, job, answered, tmp_path):
+    (tmp_path / "plugin.py").write_text("def later():\n    import journal_helper")
+    (tmp_path / "journal_helper.py").write_text("")
+    answered.stop_at = 5
+    with forgetting_plugins():
+        assert msmrc(*job, f"--plugin={tmp_path}/plugin.py")[0] == 130
+        answered.clear()
+        (tmp_path / "journal_helper.py").write_text("EDITED = True")
+        assert msmrc(*job, f"--plugin={tmp_path}/plugin.py")[0] == 1
+    assert answered == [0, 1, *range(3, 12)]
 
 
 def test_a_file_that_a_kill_left_empty_is_written_again(msmrc, job, answered, tmp_path):

@@ -88,3 +88,12 @@ def test_no_read_or_write_fails_while_others_commit(tmp_path):
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(is_read_back, range(48)))
+
+
+def test_only_its_owner_can_read_the_cache_even_if_others_once_could(tmp_path):
+    ParseCache(tmp_path, "a").write(TREES)
+    (folder,) = (path for path in tmp_path.iterdir() if path.is_dir())
+    assert folder.stat().st_mode & 0o777 == 0o700
+    folder.chmod(0o755)
+    ParseCache(tmp_path, "a").write(TREES)
+    assert folder.stat().st_mode & 0o777 == 0o700

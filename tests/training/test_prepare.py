@@ -108,6 +108,13 @@ def test_the_store_follows_the_dev_file_and_refuses_one_that_is_the_training_fil
         store(data__train=toy.test, data__dev=toy.test)
 
 
+def test_only_its_owner_can_read_a_store(small_store):
+    folder = small_store().folder
+    assert folder.stat().st_mode & 0o777 == 0o700
+    with_text = [*folder.glob("0*.array_record"), *folder.glob("0*.json")]
+    assert {path.stat().st_mode & 0o777 for path in with_text} == {0o600}
+
+
 def test_a_plugins_source_is_part_of_the_key(toy):
     task = toy.task(data__train=toy.test)
     fingerprints = sources.fingerprints(task.config)
