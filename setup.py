@@ -46,6 +46,7 @@ setup(
         "fsspec>=2025.3",
         "grain>=0.2.15,<0.3",
         "huggingface-hub>=1,<3",
+        "icu4py>=1.2,<2",
         "importlib-resources>=6,<8",  # TFDS imports it without declaring it.
         "jaxtyping>=0.3,<0.4",
         "jinja2>=3.1,<4",

@@ -139,7 +139,7 @@ def test_the_manuals_task_trains_resumes_and_answers_with_workers(monkeypatch):
         examples = [Example("how deep", ["the 4 of river 7 well"], ["4 7"])] * 2
         # The plugin's own class of scores comes back from the workers.
         study = analysis.Study(run, examples, abstain=False, workers=2)
-        assert [answer.text for answer in study.answers] == ["4 7"] * 2
+        assert [answer.text for answer in study.answers] == ["4 of river 7"] * 2
 
     metadata = json.loads((run / "msmrc.json").read_text())
     metadata["training"]["finished"] = False

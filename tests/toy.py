@@ -71,11 +71,12 @@ class Toy:
     def config(self, task="multispan", family="bert", head=None, **overrides):
         """Overrides are spelt with two underscores: `train__steps=3`."""
         own = {"task": task, "model.backbone": self.checkpoint(family, head)}
+        own["decode.joining"] = "plain"  # The numbers read as neither a list nor a phrase.
         own |= {key.replace("__", "."): value for key, value in overrides.items()}
         return load_config(None, {**SETTINGS, "data.train": self.train, **own})
 
     def task(self, *arguments, **overrides):
-        config = self.config(*arguments, **overrides)
+        config = self.config(*arguments, **{"decode__joining": "clean"} | overrides)
         model = open_weights(config.model.backbone)
         return build_task(config, model.spec.architecture, model.tokenizer)
 

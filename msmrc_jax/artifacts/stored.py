@@ -221,8 +221,12 @@ def _open_folder(folder: Path, commit: str | None = None) -> StoredModel:
         raise InputError(f"{folder} has no {hub.CONFIG}. Give a model's folder or Hugging Face id.")
     else:
         architecture = pretrained.read_architecture(folder)
-        metadata = _public_metadata(architecture, commit)
         heads = pretrained.load_heads(folder, architecture)
+        metadata = _public_metadata(architecture, commit)
+        if "pointer" in heads and metadata.spec.max_length > 384:
+            # SQuAD's readers are trained on such windows, and find nothing beyond them.
+            spec = dataclasses.replace(metadata.spec, max_length=384, window_overlap=128)
+            metadata = dataclasses.replace(metadata, spec=spec)
     params = {"backbone": pretrained.load_backbone(folder, architecture), **heads}
     return StoredModel(**vars(metadata), params=params, tokenizer=Tokenizer.load(folder))
 
@@ -242,8 +246,7 @@ def _public_metadata(architecture: Architecture, commit: str | None) -> Metadata
         max_question_length=min(64, length // 4),
         window_overlap=length // 4,
     )
-    # SQuAD's answers are short, and its readers are usually decoded with this limit.
-    decoding = GeneratorDecoding() if generative else SpanDecoding(max_span_length=30)
+    decoding = GeneratorDecoding() if generative else SpanDecoding(max_span_length=0)
     return Metadata(spec=spec, decoding=decoding, backbone_commit=commit)
 
 

@@ -190,7 +190,10 @@ class SpanDecoding(CommonDecoding):
         1, "How many of the best passages an answer may draw spans from", POSITIVE
     )
     max_span_length: int = _scoring(
-        128, "A pointer's longest span in tokens. A public SQuAD checkpoint opens with 30", POSITIVE
+        128,
+        "A pointer's longest span in tokens. A public SQuAD checkpoint opens with 0, which is 30 "
+        "unless the span is a list or clearly the best",
+        NOT_NEGATIVE,
     )
 
 

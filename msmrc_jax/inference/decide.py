@@ -10,10 +10,11 @@ from msmrc_jax.config.answering import Calibration, Decoding
 from msmrc_jax.inference import estimates
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.scores import Scores, sigmoid
-from msmrc_jax.text.words import terms
+from msmrc_jax.text.excerpts import only_function_words, wording
 
 # An answer with less confidence is refused, unless the threshold on the score is set low too.
 _MIN_CONFIDENCE = 0.1
+_MIN_ALTERNATIVE_CONFIDENCE = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,26 +93,22 @@ def _alternatives(
     """The best answers that differ from `best` and from each other. None outranks `best`."""
     if policy.decoding.top_k == 1 or not scores.passages:
         return ()
-    candidates = [
-        _with_estimates(scores, answer, best.score, policy)
-        for answer in composer.alternatives(scores, policy.decoding)
-        if answer.text
-    ]
     ceiling = 1.0 if best.text is None else best.confidence
-    seen = {_wording(best.text or "")}
+    candidates = []
+    for proposed in composer.alternatives(scores, policy.decoding):
+        answer = _with_estimates(scores, proposed, best.score, policy)
+        is_likely = min(answer.confidence, ceiling) >= _MIN_ALTERNATIVE_CONFIDENCE
+        if answer.text and is_likely and not only_function_words(answer.text):
+            candidates.append(answer)
+    seen = {wording(best.text or "")}
     alternatives = []
     for answer in sorted(candidates, key=lambda answer: -answer.confidence):
-        wording = _wording(answer.text or "")
-        if wording not in seen:
-            seen.add(wording)
+        terms = wording(answer.text or "")
+        if terms not in seen:
+            seen.add(terms)
             capped = min(answer.confidence, ceiling)
             alternatives.append(dataclasses.replace(answer, confidence=capped))
     return tuple(alternatives[: policy.decoding.top_k - 1])
-
-
-def _wording(text: str) -> tuple[str, ...]:
-    """What two answers must share to be the same: all but case, punctuation and articles."""
-    return tuple(term for term in terms(text) if term not in ("a", "an", "the"))
 
 
 def _relevance(scores: Scores) -> tuple[float | None, ...]:

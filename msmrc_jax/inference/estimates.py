@@ -8,7 +8,8 @@ import numpy as np
 from msmrc_jax.answer import Answer
 from msmrc_jax.config.answering import Calibration
 from msmrc_jax.tasks.scores import PassageScores, Scores, logit, sigmoid
-from msmrc_jax.text.words import terms
+from msmrc_jax.text.excerpts import whole, wording
+from msmrc_jax.text.words import runs
 
 # Until tuning has fitted them, an answer's confidence is the signal "product" alone.
 PRIOR_CONFIDENCE_WEIGHTS = {"product": 1.0}
@@ -111,14 +112,19 @@ def _similarity(answer: Answer, rival: PassageScores, scores: Scores) -> float:
     """The share of the shorter answer's terms that the other has, leaving out the question's."""
     if answer.text in ("Yes", "No") and rival.yes_no:
         return float(answer.text == rival.yes_no)
-    given = set(terms(scores.example.question))
-    strong_words = np.flatnonzero(rival.word_scores >= rival.word_scores.max() / 2)
-    theirs = set(terms(" ".join(rival.words.keys[word] for word in strong_words)))
-    ours = set(terms(answer.text or ""))
+    given = set(wording(scores.example.question))
+    text = rival.words.text
+    theirs: set[str] = set()
+    for words in runs(rival.word_scores >= rival.word_scores.max() / 2):
+        start, end = whole(text, *rival.words.char_range(*words))
+        theirs.update(wording(text[start:end]))
+    ours = set(wording(answer.text or ""))
     if theirs - given and ours - given:
         theirs -= given
         ours -= given
-    our_numbers, their_numbers = ({*filter(str.isdigit, side)} for side in (ours, theirs))
+    our_numbers, their_numbers = (
+        {term for term in side if any(map(str.isdigit, term))} for side in (ours, theirs)
+    )
     if our_numbers - their_numbers and their_numbers - our_numbers:
         return 0.0
     return len(ours & theirs) / max(min(len(ours), len(theirs)), 1)

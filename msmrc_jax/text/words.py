@@ -1,4 +1,4 @@
-"""Splits text into words, sentences and paired brackets, with offsets into the untouched text."""
+"""Splits text into words and sentences, with offsets into the untouched text."""
 
 import array
 import bisect
@@ -62,15 +62,6 @@ _MAX_CHUNKS = 2**17
 _MAX_CHUNK_CHARACTERS = 100
 # Cuts at a single space between ASCII characters, which no word reaches across.
 _split_chunks = re.compile(r" (?<=[!-~] )(?=[!-~])").split
-
-_CLOSER_OF = dict(zip("([{“‘«‹（「『【", ")]}”’»›）」』】", strict=True))
-_CLOSER_OF |= {'"': '"', "'": "'", "``": "''", "„": "“"}
-_BRACKETS = sorted({*_CLOSER_OF, *_CLOSER_OF.values()}, key=len, reverse=True)
-_BRACKET = re.compile("|".join(map(re.escape, _BRACKETS)))
-# With no partner, these are apostrophes or signs for feet.
-_APOSTROPHES = ("'", "’", "‘")
-# An excerpt grows by at most this many characters to take in a mark's partner.
-_MAX_GROWTH = 16
 
 Range = tuple[int, int]
 
@@ -274,67 +265,3 @@ def _number_sentences(
         opens_sentence[np.searchsorted(starts, blank_lines)] = 1
     opens_sentence[0] = 0
     return opens_sentence[:-1].cumsum()
-
-
-class Brackets:
-    """The paired marks of one text."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def balanced(self, start: int, end: int) -> list[Range]:
-        """Returns the excerpt `start:end` with no half of a pair, in one range or several.
-
-        A mark at its edge is dropped, and a partner that is near is taken in. Otherwise the excerpt
-        is cut in two at the mark.
-        """
-        marks = self._unmatched(start, end)
-        if not marks:
-            return [(start, end)]
-        while marks and marks[0][0] == start:
-            start = marks.pop(0)[1]
-        while marks and marks[-1][1] == end:
-            end = marks.pop()[0]
-        for partner in filter(None, map(self._partners.get, marks)):
-            if start - _MAX_GROWTH <= partner[0] and partner[1] <= end + _MAX_GROWTH:
-                start = min(start, partner[0])
-                end = max(end, partner[1])
-        cuts = [start, *(edge for mark in self._unmatched(start, end) for edge in mark), end]
-        return list(zip(cuts[::2], cuts[1::2], strict=True))
-
-    def _unmatched(self, start: int, end: int) -> list[Range]:
-        """The marks in `start:end` that have no partner there."""
-        unmatched = []
-        for match in _BRACKET.finditer(self._text, start, end):
-            partner = self._partners.get(match.span())
-            is_inches = match[0] in '"”' and self._text[match.start() - 1 : match.start()].isdigit()
-            if partner is None and (match[0] in _APOSTROPHES or is_inches):
-                continue
-            if partner is None or partner[0] < start or partner[1] > end:
-                unmatched.append(match.span())
-        return unmatched
-
-    @functools.cached_property  # Most excerpts have no mark, and never need this.
-    def _partners(self) -> dict[Range, Range]:
-        """Maps the place of each mark that has a partner to that partner's place."""
-        partners = {}
-        waiting: dict[str, list[Range]] = {closer: [] for closer in _CLOSER_OF.values()}
-        for match in _BRACKET.finditer(self._text):
-            mark = match[0]
-            before = self._text[match.start() - 1 : match.start()].strip()
-            after = self._text[match.end() : match.end() + 1].strip()
-            can_open = mark in _CLOSER_OF
-            can_close = bool(waiting.get(mark))
-            if mark in _APOSTROPHES:
-                can_open &= bool(after) and not before.isalnum()
-                can_close &= bool(before) and not after.isalnum()
-            elif mark == '"':
-                can_open &= not before.isalnum()
-                can_close &= bool(before) or not after.isalnum()
-            if can_close:
-                opener = waiting[mark].pop()
-                partners[opener] = match.span()
-                partners[match.span()] = opener
-            elif can_open:
-                waiting[_CLOSER_OF[mark]].append(match.span())
-        return partners

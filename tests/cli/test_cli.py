@@ -17,7 +17,7 @@ from msmrc_jax.cli import output
 from msmrc_jax.cli.main import main
 from msmrc_jax.config.keys import READER_SETTINGS
 from tests import processes
-from tests.inference.models import MULTISPAN, NUMBERS
+from tests.inference.models import MULTISPAN, NUMBERS, QUOTED
 from tests.toy import records, write
 
 
@@ -107,7 +107,7 @@ def test_a_style_that_the_model_lacks_spoils_only_its_record(msmrc, tmp_path):
     plain = {"question": "how deep", "passages": NUMBERS}
     data = write(tmp_path / "data.jsonl", [plain, plain | {"style": "long"}, plain])
     status, out, _ = msmrc("answer", MULTISPAN, "--input", data)
-    assert (status, [record["answer"] for record in lines(out)]) == (1, ["4 7", None, "4 7"])
+    assert (status, [record["answer"] for record in lines(out)]) == (1, [QUOTED, None, QUOTED])
     assert lines(out)[1]["error"].startswith(f"{data}, record 2: this model was not trained on")
 
 

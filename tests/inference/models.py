@@ -15,6 +15,7 @@ MULTISPAN = RELEASE / "multispan_export"
 REAG = RELEASE / "reag_export"
 STYLED = RELEASE.parent / "version_2_recipes" / "general_export"
 NUMBERS = "the 4 river of 7 well"
+QUOTED = "4 river of 7"  # The numbers are no list, so the answer covers them.
 PLAIN = "people in the city at the river"
 
 

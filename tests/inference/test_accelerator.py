@@ -7,7 +7,7 @@ import pytest
 from msmrc_jax import Example, Reader
 from msmrc_jax.devices.platforms import Chunking
 from msmrc_jax.inference import generation
-from tests.inference.models import MULTISPAN, NUMBERS, REAG, assert_same_answers, questions
+from tests.inference.models import MULTISPAN, NUMBERS, QUOTED, REAG, assert_same_answers, questions
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_the_dtype_reaches_the_reader_and_its_ranker(toy, pretend_gpu, caplog):
         assert "in bfloat16, with fused attention." in caplog.text
 
     reader = Reader.load(MULTISPAN, dtype="auto", ranker=MULTISPAN)
-    assert reader.answer("how deep", ["the well", NUMBERS]).text == "4 7"
+    assert reader.answer("how deep", ["the well", NUMBERS]).text == QUOTED
     assert kernel_dtypes == ["bfloat16", "bfloat16"]  # One layer in each of the two models.
 
 

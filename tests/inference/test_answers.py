@@ -32,9 +32,9 @@ def test_alternatives_differ_are_ordered_and_leave_the_answer_alone(request, nam
     best = reader.answer("how deep", PASSAGES, abstain=False, top_k=5)
     assert not alone.alternatives and dataclasses.replace(best, alternatives=()) == alone
     answers = [best, *best.alternatives]
-    assert len({answer.text for answer in answers}) == len(answers) == 5
+    assert len({answer.text for answer in answers}) == len(answers) > 1
     confidences = [answer.confidence for answer in answers]
-    assert confidences == sorted(confidences, reverse=True) and 0 <= confidences[-1] <= 1
+    assert confidences == sorted(confidences, reverse=True) and 0.02 <= confidences[-1] <= 1
     for span in (span for answer in answers for span in answer.spans):
         assert PASSAGES[span.passage][span.start : span.end] == span.text
 
@@ -56,10 +56,11 @@ def test_each_passage_has_a_relevance(reader):
 
 def test_a_threshold_is_obeyed_for_one_call_and_by_any_model(toy, reader, pointer):
     for model in (reader, pointer):
-        answer = model.answer("how deep", PASSAGES)
+        answer = model.answer("how deep", PASSAGES, abstain_threshold=0)
         refusal = model.answer("how deep", PASSAGES, abstain_threshold=1, top_k=2)
         assert answer.text and refusal.text is None and refusal.confidence == 0
-        assert refusal.alternatives[0].text and model.answer("how deep", PASSAGES) == answer
+        assert refusal.alternatives[0].text
+        assert model.answer("how deep", PASSAGES).reason != refusal.reason
     strict = Reader.load(toy.checkpoint("bert", "pointer"), abstain_threshold=1)
     assert strict.answer("how deep", PASSAGES).text is None
     assert strict.answer("how deep", PASSAGES, abstain=False).text

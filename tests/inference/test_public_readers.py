@@ -6,6 +6,7 @@ import torch
 import transformers
 
 from msmrc_jax import Reader, read_examples, score
+from msmrc_jax.artifacts.stored import open_weights
 
 pytestmark = pytest.mark.full
 
@@ -23,6 +24,12 @@ def test_only_a_squad_2_reader_refuses_an_on_topic_question(ranker):
     reader = Reader.load(SQUAD_2, ranker=ranker)
     assert reader.answer(question, PASSAGE).text is None
     assert reader.answer("When was the lighthouse first lit?", PASSAGE).text == "1987"
+
+
+def test_a_fact_is_found_beyond_the_length_that_a_reader_was_trained_on():
+    passage = "The garden wall was painted in the spring. " * 48 + "The clinic has 38 beds."
+    assert Reader.load(SQUAD_2).answer("How many beds does the clinic have?", passage).text == "38"
+    assert open_weights(RANKER).spec.max_length == 512
 
 
 @torch.no_grad()
@@ -50,7 +57,7 @@ def answer_with_null_rule(model, tokenizer, example):
         example.question.strip(),
         passage,
         truncation="only_second",
-        max_length=512,
+        max_length=384,
         stride=128,
         return_overflowing_tokens=True,
         return_offsets_mapping=True,

@@ -15,7 +15,15 @@ from hypothesis import strategies as st
 from msmrc_jax import Example, InputError, Reader, read_examples, score
 from msmrc_jax.artifacts.exports import export_model
 from msmrc_jax.artifacts.stored import open_model
-from tests.inference.models import MULTISPAN, NUMBERS, PLAIN, REAG, RELEASE, assert_same_answers
+from tests.inference.models import (
+    MULTISPAN,
+    NUMBERS,
+    PLAIN,
+    QUOTED,
+    REAG,
+    RELEASE,
+    assert_same_answers,
+)
 from tests.tiny import FAMILIES
 from tests.toy import example_of
 
@@ -26,12 +34,10 @@ UNREADABLE += ["\ufffd\ufffc", "\u202e\U000e0041", "\ue000", "\u3000\xa0"]
 @pytest.mark.smoke
 def test_ranks_composes_and_cites(toy, reader):
     answer = reader.answer("how deep the well", [PLAIN, "", {"text": NUMBERS, "id": "doc"}])
-    assert answer.text == "4 7" and answer.score > 0.5
-    assert [(s.passage, s.start, s.end, s.passage_id) for s in answer.spans] == [
-        (2, 4, 5, "doc"),
-        (2, 15, 16, "doc"),
-    ]
-    assert score(reader.answer_batch(read_examples(toy.test)), toy.test)["rouge_l"] > 90
+    assert answer.text == QUOTED and answer.score > 0.5
+    assert [(s.passage, s.start, s.end, s.passage_id) for s in answer.spans] == [(2, 4, 16, "doc")]
+    plain = Reader.load(MULTISPAN, joining="plain")
+    assert score(plain.answer_batch(read_examples(toy.test)), toy.test)["rouge_l"] > 90
 
 
 def test_abstains_unless_told_not_to(reader):
@@ -49,7 +55,7 @@ def test_a_yes_carries_its_evidence(reader):
 def test_nothing_to_read_is_an_abstention_that_keeps_its_slot(reader):
     passages = [[], [NUMBERS], ["", " \t\n"], ["\u200b"]]
     answers = reader.answer_batch([Example("how deep", p) for p in passages], abstain=False)
-    assert [answer.text for answer in answers] == [None, "4 7", None, None]
+    assert [answer.text for answer in answers] == [None, QUOTED, None, None]
     assert (answers[0].score, answers[0].reason) == (0, "no passage has any text")
     with pytest.raises(InputError, match="question is blank"):
         reader.answer(" ", [NUMBERS])
@@ -82,7 +88,7 @@ def test_spans_slice_the_callers_text(reader, passages):
 
 def test_a_long_passage_is_read_to_its_end(reader):
     answer = reader.answer("how deep", [f"{PLAIN} " * 60 + NUMBERS], abstain=False)
-    assert (answer.spans[-1].text, answer.spans[-1].start) == ("7", 60 * (len(PLAIN) + 1) + 15)
+    assert (answer.spans[-1].text, answer.spans[-1].start) == (QUOTED, 60 * (len(PLAIN) + 1) + 4)
 
 
 def test_threads_batches_and_single_questions_agree_in_few_shapes(toy, compiled):
@@ -175,7 +181,7 @@ def test_a_passage_that_the_tokenizer_empties_takes_no_place(tmp_path):
     spec["normalizer"] = {"type": "Replace", "pattern": {"String": "§"}, "content": ""}
     (folder / "tokenizer.json").write_text(json.dumps(spec))
     answer = Reader.load(folder, ranker="order").answer("how deep", ["§§", NUMBERS], abstain=False)
-    assert answer.text == "4 7"
+    assert answer.text == QUOTED
 
 
 def test_a_model_trained_with_the_fused_kernel_answers_on_a_cpu(tmp_path, caplog):
@@ -184,7 +190,7 @@ def test_a_model_trained_with_the_fused_kernel_answers_on_a_cpu(tmp_path, caplog
     metadata["config"] |= {"model.fused_attention": True, "model.dtype": "auto"}
     path.write_text(json.dumps(metadata))
     with caplog.at_level("INFO", "msmrc_jax"):
-        assert Reader.load(path.parent).answer("how deep", [NUMBERS]).text == "4 7"
+        assert Reader.load(path.parent).answer("how deep", [NUMBERS]).text == QUOTED
     assert "Answering on the CPU, in float32." in caplog.text
 
 

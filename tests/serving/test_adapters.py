@@ -6,15 +6,15 @@ from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.runnables import RunnablePassthrough
 from langchain_core.vectorstores import InMemoryVectorStore
 
-from msmrc_jax import InputError
+from msmrc_jax import InputError, Reader
 from msmrc_jax.serving.haystack import MsmrcReader
 from msmrc_jax.serving.langchain import ReaderRunnable
-from tests.inference.models import MULTISPAN, NUMBERS, PLAIN
+from tests.inference.models import MULTISPAN, NUMBERS, PLAIN, QUOTED
 
 QUESTION = "how deep the river"
 
 
-def test_haystack_answers_behind_its_retriever_and_survives_saving(reader):
+def test_haystack_answers_behind_its_retriever_and_survives_saving():
     store = InMemoryDocumentStore()
     store.write_documents([Document(content=PLAIN), Document(id="deep", content=NUMBERS)])
     pipeline = Pipeline()
@@ -29,8 +29,9 @@ def test_haystack_answers_behind_its_retriever_and_survives_saving(reader):
     assert (best.data, best.document.id) == ("4 7", "deep")
     assert NUMBERS[best.document_offset.start : best.document_offset.end] == "4 river of 7"
     assert [span["text"] for span in best.meta["spans"]] == ["4", "7"]
-    assert best.score == pytest.approx(reader.answer(QUESTION, NUMBERS).confidence, abs=1e-3)
-    assert sorted(answer.data is None for answer in answers) == [False, False, True]
+    plain = Reader.load(MULTISPAN, joining="plain")
+    assert best.score == pytest.approx(plain.answer(QUESTION, NUMBERS).confidence, abs=1e-3)
+    assert sorted(answer.data is None for answer in answers) == [False, True]
     assert [a.score for a in answers] == sorted((a.score for a in answers), reverse=True)
 
 
@@ -51,16 +52,17 @@ def test_langchain_answers_behind_its_retriever(gated):
     runnable = ReaderRunnable(gated)
     chain = {"context": store.as_retriever(), "question": RunnablePassthrough()} | runnable
     answer = chain.invoke(QUESTION)
-    assert answer.text == "4 7"
+    assert answer.text == QUOTED
     assert (answer.spans[0].passage_id, answer.spans[0].metadata) == (
         "deep",
         {"text": "a key of ours"},
     )
-    assert [answer.text for answer in chain.batch([QUESTION] * 3)] == ["4 7"] * 3
+    assert [answer.text for answer in chain.batch([QUESTION] * 3)] == [QUOTED] * 3
     assert list(map(len, gated.batches)) == [1, 3]
 
     good = {"question": QUESTION, "context": NUMBERS}
-    assert len(runnable.bind(top_k=2).invoke(good).alternatives) == 1
+    rivals = good | {"context": [NUMBERS, "the 5 well and 9 in water"]}
+    assert len(runnable.bind(top_k=2).invoke(rivals).alternatives) == 1
     answer, error = runnable.batch([good, {"question": QUESTION}], return_exceptions=True)
-    assert answer.text == "4 7"
+    assert answer.text == QUOTED
     assert isinstance(error, InputError)

@@ -14,7 +14,7 @@ from msmrc_jax.cli import process
 from msmrc_jax.cli.main import main
 from msmrc_jax.serving import app
 from tests import processes
-from tests.inference.models import MULTISPAN, NUMBERS, PLAIN, STYLED
+from tests.inference.models import MULTISPAN, NUMBERS, PLAIN, QUOTED, STYLED
 from tests.serving.conftest import eventually
 from tests.toy import records, write
 
@@ -86,9 +86,10 @@ def test_the_records_are_those_of_the_command(serve, tmp_path, monkeypatch):
 
 def test_a_record_overrules_the_settings_in_the_url(serve):
     client = serve()
-    rows = [RECORD, RECORD | {"abstain": False}, RECORD | {"abstain_threshold": 0, "top_k": 2}]
+    rivals = RECORD | {"passages": [NUMBERS, "the 5 well and 9 in water"], "top_k": 2}
+    rows = [RECORD, RECORD | {"abstain": False}, rivals | {"abstain_threshold": 0}]
     refused, forced, with_others = client.post("/answer?abstain_threshold=1", json=rows).json()
-    assert (refused["answer"], forced["answer"]) == (None, "4 7")
+    assert (refused["answer"], forced["answer"]) == (None, QUOTED)
     assert (len(forced["alternatives"]), len(with_others["alternatives"])) == (0, 1)
 
 
@@ -116,7 +117,7 @@ def test_a_style_that_the_model_lacks_spoils_only_its_record(serve):
     client = serve()
     styled = RECORD | {"style": "long"}
     before, refused, after = client.post("/answer", json=[RECORD, styled, RECORD]).json()
-    assert before["answer"] == after["answer"] == "4 7"
+    assert before["answer"] == after["answer"] == QUOTED
     assert refused["error"].startswith("record 2: this model was not trained on answers of a")
     assert client.post("/answer", json=styled).status_code == 422
     assert metric(client, "msmrc_questions_total", outcome="failed") == 2
@@ -166,7 +167,7 @@ def test_requests_share_a_batch_and_a_failure_spoils_none(serve, gated, threads,
     gated.may_answer.set()
 
     answers = [request.result().json() for request in [first, *waiting]]
-    assert [(a["id"], a["answer"]) for a in answers] == [(i, "4 7") for i in ["first", *range(7)]]
+    assert [(a["id"], a["answer"]) for a in answers] == [(i, QUOTED) for i in ["first", *range(7)]]
     assert sorted(gated.batches[1]) == list(range(8))
     assert poison.result().status_code == 500
     assert "KeyError" in poison.result().json()["error"]
@@ -251,7 +252,7 @@ def test_stopping_finishes_what_was_accepted(serve, gated, threads):
 
     eventually(is_refused)
     gated.may_answer.set()
-    assert [request.result().json()["answer"] for request in accepted] == ["4 7", "4 7"]
+    assert [request.result().json()["answer"] for request in accepted] == [QUOTED, QUOTED]
     eventually(lambda: not client.thread.is_alive())
 
 

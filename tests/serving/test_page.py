@@ -30,16 +30,17 @@ def ask(page, text):
 
 def test_the_page_marks_the_spans_and_keeps_text_as_text(open_page, reader):
     passage = f"😀 {NUMBERS} <b>at</b>"
-    expected = reader.answer("how deep", [PLAIN, passage], top_k=3)
+    rival = "the 5 <i>well</i> and 9 in water 😀"
+    expected = reader.answer("how deep", [rival, passage], top_k=3)
     assert expected.spans
     assert expected.alternatives
     page = open_page()
-    ask(page, f"{PLAIN}\n \n{passage}")
+    ask(page, f"{rival}\n \n{passage}")
     best = page.locator("article").first
     assert best.locator("h2").inner_text() == expected.text
     assert best.locator("small").inner_text() == f"Confidence {expected.confidence:.2f}"
     assert best.locator("mark").all_inner_texts() == [span.text for span in expected.spans]
-    assert best.locator("p").inner_text() == passage
+    assert best.locator("p").inner_text() == (rival, passage)[expected.spans[0].passage]
     assert page.locator("h3").all_inner_texts() == [f"Or: {a.text}" for a in expected.alternatives]
     assert page.locator("b").count() == 0
 

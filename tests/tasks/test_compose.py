@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from msmrc_jax.tasks.generators.compose import best_sum_span
 from msmrc_jax.tasks.spans.composers import expected_overlap, ngram, syntactic
-from msmrc_jax.tasks.spans.evidence import best_pointer_span
+from msmrc_jax.tasks.spans.evidence import best_pointer_span, in_span_probabilities
 from msmrc_jax.text.words import runs
 
 pytestmark = pytest.mark.smoke
@@ -102,18 +102,20 @@ def test_pointer_span_equals_brute_force(logits, max_words):
     assert best_pointer_span(np.array(logits), max_words) == max(spans, key=lambda s: s[2])
 
 
+@given(st.lists(st.tuples(LOGITS, LOGITS), min_size=1, max_size=8), st.integers(1, 10))
+def test_in_span_probabilities_equal_brute_force(logits, longest):
+    starts, ends = (np.exp(side) / np.exp(side).sum() for side in np.array(logits).T)
+    spans = {(a, b): starts[a] * ends[b - 1] for a, b in all_ranges(len(logits))}
+    short = {span: spans[span] for span in all_ranges(len(logits), longest)}
+    share = sum(short.values()) / sum(spans.values())
+    if share > 0.1:
+        spans = {span: probability / share for span, probability in short.items()}
+    expected = [sum(p for (a, b), p in spans.items() if a <= i < b) for i in range(len(logits))]
+    assert in_span_probabilities(np.array(logits), longest) == pytest.approx(expected, abs=1e-9)
+
+
 @given(st.lists(LOGITS, min_size=1, max_size=8))
 def test_sum_span_equals_brute_force(logits):
     spans = [(a, b, sum(logits[a:b])) for a, b in all_ranges(len(logits))]
     expected = max(spans, key=lambda span: (span[2], -span[1], span[0]))
     assert best_sum_span(np.array(logits)) == expected
-
-
-def test_only_an_unlikely_repeat_is_dropped():
-    keys, spans = (
-        ["oak", "x", "oak", "x", ",", "x", ",", "x", "elm"],
-        [(i, i + 1) for i in range(0, 9, 2)],
-    )
-    torn = np.array([0.3, 0, 0.4, 0, 0.4, 0, 0.3, 0, 0.2])
-    assert expected_overlap.without_repeats(spans, torn, keys) == spans[1:]
-    assert expected_overlap.without_repeats(spans, torn + 0.5, keys) == spans

@@ -187,3 +187,32 @@ def test_the_null_anchor_holds_the_margins_that_the_starting_model_had_right(toy
 def test_the_wrong_kind_of_backbone_is_refused(toy, task, family):
     with pytest.raises(InputError, match=f"task '{task}' needs a .* is a {family}"):
         toy.task(task, family)
+
+
+def pointed_answer(task, passage, logits_by_word):
+    """The answer of a pointer that gives these words' tokens a start and an end logit."""
+    features = task.featurizer.features(Example("how", [passage]), [0])
+    starts = features.passages[0].pieces.starts
+    outputs = [{"pointer": np.zeros((len(row["tokens"]), 2))} for row in features.rows]
+    for window in features.windows[0]:
+        in_row = outputs[window.row]["pointer"][window.in_row]
+        for place, start in enumerate(starts[window.start : window.stop]):
+            in_row[place] = logits_by_word.get(passage[start:].split()[0], 0)
+    return task.composer.answers([task.composer.scores(features, outputs)], task.decoding)[0]
+
+
+def test_no_limit_silently_cuts_a_list(toy):
+    towns = "1 " + ", well " * 20 + "and 2"
+    logits = {"1": (9, 8), "2": (0, 9)}
+    whole = pointed_answer(toy.task("onespan", decode__max_span_length=0), towns, logits)
+    assert whole.text == towns and not whole.warnings
+    cut = pointed_answer(toy.task("onespan", decode__max_span_length=30), towns, logits)
+    assert cut.text == "1" and "max_span_length" in cut.warnings[0]
+
+
+@pytest.mark.parametrize("between", [40, 200])
+def test_a_pointer_does_not_run_from_one_mention_to_the_next(toy, between):
+    passage = "7 metres " + "well " * between + "7 deep"
+    logits = {"7": (12, 12)}
+    answer = pointed_answer(toy.task("onespan", decode__max_span_length=0), passage, logits)
+    assert answer.text == "7" and answer.confidence > 0.8

@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 from msmrc_jax import Example, Reader, train
-from msmrc_jax.tasks.ordered.compose import point_in_order
+from msmrc_jax.tasks.ordered.compose import OrderedScores, Pointed, point_in_order
 from msmrc_jax.tasks.ordered.features import RowWords
+from msmrc_jax.tasks.scores import Scores
 from msmrc_jax.text.tiling import tile
+from msmrc_jax.text.words import split_words
 from tests.toy import FILLER, write
 
 
@@ -83,6 +85,18 @@ def test_a_model_that_points_at_its_labels_gives_the_sentence_with_each_parts_so
     record = answer.to_dict()
     assert [part["source"] for part in record["parts"]] == ["question", "passage"]
     assert [span["text"] for span in record["spans"]] == ["is 40 deep."]
+
+
+@pytest.mark.parametrize("words", [[(3, 4)], [(2, 3), (3, 4)], [(3, 4), (4, 5)]])
+def test_a_part_is_a_whole_value(toy, words):
+    task = toy.task("ordered")
+    passage = "it is >= 10.1 % deep"
+    split = split_words(passage)
+    shift = split.keys.index("10.1") - 3
+    spans = [Pointed(1, first + shift, stop + shift, 0.9) for first, stop in words]
+    scores = OrderedScores(split, np.full(len(split), 0.5), 0.0, spans=spans)
+    (answer,) = task.composer.answers([Scores(Example("q", passage), {0: scores})], task.decoding)
+    assert answer.text == ">= 10.1 %" and len(answer.parts) == 1
 
 
 def sentences(count, seed):

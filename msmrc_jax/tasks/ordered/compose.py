@@ -16,6 +16,7 @@ from msmrc_jax.tasks.scores import PassageScores, Scores
 from msmrc_jax.tasks.spans import joining
 from msmrc_jax.tasks.spans.compose import MultiSpanComposer
 from msmrc_jax.tasks.spans.evidence import best_pointer_span
+from msmrc_jax.text.excerpts import whole, wording
 from msmrc_jax.text.words import runs, split_words
 
 
@@ -92,13 +93,18 @@ def _answer(scores: Scores) -> Answer | None:
     parts: list[Span | QuestionSpan] = []
     for pointed in passage.spans:
         part = _part(scores, index, pointed)
+        if parts and _touch(parts[-1], part):
+            # They may be two halves of one value, which no space must part.
+            before = parts.pop()
+            start, end = min(before.start, part.start), max(before.end, part.end)
+            part = _excerpt(scores, index, pointed, start, end)
         # Punctuation may only follow a word.
         follows_word = bool(parts) and parts[-1].text[-1] not in ".,;:!?"
-        if joining.CONTENT.search(part.text) or follows_word:
+        if wording(part.text) or follows_word:
             parts.append(part)
     # As from any reader, `spans` are in the passage's order.
     spans = sorted((part for part in parts if isinstance(part, Span)), key=lambda span: span.start)
-    if not any(joining.CONTENT.search(span.text) for span in spans):
+    if not any(wording(span.text) for span in spans):
         return None
     text = joining.joined(parts, as_list=False).rstrip(",;:")
     lengths = [len(part.text) for part in parts]
@@ -107,10 +113,23 @@ def _answer(scores: Scores) -> Answer | None:
 
 
 def _part(scores: Scores, index: int, pointed: Pointed) -> Span | QuestionSpan:
-    score = round(pointed.probability, 4)
-    if pointed.source != QUESTION:
-        return scores.span(index, pointed.first, pointed.stop, score)
-    question = scores.example.question
-    words = split_words(question, scores.passages[index].words.language)
+    words = scores.passages[index].words
+    if pointed.source == QUESTION:
+        words = split_words(scores.example.question, words.language)
     start, end = words.char_range(pointed.first, pointed.stop)
-    return QuestionSpan(start, end, question[start:end], score)
+    if wording(words.text[start:end]):
+        start, end = whole(words.text, start, end)
+    return _excerpt(scores, index, pointed, start, end)
+
+
+def _excerpt(
+    scores: Scores, index: int, pointed: Pointed, start: int, end: int
+) -> Span | QuestionSpan:
+    score = round(pointed.probability, 4)
+    if pointed.source == QUESTION:
+        return QuestionSpan(start, end, scores.example.question[start:end], score)
+    return scores.excerpt(index, start, end, score)
+
+
+def _touch(before: Span | QuestionSpan, after: Span | QuestionSpan) -> bool:
+    return before.source == after.source and after.start <= before.end and before.start < after.end

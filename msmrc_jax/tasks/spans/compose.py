@@ -14,17 +14,33 @@ from msmrc_jax.dataset.packing import Row
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.features import Features
 from msmrc_jax.tasks.scores import PassageScores, PieceScores, Scores, logit, sigmoid
-from msmrc_jax.tasks.spans import composers, evidence, joining
+from msmrc_jax.tasks.spans import coherence, composers, evidence, joining
 from msmrc_jax.tasks.spans.composers.base import SpanChoice, SpanComposer
-from msmrc_jax.text.words import runs, terms
+from msmrc_jax.text.windows import Passage, Window
+from msmrc_jax.text.words import Range, runs, terms
 
 _YES_NO = ("Yes", "No")
+# SQuAD's answers are short, and its readers are usually decoded with this limit.
+_SQUAD_SPAN_LENGTH = 30
+# A longer span that wins by less than this logit may only run from one answer to another.
+_CLEAR_MARGIN = 2.0
+
+
+@dataclasses.dataclass
+class PointerScores(PassageScores):
+    """A passage's scores from a pointer alone."""
+
+    warning: str = ""  # That the length limit changed `best_span`.
 
 
 class ExtractiveComposer(Composer):
     """Answers with spans. A subclass says how words are scored, and which of them are chosen."""
 
     decoding: SpanDecoding
+
+    @property
+    def _span_limit(self) -> int:
+        return self.decoding.max_span_length or _SQUAD_SPAN_LENGTH
 
     def scores(self, features: Features, outputs: list[Row]) -> Scores:
         scores = Scores(features.example, warnings=features.warnings)
@@ -69,12 +85,13 @@ class ExtractiveComposer(Composer):
         answers = []
         for index, choice in zip(indices, choices, strict=True):
             passage = scores.passages[index]
-            answers.append(_answer(scores, {index: choice}, settings))
+            answer = _answer(scores, {index: choice}, settings)
+            answers.append(answer)
             if passage.yes_no:
                 if settings.yes_no:
                     answers += [_yes_or_no(scores, index, word) for word in _YES_NO]
                 continue
-            is_free = ~evidence.marked(passage, choice.ranges)
+            is_free = ~evidence.marked(passage, _cited_words(passage, index, answer.spans))
             for _ in range(min(settings.top_k, len(passage.words))):
                 span = self.next_span(passage, is_free)
                 if span is None:
@@ -92,7 +109,9 @@ class ExtractiveComposer(Composer):
         self, passages: list[PassageScores], settings: SpanDecoding
     ) -> list[SpanChoice]:
         """Returns the spans that each passage gives to its answer."""
-        return [SpanChoice([passage.best_span]) for passage in passages]
+        return [
+            SpanChoice([passage.best_span], getattr(passage, "warning", "")) for passage in passages
+        ]
 
     def rescored(self, scores: Scores, settings: SpanDecoding) -> Scores:
         """Returns the scores that spans are chosen by under these settings."""
@@ -122,16 +141,39 @@ class OneSpanComposer(ExtractiveComposer):
 
     def score_passage(self, features: Features, index: int, outputs: list[Row]) -> PassageScores:
         passage = features.passages[index]
+        # Logits of two windows make no span together.
+        candidates = [
+            (self._best_span(passage, window, outputs[window.row]["pointer"]), window)
+            for window in features.windows[index]
+        ]
+        (first, stop, total, warning), window = max(candidates, key=lambda pair: pair[0][2])
         logits = features.token_outputs(index, outputs, "pointer")
-        first, stop, total = evidence.best_pointer_span(logits, self.decoding.max_span_length)
-        in_span = evidence.in_span_probabilities(logits)
-        return PassageScores(
+        logits[window.start : window.stop] = outputs[window.row]["pointer"][window.in_row]
+        in_span = evidence.in_span_probabilities(logits, max(self._span_limit, stop - first))
+        return PointerScores(
             passage.words,
             passage.word_means(in_span),
             confidence=total - _no_answer_logit(features, index, outputs),
             best_span=passage.words_over(first, stop),
             pieces=PieceScores(passage, in_span, logits),
+            warning=warning,
         )
+
+    def _best_span(
+        self, passage: Passage, window: Window, row_logits: Float[np.ndarray, "row 2"]
+    ) -> tuple[int, int, float, str]:
+        """A window's best range of the passage's pieces, its logit, and a warning if it was cut."""
+        logits = row_logits[window.in_row]
+        first, stop, total = evidence.best_pointer_span(logits, len(logits))
+        warning = ""
+        if stop - first > self._span_limit:
+            words = passage.words_over(window.start + first, window.start + stop)
+            short = evidence.best_pointer_span(logits, self._span_limit)
+            is_meant = total > short[2] + _CLEAR_MARGIN or coherence.is_list(passage.words, *words)
+            if self.decoding.max_span_length or not is_meant:
+                warning = f"the best span has {stop - first} tokens; raise max_span_length for it"
+                first, stop, total = short
+        return window.start + first, window.start + stop, total, warning
 
     def next_span(
         self, passage: PassageScores, is_free: Bool[np.ndarray, " words"]
@@ -143,7 +185,7 @@ class OneSpanComposer(ExtractiveComposer):
         for first_word, stop_word in runs(is_free):
             offset = int(tokenized.first[first_word])
             logits = passage.pieces.pointer[offset : tokenized.stop[stop_word - 1]]
-            first, stop, total = evidence.best_pointer_span(logits, self.decoding.max_span_length)
+            first, stop, total = evidence.best_pointer_span(logits, self._span_limit)
             candidates.append((total, tokenized.words_over(offset + first, offset + stop)))
         return max(candidates)[1] if candidates else None
 
@@ -165,7 +207,7 @@ class MultiSpanComposer(ExtractiveComposer):
         if "pointer" in outputs[0]:
             pointer = features.token_outputs(index, outputs, "pointer")
             if self.spec.null_answer == "yes":
-                _, _, total = evidence.best_pointer_span(pointer, self.decoding.max_span_length)
+                _, _, total = evidence.best_pointer_span(pointer, self._span_limit)
                 confidence = total - _no_answer_logit(features, index, outputs)
         pieces = PieceScores(passage, piece_scores, pointer)
         return PassageScores(passage.words, word_scores, confidence, pieces=pieces)
@@ -222,47 +264,45 @@ def _answer(scores: Scores, choices: dict[int, SpanChoice], settings: SpanDecodi
         return Answer(sentence.text, spans=(sentence,), warnings=(warning,), confidence=probability)
 
     chosen = {index: choice.ranges for index, choice in choices.items()}
-    if settings.joining == "plain" or not any(chosen.values()):
+    if settings.joining == "plain":
         spans = [scores.span(index, *words) for index, ranges in chosen.items() for words in ranges]
         text = " ".join(span.text for span in spans)
     else:
-        as_list = (scores.example.style or settings.style) == "short"
-        if as_list:
-            chosen = {
-                index: joining.list_items(scores.passages[index], ranges)
-                for index, ranges in chosen.items()
-            }
-        spans = _clean_spans(scores, chosen)
+        styled = dataclasses.replace(settings, style=scores.example.style or settings.style)
+        spans = _clean_spans(scores, chosen, styled)
         if not spans:
             return Answer(None, reason="the best passage has only punctuation")
-        text = joining.joined(spans, as_list)
+        text = joining.joined(spans, as_list=True)
 
-    cited_words = [
-        best_passage.words.word_range(span.start, span.end)
-        for span in spans
-        if span.passage == best_index
-    ]
     warnings = [
         f"passage {index}: {choice.warning}" for index, choice in choices.items() if choice.warning
     ]
+    cited_words = _cited_words(best_passage, best_index, spans)
     confidence = evidence.expected_overlap(best_passage, cited_words)
     return Answer(text, spans=tuple(spans), warnings=tuple(warnings), confidence=confidence)
 
 
-def _clean_spans(scores: Scores, chosen: dict[int, list[tuple[int, int]]]) -> list[Span]:
-    """Cleans the chosen words. If they were guesses or punctuation, takes the best few instead."""
+def _cited_words(passage: PassageScores, index: int, spans: Sequence[Span]) -> list[Range]:
+    return [passage.words.word_range(s.start, s.end) for s in spans if s.passage == index]
+
+
+def _clean_spans(
+    scores: Scores, chosen: dict[int, list[Range]], settings: SpanDecoding
+) -> list[Span]:
+    """Cleans the chosen words. If they were none, guesses or punctuation, takes the best few."""
     meant = {
         index: ranges
         for index, ranges in chosen.items()
         if not evidence.is_guess(scores.passages[index], ranges)
     }
     best_index = next(iter(chosen))
-    if best_index in meant and (spans := joining.clean_spans(scores, meant)):
+    if best_index in meant and (spans := joining.clean_spans(scores, meant, settings)):
         return spans
     passage = scores.passages[best_index]
     peak = evidence.peak(passage, is_free=np.ones(len(passage.words), bool))
     # A passage of symbols alone has no peak.
-    return joining.clean_spans(scores, {best_index: [peak] if peak else chosen[best_index]})
+    ranges = [peak] if peak else chosen[best_index]
+    return joining.clean_spans(scores, {best_index: ranges}, settings)
 
 
 def _yes_or_no(scores: Scores, index: int, word: str) -> Answer:

@@ -7,11 +7,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from msmrc_jax.tasks.scores import PassageScores
+from msmrc_jax.text.excerpts import FUNCTION_WORDS
 from msmrc_jax.text.words import runs
 
 # A choice of this share of a passage's words needs a mean score of this much.
 _WHOLE_PASSAGE = 0.8
 _SURE = 0.6
+_LONG_SPAN = 128  # In pieces.
 
 
 def with_pointer(passage: PassageScores, weight: float) -> PassageScores:
@@ -25,11 +27,23 @@ def with_pointer(passage: PassageScores, weight: float) -> PassageScores:
     )
 
 
-def in_span_probabilities(logits: Float[np.ndarray, "pieces 2"]) -> Float[np.ndarray, " pieces"]:
-    """A piece is in the span if that starts at or before it, and ends at or after it."""
+def in_span_probabilities(
+    logits: Float[np.ndarray, "pieces 2"], max_length: int = _LONG_SPAN
+) -> Float[np.ndarray, " pieces"]:
+    """A piece is in the span if that starts at or before it, and ends at or after it.
+
+    A span from one mention of an answer to another is no answer, so the shorter spans share the
+    probability of those over `max_length`, unless the pointer is sure of a long one.
+    """
     logits = logits.astype(np.float64)
-    start_probabilities, end_probabilities = np.exp(logits - np.logaddexp.reduce(logits)).T
-    return np.cumsum(start_probabilities) * np.cumsum(end_probabilities[::-1])[::-1]
+    starts, ends = np.exp(logits - np.logaddexp.reduce(logits)).T
+    any_span = np.cumsum(starts) @ ends
+    band = np.ones(min(max_length, len(starts)))
+    starting = starts * np.convolve(ends, band)[len(band) - 1 :]
+    ending = ends * np.convolve(starts, band)[: len(ends)]
+    if len(starts) <= max_length or starting.sum() <= any_span / 10:
+        return np.cumsum(starts) * np.cumsum(ends[::-1])[::-1]
+    return (np.cumsum(starting - ending) + ending).clip(0) * any_span / starting.sum()
 
 
 def best_pointer_span(
@@ -41,12 +55,14 @@ def best_pointer_span(
     not be empty.
     """
     start_logits, end_logits = logits.astype(np.float64).T
-    width = min(max_length, len(end_logits))
-    padded_ends = np.concatenate([end_logits, np.full(width - 1, -np.inf)])
-    ends_by_start = np.lib.stride_tricks.sliding_window_view(padded_ends, width)
-    first = int(np.argmax(start_logits + ends_by_start.max(axis=1)))
-    last = first + int(ends_by_start[first].argmax())
-    return first, last + 1, float(start_logits[first] + padded_ends[last])
+    if max_length >= len(logits):
+        best_ends = np.maximum.accumulate(end_logits[::-1])[::-1]
+    else:
+        padded_ends = np.concatenate([end_logits, np.full(max_length - 1, -np.inf)])
+        best_ends = np.lib.stride_tricks.sliding_window_view(padded_ends, max_length).max(axis=1)
+    first = int(np.argmax(start_logits + best_ends))
+    last = first + int(end_logits[first : first + max_length].argmax())
+    return first, last + 1, float(start_logits[first] + end_logits[last])
 
 
 def marked(passage: PassageScores, ranges: Sequence[tuple[int, int]]) -> Bool[np.ndarray, " words"]:
@@ -57,9 +73,21 @@ def marked(passage: PassageScores, ranges: Sequence[tuple[int, int]]) -> Bool[np
 
 
 def expected_overlap(passage: PassageScores, ranges: Sequence[tuple[int, int]]) -> float:
-    """The F1 of these words against the answer, with the word scores taken as probabilities."""
-    chosen = passage.word_scores[marked(passage, ranges)]
-    total = len(chosen) + passage.word_scores.sum()
+    """The F1 of these words against the answer, with the word scores taken as probabilities.
+
+    Another mention of the same words is no rival, and its scores count for them.
+    """
+    scores = passage.word_scores.copy()
+    keys = passage.words.keys
+    is_chosen = marked(passage, ranges)
+    for first, stop in ranges:
+        for other in (index for index, key in enumerate(keys) if key == keys[first]):
+            mention = slice(other, other + stop - first)
+            if keys[mention] == keys[first:stop] and not is_chosen[mention].any():
+                scores[first:stop] = np.minimum(scores[first:stop] + scores[mention], 1)
+                scores[mention] = 0
+    chosen = scores[is_chosen]
+    total = len(chosen) + scores.sum()
     return float(2 * chosen.sum() / total) if total else 0.0
 
 
@@ -78,7 +106,8 @@ def peak(passage: PassageScores, is_free: Bool[np.ndarray, " words"]) -> tuple[i
     if not can_lead.any():
         return None
     scores = passage.word_scores
-    best = int(np.where(can_lead, scores, -np.inf).argmax())
+    weights = [0.5 if key in FUNCTION_WORDS else 1.0 for key in words.keys]
+    best = int(np.where(can_lead, scores * weights, -np.inf).argmax())
     stands_out = scores > (scores[best] + np.median(scores[is_free])) / 2
     in_peak = is_free & stands_out & (words.sentences == words.sentences[best])
     in_peak[best] = True

@@ -9,7 +9,6 @@ of `score - ratio`, less the charges. That set has a higher ratio, unless none d
 """
 
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from jaxtyping import Bool, Float
 
 from msmrc_jax.tasks.scores import PassageScores
 from msmrc_jax.tasks.spans.composers.base import SpanComposer
-from msmrc_jax.tasks.spans.evidence import marked
 from msmrc_jax.text.words import runs
 
 
@@ -25,37 +23,16 @@ class ExpectedOverlapComposer(SpanComposer):
     reads = ("length_weight", "run_charge")
 
     def choose(self, passage: PassageScores) -> Bool[np.ndarray, " words"]:
-        scores = passage.word_scores
-        best = compose_expected_overlap(
-            scores, self.settings.length_weight, self.settings.run_charge
+        settings = self.settings
+        return compose_expected_overlap(
+            passage.word_scores, settings.length_weight, settings.run_charge
         )
-        return marked(passage, without_repeats(runs(best), scores, passage.words.keys))
 
     def tuning_grid(self) -> list[dict[str, Any]]:
         return [
             {"length_weight": weight, "run_charge": charge}
             for weight, charge in itertools.product((0.4, 0.7, 1.0, 1.4), (0.15, 0.5))
         ]
-
-
-def without_repeats(
-    spans: list[tuple[int, int]], scores: Float[np.ndarray, " words"], keys: Sequence[str]
-) -> list[tuple[int, int]]:
-    """Drops each unlikely span that only repeats the words of stronger spans.
-
-    A model that is torn between two mentions of its answer gives both a middling score. `keys` are
-    the passage's words, in the form in which they are compared.
-    """
-    kept = []
-    words_kept: set[str] = set()
-    for first, stop in sorted(spans, key=lambda span: -scores[span[0] : span[1]].sum()):
-        words = {key for key in keys[first:stop] if key[0].isalnum()}
-        is_repeat = bool(words) and words <= words_kept
-        if is_repeat and scores[first:stop].mean() < 0.5:
-            continue
-        kept.append((first, stop))
-        words_kept |= words
-    return sorted(kept)
 
 
 def compose_expected_overlap(
