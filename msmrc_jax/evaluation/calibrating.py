@@ -21,30 +21,29 @@ from msmrc_jax.tasks.scores import Scores, sigmoid
 # The L2 penalties on the ranker's weight, the reader's and the bias. Logits span tens of units.
 _SCORE_RIDGE = np.array([100.0, 100.0, 1.0])
 _CONFIDENCE_RIDGE = 1.0
-# With fewer unanswerable questions, the threshold is set by the answerable ones that it refuses.
-_MIN_UNANSWERABLE = 30
-_REFUSED_SHARE = 0.05
+# With fewer answerable or unanswerable questions, the score keeps its prior.
+_MIN_OF_EACH_KIND = 30
 
 
 def with_score_fit(batch: Sequence[Scores], policy: Policy, step: int | None) -> Policy:
     """Calibrates the score, on questions that have a passage with some text.
 
-    Both kinds of question weigh as much as the rarer one. So the fit does not learn their shares,
-    and with no unanswerable question it keeps the prior.
+    Both kinds of question weigh as much as the rarer one, so the fit does not learn their shares.
     """
+    weights = estimates.prior_weights(batch[0])
     truth = np.array([bool(scores.example.answers) for scores in batch])
-    class_sizes = np.where(truth, truth.sum(), (~truth).sum())
     rarer = min(truth.sum(), (~truth).sum())
-    # Neither logit may count against answering, and a signal that the model lacks is 0.
-    ranker_weight, reader_weight, bias = _logistic_regression(
-        inputs=np.array([(*estimates.score_signals(scores), 1.0) for scores in batch]),
-        targets=truth,
-        row_weights=rarer / class_sizes,
-        prior=np.array(estimates.prior_weights(batch[0])),
-        ridge=_SCORE_RIDGE,
-        bounds=[(0, None), (0, None), (None, None)],
-    ).tolist()
-    fit = Calibration(ranker_weight, reader_weight, bias, 0.5, None, policy.decoding.ranker, step)
+    if rarer >= _MIN_OF_EACH_KIND:
+        fitted = _logistic_regression(
+            inputs=np.array([(*estimates.score_signals(scores), 1.0) for scores in batch]),
+            targets=truth,
+            row_weights=rarer / np.where(truth, truth.sum(), (~truth).sum()),
+            prior=np.array(weights),
+            ridge=_SCORE_RIDGE,
+            bounds=[(0, None), (0, None), (None, None)],  # No logit may count against answering.
+        )
+        weights = estimates.ScoreWeights(*fitted.tolist())
+    fit = Calibration(*weights, 0.5, None, policy.decoding.ranker, step)
     return dataclasses.replace(policy, calibration=fit)
 
 

@@ -31,7 +31,7 @@ def prior_weights(scores: Scores) -> ScoreWeights:
         return ScoreWeights(0.0, 1.0, 0.0)
     if scores.has_null_answer:
         # A ranker knows when a passage is beside the point, and a reader when it lacks the fact.
-        return ScoreWeights(0.4, 0.2, -0.8)
+        return ScoreWeights(0.4, 0.2, -1.2)
     return ScoreWeights(1.0, 0.0, 0.0)
 
 
@@ -47,17 +47,12 @@ def score(scores: Scores, calibration: Calibration | None) -> float:
     if not scores.passages:
         return 0.0
     ranker, reader = score_signals(scores)
-    weights = prior_weights(scores)
-    threshold = 0.5
-    if calibration:
-        weights = ScoreWeights(
-            calibration.ranker_weight, calibration.reader_weight, calibration.bias
-        )
-        threshold = calibration.threshold
-    total = weights.ranker * ranker + weights.reader * reader + weights.bias
-    if scores.has_null_answer:
-        # Whatever was fitted, a reader that prefers its null answer stays under the threshold.
-        total = min(total, logit(threshold) + reader)
+    prior = prior_weights(scores)
+    total = prior.ranker * ranker + prior.reader * reader + prior.bias
+    if fit := calibration:
+        # Where the reader prefers its null answer, no fit is more willing to answer than the prior.
+        ceiling = logit(fit.threshold) + total if scores.has_null_answer and reader < 0 else np.inf
+        total = min(fit.ranker_weight * ranker + fit.reader_weight * reader + fit.bias, ceiling)
     return round(float(sigmoid(total)), 6)
 
 

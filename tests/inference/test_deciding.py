@@ -48,8 +48,9 @@ def answer_to(scores, **decoding):
         ({"decoding": SpanDecoding(abstain_threshold=0.5)}, {}, -3, True),
         ({"null_answer": True}, {}, -0.1, True),
         ({"null_answer": True}, {}, 0.1, False),
-        ({"null_answer": True}, {0: 11}, -0.1, True),
-        ({"null_answer": True}, {0: 11}, 0.1, False),
+        ({"null_answer": True}, {0: 4.3}, -3.1, True),
+        ({"null_answer": True}, {0: 9}, -3.1, False),  # As for a long answer, which it never saw.
+        ({"null_answer": True, "calibration": LENIENT}, {0: 4.3}, -3.1, True),
         ({"null_answer": True}, {0: -3}, 3, True),
         ({"null_answer": True, "calibration": LENIENT}, {}, -0.1, True),
         ({"null_answer": True, "calibration": LENIENT}, {}, 0.1, False),

@@ -26,7 +26,7 @@ def assert_answers_as_recorded(reader, questions, recorded, tolerance=1e-3, is_r
             same_texts.append(answer.text == record["answer"])
         if is_retuned:
             continue
-        if reader.policy.null_answer:  # That now caps the score, and may choose another passage.
+        if reader.policy.null_answer:  # That may now cap the score, and may choose another passage.
             assert len(example.passages) > 1 or answer.score <= record["score"] + tolerance
         else:
             assert answer.score == pytest.approx(record["score"], abs=tolerance)
