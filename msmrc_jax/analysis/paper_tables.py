@@ -82,7 +82,7 @@ def _logged_evaluations(run: Run) -> list[Evaluation]:
     lines = [line for line in read_log(run.folder) if line["split"] == "dev"]
     if not lines or not run.is_finished:
         return []
-    best = max(lines, key=lambda line: line.get("overall_rouge_l", line["rouge_l"]))
+    best = max(lines, key=lambda line: float(line.get("overall_rouge_l", line["rouge_l"])))
     has_all_passages = any("/all:" in source for source in run.config["data.train"])
     evaluation = Evaluation(
         data=SELECTION,

@@ -6,7 +6,6 @@ from msmrc_jax import Example
 from msmrc_jax.dataset.supervision import (
     AnswerLabeller,
     Sampling,
-    made_unanswerable,
     support,
     training_examples,
     yes_or_no,
@@ -77,7 +76,9 @@ def test_given_spans_mark_every_word_that_they_touch():
 
 def test_a_made_unanswerable_loses_every_passage_with_the_answer():
     example = Example("q", [FERRY, "Go to Pier 4.", *OTHERS], ["Pier 4"], selected=[1, 0, 0, 0])
-    assert [made.passages for made in made_unanswerable([example])] == [tuple(OTHERS)]
+    sampling = Sampling(negatives=1, unanswerable_share=1.0)
+    (kept, _), (made, _) = training_examples([example], sampling, collections.Counter())
+    assert kept.answers and not made.answers and set(made.passages) <= set(OTHERS)
 
 
 @pytest.mark.parametrize(

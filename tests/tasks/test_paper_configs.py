@@ -22,6 +22,9 @@ PAPERS = json.loads(Path(__file__).with_name("paper_configs.json").read_text())
 def test_no_change_of_a_default_reaches_a_papers_config(name):
     values = json.loads(json.dumps(flatten(load_config(name))))
     expected = PAPERS["multispan_ngram2"] | PAPERS[name]
+    if values["task"] in ("multispan", "onespan"):
+        assert not values["model.yes_no_head"]
+        del expected["decode.yes_no"]
     assert {key: values[key] for key in expected} == expected
     assert (values["model.dtype"], values["model.attention_dropout"]) == ("auto", 0.1)
 
