@@ -1,6 +1,7 @@
 """An answer, with the characters that support it."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from msmrc_jax import markup
@@ -150,9 +151,14 @@ def in_context(answer: Answer, context: markup.Context) -> Answer:
     return answer
 
 
-def passages_html(answer: Answer) -> str:
-    """Returns the answer's passages with its spans marked, or "" if none are attached."""
+def passages_html(answer: Answer, gold: Sequence[int] = ()) -> str:
+    """Returns the answer's passages with its spans marked, or "" if none are attached.
+
+    With no span to show, the `gold` passages come first, or else the most relevant one.
+    """
     if not answer._context:
         return ""
     spans = [(span.passage, span.start, span.end) for span in answer.spans]
-    return markup.passages(answer._context, spans)
+    relevance = [value or 0.0 for value in answer.relevance or [0] * len(answer._context.passages)]
+    most_relevant = [relevance.index(max(relevance))] if relevance else []
+    return markup.passages(answer._context, spans, gold or most_relevant)

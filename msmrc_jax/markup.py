@@ -10,8 +10,8 @@ if TYPE_CHECKING:
 
 # A word that scores less than this is not shaded.
 _MIN_SHADED_SCORE = 0.05
-# The opacity, out of 255, of the shading of a word that scores 1.
-_MAX_OPACITY = 180
+# The opacity, out of 255, of the shading of a word that scores 1. More hides light text.
+_MAX_OPACITY = 120
 _MARK_STYLE = "background:none;color:inherit;font-weight:600;border-bottom:3px solid #1a73e8"
 _PASSAGE_STYLE = "margin:.4em 0;line-height:1.7;white-space:pre-wrap;overflow-wrap:anywhere"
 
@@ -43,10 +43,10 @@ def note(value: object) -> str:
     return f'<small style="opacity:.75">{text(value)}</small>'
 
 
-def passages(context: Context, spans: Iterable[tuple[int, int, int]]) -> str:
+def passages(context: Context, spans: Iterable[tuple[int, int, int]], likely: Sequence[int]) -> str:
     """Returns all the passages, with each `(passage, start, end)` of `spans` underlined.
 
-    Those with a span are shown, or the first if none has one. The others are folded away.
+    Those with a span are shown, or the `likely` ones if none has one. The others are folded away.
     """
     marks: dict[int, list[tuple[int, int]]] = {}
     for index, start, end in spans:
@@ -57,7 +57,7 @@ def passages(context: Context, spans: Iterable[tuple[int, int, int]]) -> str:
         return f'<p dir="auto" style="{_PASSAGE_STYLE}">{note(f"[{index}]")} {body}</p>'
 
     all_indices = range(len(context.passages))
-    shown = marks.keys() or all_indices[:1]
+    shown = marks or dict.fromkeys(likely)
     shown_html = "".join(map(paragraph, shown))
     folded = [index for index in all_indices if index not in shown]
     if not folded:

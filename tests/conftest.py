@@ -25,6 +25,15 @@ settings.load_profile("seeded")
 pytest_plugins = ["tests.accelerators"]
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+OFFLINE_BROWSER = [
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 
 
 def pytest_configure(config):
@@ -70,7 +79,7 @@ def browser():
     if not program:
         pytest.skip("needs chromium on PATH")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=["--disable-quic"])
+        yield driver.chromium.launch(executable_path=program, args=OFFLINE_BROWSER)
 
 
 @pytest.fixture(scope="session")

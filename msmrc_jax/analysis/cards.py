@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msmrc_jax import markup
 from msmrc_jax.answer import Answer, passages_html
+from msmrc_jax.evaluation.inspection import label
 from msmrc_jax.evaluation.metrics import rouge_l
 from msmrc_jax.example import Example
 
@@ -44,11 +45,18 @@ def card(example: Example, answers: Mapping[str, Answer]) -> str:
     for title, answer in answers.items():
         if len(answers) > 1:
             passages += markup.note(title)
-        passages += passages_html(answer)
+        passages += passages_html(answer, () if answer.spans else _gold_passages(example))
     return (
         f'<div dir="auto">{question}</div>'
         f'<div class="sides" style="{_COLUMNS}">{"".join(columns)}</div>{passages}'
     )
+
+
+def _gold_passages(example: Example) -> list[int]:
+    """The passages that the data says hold the answer, or else the one with most of its words."""
+    marked = [span.passage for span in example.gold_spans]
+    marked += [index for index, is_selected in enumerate(example.selected or ()) if is_selected]
+    return marked or [place.passage for place in label(example).places]
 
 
 def _answer_column(title: str, answer: Answer, references: Sequence[str]) -> str:

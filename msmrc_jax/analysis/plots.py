@@ -69,7 +69,9 @@ def reliability(rows: Rows) -> Chart:
     axes.plot([0, 1], [0, 100], "--", color="0.6", label="calibrated")
     for column, label in (("answerable", "% answerable"), ("rouge_l", "ROUGE-L")):
         bins = [row for row in rows if row[column] is not None]
-        largest_count = max((row["count"] for row in bins), default=1)
+        if not bins:
+            continue
+        largest_count = max(row["count"] for row in bins)
         axes.scatter(
             x=[row["score"] for row in bins],
             y=[row[column] for row in bins],

@@ -5,9 +5,18 @@ const shown = document.getElementById("shown");
 const count = document.getElementById("count");
 const more = document.getElementById("more");
 const template = document.getElementById("questions");
+
+// What the data and the model say. A card's own labels are in <small> and <i>.
+function searchableText(card) {
+  const copy = card.cloneNode(true);
+  for (const label of copy.querySelectorAll("small, i, br")) label.replaceWith("\n");
+  const parts = [...copy.querySelectorAll("[dir]")].map((part) => part.textContent);
+  return [card.dataset.id, ...parts].join("\n").toLowerCase();
+}
+
 const questions = [...template.content.children].map((card) => ({
   card,
-  text: card.textContent.toLowerCase(),
+  text: searchableText(card),
   ...card.dataset,
 }));
 let matching = [];
@@ -39,4 +48,6 @@ function update() {
 controls.addEventListener("input", update);
 controls.addEventListener("submit", (event) => event.preventDefault());
 more.addEventListener("click", showMore);
+// After Back, a browser fills the controls in again after this script has run, and fires no input event.
+window.addEventListener("pageshow", () => setTimeout(update));
 update();

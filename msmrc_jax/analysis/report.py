@@ -25,7 +25,7 @@ _CURVES = {
 
 
 def report(study: Study, data: str, run: str | os.PathLike[str] | None, shown: int) -> str:
-    """Returns the page's HTML, with up to `shown` evenly spaced questions as examples.
+    """Returns the page's HTML, with up to `shown` questions as examples.
 
     `data` is what to call the data, and `run` is the folder with the training log, if there is one.
     """
@@ -35,7 +35,6 @@ def report(study: Study, data: str, run: str | os.PathLike[str] | None, shown: i
     environment.filters |= {"image": _image_url, "heading": title, "kind": breakdowns.answer_kind}
     # The page's security policy lets only the script with this hash run.
     script = (_HERE / "report.js").read_text(encoding="utf-8")
-    count = len(study.examples)
     return environment.get_template("report.html").render(
         study=study,
         data=data,
@@ -44,11 +43,24 @@ def report(study: Study, data: str, run: str | os.PathLike[str] | None, shown: i
         settings=study.model.settings(),
         curves=_training_curves(runs.whole_log(run)) if run else {},
         breakdowns={by: study.breakdown(by) for by in breakdowns.GROUPINGS},
-        shown=np.linspace(0, count, min(shown, count), endpoint=False, dtype=int).tolist(),
+        shown=_sample(study, shown),
         qualities=answer_quality(study).round(2),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _sample(study: Study, count: int) -> list[int]:
+    """Half are the worst answers, and a few head each other order. The rest are evenly spaced."""
+    scores = np.array([answer.score for answer in study.answers])
+    quality = answer_quality(study)
+    chosen = set(np.lexsort([-scores, quality])[: (count + 1) // 2].tolist())
+    for order in (np.lexsort([-scores, -quality]), np.argsort(scores), np.argsort(-scores)):
+        chosen.update(order[: count // 20].tolist())
+    rest = np.delete(np.arange(len(scores)), list(chosen))
+    room = min(count - len(chosen), len(rest))
+    spaced = rest[np.linspace(0, len(rest), room, endpoint=False, dtype=int)]
+    return sorted([*chosen, *spaced.tolist()])
 
 
 def _image_url(figure: Figure) -> str:
