@@ -14,6 +14,7 @@ from msmrc_jax.devices.platforms import platform_of
 from msmrc_jax.example import Example
 from msmrc_jax.inference.engine import Packed, PackingEngine, Predicted
 from msmrc_jax.inference.generation import SearchPool, store_memory
+from msmrc_jax.tasks.features import begin_slice, slice_hook
 from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.task import Task
 
@@ -57,7 +58,7 @@ class DevicePredictor:
         generated = []
         with self._free_replica() as replica:
             outputs = {
-                length: [self._predict(replica.params, batch) for batch in self._batches(rows)]
+                length: [self._predict_slice(replica, batch) for batch in self._batches(rows)]
                 for length, rows in packed.rows.items()
             }
             if self._search_pool and outputs:
@@ -91,6 +92,12 @@ class DevicePredictor:
                 for size in self._batch_sizes(length)[1:]:
                     self._predict.lower(replica.params, _padded(rows[length], size)).compile()
 
+    def _predict_slice(self, replica: _Replica, batch: Batch) -> Any:
+        begin_slice()
+        outputs = self._predict(replica.params, batch)
+        # What is queued on the device can be neither passed nor withdrawn.
+        return jax.block_until_ready(outputs) if slice_hook.get() else outputs
+
     def _replica(self, params: Params, device: Any) -> _Replica:
         params = jax.device_put(params, device)
         pool = self._search_pool
@@ -100,11 +107,11 @@ class DevicePredictor:
     @contextlib.contextmanager
     def _free_replica(self) -> Iterator[_Replica]:
         replica = self._free_replicas.get()
-        try:
-            with jax.default_device(replica.device):
-                yield replica
-        finally:
-            self._free_replicas.put(replica)
+        with contextlib.ExitStack() as held, jax.default_device(replica.device):
+            held.callback(self._free_replicas.put, replica)
+            if slice_hook.get():
+                held.close()  # Other threads' batches may come between this one's.
+            yield replica
 
     def _batches(self, rows: Batch) -> Iterator[Batch]:
         """Takes the largest batch that the remaining rows fill well enough, until none remain."""

@@ -26,6 +26,7 @@ from msmrc_jax.inference import cpu_search
 from msmrc_jax.inference.engine import Location
 from msmrc_jax.models.generator import Searcher
 from msmrc_jax.models.search import Search
+from msmrc_jax.tasks.features import begin_slice
 from msmrc_jax.tasks.model import Params
 
 Vectors = Float[Array, "capacity width"]
@@ -116,6 +117,7 @@ class SearchPool:
 
     def _advance_until_room(self, params: Params, running: _Running) -> dict[int, Row]:
         """Searches until the pool can be refilled, or else shrunk. Returns the ended questions."""
+        begin_slice()
         groups = running.shape.groups
         if running.waiting:
             max_active = groups - self._refill_size(groups)

@@ -16,9 +16,12 @@ import numpy as np
 from msmrc_jax.artifacts import onnx_graph
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.inference.engine import Engine
+from msmrc_jax.tasks.features import begin_slice, slice_hook
 from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.task import Task
 from msmrc_jax.workers import available_cores
+
+_SEQUENCES_PER_CORE_IN_SLICE = 4
 
 
 def onnx_engine(task: Task, params: Params) -> Engine:
@@ -29,8 +32,14 @@ def onnx_engine(task: Task, params: Params) -> Engine:
     threads = concurrent.futures.ThreadPoolExecutor(available_cores(), "onnx")
 
     def compute(questions: Sequence[list[Row]]) -> list[list[Row]]:
-        outputs = threads.map(functools.partial(_run, session), itertools.chain(*questions))
-        return [list(itertools.islice(outputs, len(sequences))) for sequences in questions]
+        waiting = itertools.chain(*questions)
+        size = _SEQUENCES_PER_CORE_IN_SLICE * available_cores() if slice_hook.get() else None
+        outputs: list[Row] = []
+        while sequences := list(itertools.islice(waiting, size)):
+            begin_slice()
+            outputs += threads.map(functools.partial(_run, session), sequences)
+        in_order = iter(outputs)
+        return [list(itertools.islice(in_order, len(sequences))) for sequences in questions]
 
     return Engine(compute)
 

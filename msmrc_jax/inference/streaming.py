@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import contextvars
 import itertools
 import pickle
 from collections.abc import Callable, Iterable, Iterator
@@ -41,7 +42,7 @@ def overlapped(
         pending: collections.deque[Future[list[T]]] = collections.deque()
         try:
             for chunk in chunks:
-                pending.append(pool.submit(work, chunk))
+                pending.append(pool.submit(contextvars.copy_context().run, work, chunk))
                 if len(pending) > threads:
                     yield from pending.popleft().result()
             for future in pending:

@@ -5,7 +5,7 @@ import dataclasses
 import hmac
 import importlib.resources
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import prometheus_client
@@ -22,8 +22,11 @@ from msmrc_jax.serving import records
 from msmrc_jax.serving.batcher import RETRY_SOON, Batcher, ModelFault
 from msmrc_jax.serving.records import Call
 
-# Without a limit, a client that stalls in its body would keep the server from stopping.
 BODY_SECONDS = 60
+# A larger body is read, and its reply written, on other threads, so that the event loop stays free.
+_SMALL_BODY_BYTES = 20_000
+# The page sends this, since its records have our names whatever `--column` says.
+_PAGE_HEADER = "x-msmrc-page"
 _STATUS_OF = {Answer: 200, Fault: 422, ModelFault: 500}
 _PAGE_FILES = {"/": ("page.html", "text/html"), "/page.js": ("page.js", "text/javascript")}
 _PAGE_POLICY = (
@@ -61,6 +64,8 @@ def create_app(batcher: Batcher, options: Options) -> FastAPI:
                 response = _as_json({"error": error.detail}, error.status_code, error.headers)
             except ClientDisconnect:
                 response = Response(status_code=499)  # nginx's status. Only /metrics sees it.
+            except asyncio.CancelledError:  # uvicorn has stopped waiting for this request.
+                response = _as_json({"error": "the server is stopping"}, 503, RETRY_SOON)
         batcher.metrics.requests.labels(response.status_code).inc()
         return response
 
@@ -89,12 +94,15 @@ def create_app(batcher: Batcher, options: Options) -> FastAPI:
 async def _answer(request: Request, batcher: Batcher, options: Options) -> Response:
     _check_key(request, options.api_key)
     settings = records.query_settings(request.query_params, options.abstain)
-    body = records.parse_body(await _read_body(request, options.max_body_bytes))
+    columns = {} if _PAGE_HEADER in request.headers else options.columns
+    content = await _read_body(request, options.max_body_bytes)
+    run = _run_here if len(content) <= _SMALL_BODY_BYTES else asyncio.to_thread
+    body = await run(records.parse_body, content)
     is_list = isinstance(body, list)
     if is_list and len(body) > options.max_queue:
         raise HTTPException(413, f"the list has {len(body):,} records, over {options.max_queue:,}")
     items = [
-        records.read_record(record, number, options.columns, settings)
+        await run(records.read_record, record, number, columns, settings)
         for number, record in enumerate(body if is_list else [body], 1)
     ]
 
@@ -103,6 +111,14 @@ async def _answer(request: Request, batcher: Batcher, options: Options) -> Respo
     results = [next(answers) if isinstance(item, Call) else item for item in items]
     for result in results:
         batcher.metrics.questions.labels(_outcome(result)).inc()
+    return await run(_reply, results, is_list)
+
+
+async def _run_here(function: Callable[..., Any], /, *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def _reply(results: list[Answer | Fault], is_list: bool) -> Response:
     if is_list:
         return _as_json([result.to_dict() for result in results])
     return _as_json(results[0].to_dict(), _STATUS_OF[type(results[0])])
@@ -118,9 +134,11 @@ def _check_key(request: Request, api_key: str) -> None:
     if not api_key:
         return
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    given = token.strip() if scheme.lower() == "bearer" else request.headers.get("x-api-key", "")
-    if not hmac.compare_digest(given.encode("latin-1"), api_key.encode()):
-        message = "send the API key, as the header `Authorization: Bearer KEY`"
+    bearer = token.strip() if scheme.lower() == "bearer" else ""
+    # Either header may be a gateway's own.
+    given = [bearer, request.headers.get("x-api-key", "")]
+    if not any(hmac.compare_digest(key.encode("latin-1"), api_key.encode()) for key in given):
+        message = "send the API key, as the header `Authorization: Bearer KEY` or `X-API-Key: KEY`"
         raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
@@ -143,17 +161,19 @@ async def _read_body(request: Request, limit: int) -> bytes:
 
 
 async def _results(request: Request, batcher: Batcher, calls: list[Call]) -> list[Any]:
-    """Each call's answer or fault. If the client goes, those still in the queue are dropped."""
+    """Each call's answer or fault. If the client goes, the work on them ends."""
     futures = batcher.submit(calls)
     outcomes = asyncio.gather(*map(asyncio.wrap_future, futures), return_exceptions=True)
     # Once the body has been read, the only message left is that the client has gone.
     disconnection = asyncio.ensure_future(request.receive())
     awaited: list[asyncio.Future[Any]] = [outcomes, disconnection]
-    await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
-    disconnection.cancel()
-    if not outcomes.done():
+    try:
+        done, _ = await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        disconnection.cancel()
         for future in futures:
             future.cancel()
+    if outcomes not in done:
         raise ClientDisconnect
     return outcomes.result()
 

@@ -19,7 +19,7 @@ class CallSettings(BaseModel, frozen=True):
 
     abstain: bool = Field(default=True, description="False always gives the best answer there is")
     abstain_threshold: float | None = Field(default=None, ge=0, le=1, description="The least score")
-    # Each alternative is composed on the thread that all clients share, hence the limit.
+    # Each alternative is composed on a thread that clients share, hence the limit.
     top_k: int | None = Field(default=None, ge=1, le=100, description="The most answers to give")
 
     def updated(self, values: Mapping[str, Any]) -> "CallSettings":

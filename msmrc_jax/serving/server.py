@@ -2,8 +2,11 @@
 
 import concurrent.futures
 import ipaddress
+import os
 import signal
 import socket
+import threading
+from types import FrameType
 
 import uvicorn
 
@@ -11,6 +14,11 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.inference.reader import Reader
 from msmrc_jax.serving.app import Options, create_app
 from msmrc_jax.serving.batcher import Batcher
+
+# After a signal, accepted requests have this long to be answered and read.
+GRACE_SECONDS = 20
+# Then the process ends, even if a slice or a compilation has not. Kubernetes kills it at 30.
+EXIT_SECONDS = 27
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -34,8 +42,16 @@ def is_loopback(listener: socket.socket) -> bool:
     return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
 
 
+class _Uvicorn(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        deadline = threading.Timer(EXIT_SECONDS, os._exit, [0])
+        deadline.daemon = True
+        deadline.start()
+        super().handle_exit(sig, frame)
+
+
 class Server:
-    """`run` returns after SIGTERM, SIGINT or `stop`, once every accepted request has its answer."""
+    """`run` returns after a signal or `stop`, once accepted requests are answered or given up."""
 
     def __init__(self, reader: Reader, options: Options) -> None:
         self._batcher = Batcher(reader, options.max_batch, options.max_queue)
@@ -46,14 +62,15 @@ class Server:
             lifespan="off",
             ws="none",
             timeout_keep_alive=75,  # Load balancers keep a connection for 60 s, and so close first.
+            timeout_graceful_shutdown=GRACE_SECONDS,
         )
-        self._server = uvicorn.Server(config)
+        self._server = _Uvicorn(config)
 
     def stop_on_signals(self) -> None:
         """uvicorn raises a signal again when it has stopped. These handlers make that harmless."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, lambda *_: self.stop())
+                signal.signal(number, self._server.handle_exit)
 
     def run(self, listener: socket.socket) -> None:
         with concurrent.futures.ThreadPoolExecutor(1, "batcher") as thread:

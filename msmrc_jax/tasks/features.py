@@ -4,7 +4,8 @@ import abc
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import ClassVar
 
 import numpy as np
@@ -21,6 +22,15 @@ from msmrc_jax.text.windows import Passage, Window, stitch, window_ranges
 # Follows a question that wants a long answer. A short one has no marker, so a SQuAD checkpoint
 # sees the input that it knows.
 _LONG_STYLE_MARKER = "(long)"
+
+# A server sets this, to work in slices: a passage, or a batch on the device. It is called before
+# each, and may raise to end the work. Such work never has the device to itself.
+slice_hook: ContextVar[Callable[[], None] | None] = ContextVar("slice_hook", default=None)
+
+
+def begin_slice() -> None:
+    if hook := slice_hook.get():
+        hook()
 
 
 @dataclasses.dataclass
@@ -52,7 +62,8 @@ class Features:
 
         Where windows overlap, a token takes the output of the one that gives it more context.
         """
-        return stitch(self.windows[index], [row[name] for row in outputs])
+        windows = self.windows[index]
+        return stitch(windows, {window.row: outputs[window.row][name] for window in windows})
 
     def word_means(
         self, index: int, token_values: Float[np.ndarray, " tokens"]
@@ -129,6 +140,7 @@ class Featurizer(TaskPart, abc.ABC):
         if len(question) > limit:
             features.warnings.append(f"the question was cut from {len(question)} tokens to {limit}")
         for index in order:
+            begin_slice()
             text = example.passages[index]
             passage = Passage.read(text, self.tokenizer, mid_text=self.mid_text, language=language)
             if not passage.is_blank:

@@ -36,6 +36,8 @@ _TYPE_BY_SPLITTER = {"BertPreTokenizer": "bert", "ByteLevel": "roberta"}
 # Questions often share passages, so the pieces of recent texts are kept, unless they are long.
 _REMEMBERED_TEXTS = 2048
 _MAX_REMEMBERED_CHARACTERS = 4000
+# Beyond this, other threads must go on meanwhile, and only `encode_batch` releases the GIL.
+_MAX_CHARACTERS_WITH_GIL = 100_000
 
 
 class Pieces(NamedTuple):
@@ -146,7 +148,10 @@ class Tokenizer:
 
     def _pieces(self, prefix: str, text: str) -> Pieces:
         """The pieces of `text` when it is read after `prefix`. Callers share the arrays."""
-        encoding = self._tokenizer.encode(prefix + text, add_special_tokens=False)
+        if len(text) <= _MAX_CHARACTERS_WITH_GIL:
+            encoding = self._tokenizer.encode(prefix + text, add_special_tokens=False)
+        else:
+            (encoding,) = self._tokenizer.encode_batch([prefix + text], add_special_tokens=False)
         offsets = np.fromiter(itertools.chain.from_iterable(encoding.offsets), np.int32)
         offsets = np.maximum(offsets - len(prefix), 0)
         table = np.stack([np.array(encoding.ids, np.int32), offsets[::2], offsets[1::2]])

@@ -1,6 +1,7 @@
 """Maps a passage's words to its word pieces, and cuts the pieces into overlapping windows."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -79,7 +80,7 @@ def window_ranges(length: int, room: int, overlap: int) -> list[tuple[int, int]]
 
 
 def stitch(
-    windows: list[Window], rows: list[Float[np.ndarray, "row ..."]]
+    windows: list[Window], rows: Mapping[int, Float[np.ndarray, "row ..."]]
 ) -> Float[np.ndarray, "read ..."]:
     """One value for each piece that a window holds, from the one where it has the most context."""
     parts = []

@@ -10,7 +10,7 @@ from matplotlib.image import imread
 from msmrc_jax import Example
 from msmrc_jax.analysis import Study, plots, runs
 from msmrc_jax.analysis.report import report
-from tests.inference.models import MULTISPAN, NUMBERS, PLAIN
+from tests.inference.models import MULTISPAN, NUMBERS, PLAIN, QUOTED
 
 
 @pytest.fixture(scope="module")
@@ -115,7 +115,7 @@ def show(page, study, count=1000):
 
 @pytest.mark.full
 def test_a_sample_keeps_the_head_of_each_order(page):
-    examples = [Example("how deep", NUMBERS, "4 7", id=number) for number in range(90)]
+    examples = [Example("how deep", NUMBERS, QUOTED, id=number) for number in range(90)]
     for number in (7, 43, 89):
         examples[number] = Example("how deep", NUMBERS, "city", id=number)
     examples[50] = Example("how deep", PLAIN, [], id=50)

@@ -1,4 +1,6 @@
+import concurrent.futures
 import contextlib
+import socket
 import threading
 import time
 
@@ -39,6 +41,27 @@ def eventually(condition):
         time.sleep(0.005)
 
 
+def raw_request(client, length, body=b""):
+    connection = socket.create_connection(("127.0.0.1", client.base_url.port), timeout=60)
+    connection.sendall(b"POST /answer HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % length)
+    connection.sendall(body)
+    return connection
+
+
+def metric(client, name, **labels):
+    from prometheus_client.parser import text_string_to_metric_families
+
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    samples = [sample for family in families for sample in family.samples]
+    return sum(s.value for s in samples if s.name == name and s.labels == labels)
+
+
+@pytest.fixture
+def threads():
+    with concurrent.futures.ThreadPoolExecutor(16) as pool:
+        yield pool
+
+
 @pytest.fixture(scope="session")
 def reader():
     return Reader.load(MULTISPAN)
@@ -58,14 +81,15 @@ def serve(gated):
 
     with contextlib.ExitStack() as stack:
 
-        def start(max_queue=100, max_body_bytes=100_000, **options):
+        def start(max_queue=100, max_body_bytes=100_000, port=0, **options):
             service = server.Server(gated, app.Options(64, max_queue, max_body_bytes, **options))
-            listener = server.listen("127.0.0.1", 0)
+            listener = server.listen("127.0.0.1", port)
             client = httpx.Client(base_url=server.url_of(listener), timeout=120, trust_env=False)
             thread = threading.Thread(target=service.run, args=[listener])
             thread.start()
             for callback in (thread.join, service.stop, client.close, gated.may_answer.set):
                 stack.callback(callback)
+            stack.callback(gated.may_warm_up.set)
             if gated.may_warm_up.is_set():
                 eventually(lambda: client.get("/health").is_success)
             client.service = service

@@ -1,47 +1,30 @@
-import concurrent.futures
 import json
 import re
 import signal
 import socket
+import subprocess
+import sys
+import threading
 
 import httpx
 import jsonschema
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
-from msmrc_jax import Example, Reader
+from msmrc_jax import Answer, Example, Reader
 from msmrc_jax.cli import process
 from msmrc_jax.cli.main import main
-from msmrc_jax.serving import app
+from msmrc_jax.serving import app, server
+from msmrc_jax.serving import records as requests
 from tests import processes
 from tests.inference.models import MULTISPAN, NUMBERS, PLAIN, QUOTED, STYLED
-from tests.serving.conftest import eventually
+from tests.serving.conftest import eventually, metric, raw_request
 from tests.toy import records, write
 
 RECORD = {"question": "how deep", "passages": [PLAIN, NUMBERS]}
 
 
-@pytest.fixture
-def threads():
-    with concurrent.futures.ThreadPoolExecutor(16) as pool:
-        yield pool
-
-
 def ask(client, record_id, **fields):
     return client.post("/answer", json=RECORD | {"id": record_id} | fields)
-
-
-def raw_request(client, length, body=b""):
-    connection = socket.create_connection(("127.0.0.1", client.base_url.port), timeout=60)
-    connection.sendall(b"POST /answer HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % length)
-    connection.sendall(body)
-    return connection
-
-
-def metric(client, name, **labels):
-    families = text_string_to_metric_families(client.get("/metrics").text)
-    samples = [sample for family in families for sample in family.samples]
-    return sum(s.value for s in samples if s.name == name and s.labels == labels)
 
 
 def hold_up(client, gated, threads):
@@ -209,6 +192,29 @@ def test_a_large_body_is_refused_before_it_is_read(serve):
     assert client.post("/answer", content=json.dumps(RECORD).ljust(1000)).status_code == 200
 
 
+@pytest.mark.parametrize(
+    ("owner", "step"), [(requests, "parse_body"), (requests, "read_record"), (Answer, "to_dict")]
+)
+def test_a_large_body_does_not_hold_up_other_requests(serve, threads, monkeypatch, owner, step):
+    has_begun = threading.Event()
+    may_go_on = threading.Event()
+    original = getattr(owner, step)
+
+    def held_once(*arguments):
+        if not has_begun.is_set():
+            has_begun.set()
+            assert may_go_on.wait(60)
+        return original(*arguments)
+
+    client = serve()
+    monkeypatch.setattr(owner, step, held_once)
+    large = threads.submit(client.post, "/answer", content=json.dumps(RECORD).ljust(90_000))
+    assert has_begun.wait(60)
+    assert ask(client, "short").json()["answer"] == QUOTED
+    may_go_on.set()
+    assert large.result().json()["answer"] == QUOTED
+
+
 def test_a_stalled_body_is_given_up(serve, monkeypatch):
     monkeypatch.setattr(app, "BODY_SECONDS", 0.05)
     with raw_request(serve(), length=10, body=b"[") as connection:
@@ -222,6 +228,7 @@ def test_the_questions_of_a_client_that_has_gone_are_dropped(serve, gated, threa
     with raw_request(client, len(body), body), raw_request(client, len(body), body[:5]):
         eventually(lambda: metric(client, "msmrc_waiting_questions") == 1)
     eventually(lambda: metric(client, "msmrc_requests_total", status="499") == 2)
+    assert metric(client, "msmrc_waiting_questions") == 0
     gated.may_answer.set()
     assert ask(client, "last").status_code == 200
     assert gated.batches == [["first"], ["last"]]
@@ -235,6 +242,9 @@ def test_the_key_guards_answers_alone(serve):
         ({"Authorization": b"Bearer \xe9"}, 401),
         ({"Authorization": "Bearer sesame"}, 200),
         ({"X-API-Key": "sesame"}, 200),
+        ({"X-API-Key": "sesame", "Authorization": "Bearer gateway"}, 200),
+        ({"X-API-Key": "gateway", "Authorization": "Bearer sesame"}, 200),
+        ({"X-API-Key": "gateway", "Authorization": "Bearer gateway"}, 401),
     ]:
         assert client.post("/answer", json=RECORD, headers=headers).status_code == status
     assert {client.get(path).status_code for path in ("/", "/health", "/metrics")} == {200}
@@ -256,21 +266,68 @@ def test_stopping_finishes_what_was_accepted(serve, gated, threads):
     eventually(lambda: not client.thread.is_alive())
 
 
+def test_stopping_gives_up_on_a_client_that_does_not_read(serve, gated, monkeypatch):
+    monkeypatch.setattr(server, "GRACE_SECONDS", 0.01)
+    # The reply is more than the sockets hold.
+    monkeypatch.setattr(gated, "answer_batch", lambda *_, **__: [Answer("a" * 30_000_000)])
+    client = serve()
+    body = json.dumps(RECORD).encode()
+    with raw_request(client, len(body), body) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 200"
+        client.service.stop()
+        eventually(lambda: not client.thread.is_alive())
+
+
+def test_stopping_tells_those_that_it_gives_up_on(serve, gated, threads, monkeypatch):
+    monkeypatch.setattr(server, "GRACE_SECONDS", 0.01)
+    client = serve()
+    given_up = [hold_up(client, gated, threads), threads.submit(ask, client, "second")]
+    eventually(lambda: metric(client, "msmrc_waiting_questions") == 1)
+    client.service.stop()
+    for response in (request.result() for request in given_up):
+        assert (response.status_code, response.json()["error"]) == (503, "the server is stopping")
+    gated.may_answer.set()
+    eventually(lambda: not client.thread.is_alive())
+    assert gated.batches == [["first"]]
+
+
+STUCK_SERVER = """
+import os, signal, threading, types
+from msmrc_jax.serving import app, server
+
+def warm_up():
+    os.kill(os.getpid(), signal.SIGTERM)
+    threading.Event().wait()
+
+server.EXIT_SECONDS = 0.1
+service = server.Server(types.SimpleNamespace(warm_up=warm_up), app.Options(1, 1, 1))
+service.stop_on_signals()
+service.run(server.listen("127.0.0.1", 0))
+raise SystemExit(1)
+"""
+
+
+@pytest.mark.full
+def test_sigterm_ends_the_process_even_if_the_model_is_stuck():
+    assert server.GRACE_SECONDS < server.EXIT_SECONDS < 30
+    subprocess.run([sys.executable, "-c", STUCK_SERVER], check=True, timeout=400)
+
+
 def test_the_command_serves_on_loopback_until_sigterm(tmp_path, reader, threads):
     log = tmp_path / "log"
     flags = ["--port=0", "--column=question=Prompt"]
-    with processes.started(log, "serve", MULTISPAN, *flags, MSMRC_API_KEY="sesame") as server:
-        processes.wait_until(lambda: "Ready." in log.read_text(), server)
+    with processes.started(log, "serve", MULTISPAN, *flags, MSMRC_API_KEY="sesame") as command:
+        processes.wait_until(lambda: "Ready." in log.read_text(), command)
         url = re.search(r"http://127\.0\.0\.1:\d+", log.read_text())[0]
         client = httpx.Client(base_url=url, timeout=120, trust_env=False)
         rows = [{"Prompt": "how deep", "passages": [NUMBERS]}] * 1000 + [{"a private": "text"}]
         assert client.post("/answer?private", json=rows).status_code == 401
         request = threads.submit(client.post, "/answer", json=rows, headers={"X-API-Key": "sesame"})
         eventually(lambda: metric(client, "msmrc_batch_questions_count"))
-        server.send_signal(signal.SIGTERM)
+        command.send_signal(signal.SIGTERM)
         expected = reader.answer_batch([Example("how deep", NUMBERS)])[0].text
         assert [row["answer"] for row in request.result().json()] == [expected] * 1000 + [None]
-        assert server.wait(60) == 0
+        assert command.wait(60) == 0
     assert not re.search("private|sesame|river", log.read_text())
 
 

@@ -78,7 +78,7 @@ def test_windows_give_each_piece_one_value_with_context(length, room, data):
     ranges = window_ranges(length, room, overlap)
     windows = [Window(start, stop, row, 3) for row, (start, stop) in enumerate(ranges)]
     rows = [np.array([[-1, 0, 0]] * 3 + [[i, a, b] for i in range(a, b)]) for a, b in ranges]
-    piece, start, stop = stitch(windows, rows).T
+    piece, start, stop = stitch(windows, dict(enumerate(rows))).T
     assert piece.tolist() == list(range(length))
     assert (stop - start <= room).all()
     assert ((piece - start >= overlap // 2) | (start == 0)).all()

@@ -12,7 +12,7 @@ from msmrc_jax.answer import Answer, Span
 from msmrc_jax.config.answering import SpanDecoding
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.tasks.compose import Composer
-from msmrc_jax.tasks.features import Features
+from msmrc_jax.tasks.features import Features, begin_slice
 from msmrc_jax.tasks.scores import PassageScores, PieceScores, Scores, logit, sigmoid
 from msmrc_jax.tasks.spans import coherence, composers, evidence, joining
 from msmrc_jax.tasks.spans.composers.base import SpanChoice, SpanComposer
@@ -45,6 +45,7 @@ class ExtractiveComposer(Composer):
     def scores(self, features: Features, outputs: list[Row]) -> Scores:
         scores = Scores(features.example, warnings=features.warnings)
         for index, windows in features.windows.items():
+            begin_slice()
             passage = self.score_passage(features, index, outputs)
             rows = [outputs[window.row] for window in windows]
             if self.spec.joint_passages:
@@ -93,6 +94,7 @@ class ExtractiveComposer(Composer):
                 continue
             is_free = ~evidence.marked(passage, _cited_words(passage, index, answer.spans))
             for _ in range(min(settings.top_k, len(passage.words))):
+                begin_slice()
                 span = self.next_span(passage, is_free)
                 if span is None:
                     break
