@@ -237,6 +237,11 @@ def test_an_answer_is_never_empty(composer):
     assert compose("It is <42> deep.", high=0.1, composer=composer).text == "42"
 
 
+@pytest.mark.parametrize("rule", ["/", "./", "\\", "-", "= "])
+def test_a_value_is_found_beside_a_long_rule_of_marks(rule):
+    assert compose(f"It is {rule * 60} <42> {rule * 60} deep").text == "42"
+
+
 def test_an_answer_that_is_stated_twice_keeps_its_confidence():
     answer = compose("It ends in <May 2031>. As was said, it ends in <May 2031>.", high=0.5)
     assert answer.text == "May 2031" and answer.confidence > 0.9

@@ -11,7 +11,7 @@ from msmrc_jax.text.words import Range, Words
 
 _ASIDE = regex.compile(r"\([^()]*\)")
 _SEPARATOR = regex.compile(_ASIDE.pattern + r"(*SKIP)(*FAIL)|,(?!\d)|[;，、；،•\n&]|\b(?:and|or)\b")
-_BULLET = regex.compile(r"\n\s*(?:[-*•]|\w{1,2}[.)]\s)")
+_BULLET = regex.compile(r"\n[ \t]*(?:[-*•]|\w{1,2}[.)]\s)")
 # What binds the words on its two sides: an open phrase before a gap, or a negation at its end.
 _OPEN_END = regex.compile(r"(?r)\b(?:an?|[Tt]he|of|to|in|by|for|from|with|is|are)\Z")
 _NEGATED = regex.compile(r"(?:\b(?:not|no|never|except|without)|n['’]t)\b[^,;.]*\Z")
