@@ -13,7 +13,7 @@ from jaxtyping import Float
 from msmrc_jax.config.answering import Calibration
 from msmrc_jax.dataset.supervision import yes_or_no
 from msmrc_jax.evaluation.confidence import overlaps
-from msmrc_jax.inference import estimates
+from msmrc_jax.inference import decide
 from msmrc_jax.inference.decide import Policy
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.scores import Scores, sigmoid
@@ -30,19 +30,19 @@ def with_score_fit(batch: Sequence[Scores], policy: Policy, step: int | None) ->
 
     Both kinds of question weigh as much as the rarer one, so the fit does not learn their shares.
     """
-    weights = estimates.prior_weights(batch[0])
+    weights = decide.prior_weights(batch[0])
     truth = np.array([bool(scores.example.answers) for scores in batch])
     rarer = min(truth.sum(), (~truth).sum())
     if rarer >= _MIN_OF_EACH_KIND:
         fitted = _logistic_regression(
-            inputs=np.array([(*estimates.score_signals(scores), 1.0) for scores in batch]),
+            inputs=np.array([(*decide.score_signals(scores), 1.0) for scores in batch]),
             targets=truth,
             row_weights=rarer / np.where(truth, truth.sum(), (~truth).sum()),
             prior=np.array(weights),
             ridge=_SCORE_RIDGE,
             bounds=[(0, None), (0, None), (None, None)],  # No logit may count against answering.
         )
-        weights = estimates.ScoreWeights(*fitted.tolist())
+        weights = decide.ScoreWeights(*fitted.tolist())
     fit = Calibration(*weights, 0.5, None, policy.decoding.ranker, step)
     return dataclasses.replace(policy, calibration=fit)
 
@@ -58,9 +58,10 @@ def with_confidence_fit(batch: Sequence[Scores], composer: Composer, policy: Pol
         wanted = scores.example.answers or ()
         # ROUGE-L can't tell whether a quoted sentence decides a yes/no question.
         if answer.text and (not yes_or_no(wanted) or yes_or_no([answer.text])):
-            scored = dataclasses.replace(answer, score=estimates.score(scores, policy.calibration))
-            rows.append(estimates.confidence_signals(scores, scored, policy.decoding.style))
-            agreements.append(estimates.agreement(scores, scored))
+            score = decide.estimated_score(scores, policy.calibration)
+            scored = dataclasses.replace(answer, score=score)
+            rows.append(decide.confidence_signals(scores, scored, policy.decoding.style))
+            agreements.append(decide.agreement(scores, scored))
             texts.append(answer.text)
             references.append(wanted)
     if not rows:
@@ -72,7 +73,7 @@ def with_confidence_fit(batch: Sequence[Scores], composer: Composer, policy: Pol
         inputs=np.array([list(row.values()) for row in rows]),
         targets=overlaps(texts, references) / row_weights.clip(min=1e-6),
         row_weights=row_weights,
-        prior=np.array([estimates.PRIOR_CONFIDENCE_WEIGHTS.get(name, 0.0) for name in names]),
+        prior=np.array([decide.PRIOR_CONFIDENCE_WEIGHTS.get(name, 0.0) for name in names]),
         ridge=np.full(len(names), _CONFIDENCE_RIDGE),
         bounds=[(0 if name in ("product", "composer", "score") else None, None) for name in names],
     )

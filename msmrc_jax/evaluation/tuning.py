@@ -13,8 +13,7 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import calibrating
 from msmrc_jax.evaluation.metrics import Measurements, measure
 from msmrc_jax.example import Example
-from msmrc_jax.inference import estimates
-from msmrc_jax.inference.decide import Policy
+from msmrc_jax.inference.decide import Policy, estimated_score
 from msmrc_jax.inference.reader import Reader
 from msmrc_jax.tasks.scores import Scores
 
@@ -168,7 +167,7 @@ def _tune_composer(
 
 def _abstention_table(batch: list[Scores], policy: Policy, own: float) -> list[dict[str, float]]:
     """What the score alone refuses, at the model's `own` threshold and at others."""
-    values = np.array([estimates.score(scores, policy.calibration) for scores in batch])
+    values = np.array([estimated_score(scores, policy.calibration) for scores in batch])
     truth = np.array([bool(scores.example.answers) for scores in batch])
     table = []
     for threshold in sorted({own, *_THRESHOLDS}):

@@ -11,9 +11,9 @@ from msmrc_jax.artifacts.stored import StoredModel
 from msmrc_jax.config.answering import GeneratorDecoding, ModelSpec, SpanDecoding
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
-from msmrc_jax.inference import answering, estimates
+from msmrc_jax.inference import answering
 from msmrc_jax.inference.answering import Network, Networks
-from msmrc_jax.inference.decide import Policy
+from msmrc_jax.inference.decide import Policy, score_signals
 from msmrc_jax.inference.device import DevicePredictor
 from msmrc_jax.inference.engine import Engine
 from msmrc_jax.tasks.model import Params
@@ -89,7 +89,7 @@ def has_null_answer(networks: Networks, policy: Policy) -> bool:
 
     def refuses(question: str) -> bool:
         (scores,) = answering.score(networks, [Example(question, _PASSAGE)], policy)
-        return estimates.score_signals(scores)[1] < 0
+        return score_signals(scores)[1] < 0
 
     if isinstance(policy.decoding, GeneratorDecoding):
         # One that was never taught Flan's word does not say it by chance, so one refusal tells.

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from msmrc_jax.tasks.generators.compose import best_sum_span
-from msmrc_jax.tasks.spans.composers import expected_overlap, ngram, syntactic
-from msmrc_jax.tasks.spans.evidence import best_pointer_span, in_span_probabilities
+from msmrc_jax.tasks.scores import best_pointer_span, in_span_probabilities
+from msmrc_jax.tasks.spans.composers import base, ngram, syntactic
 from msmrc_jax.text.words import runs
 
 pytestmark = pytest.mark.smoke
@@ -83,7 +83,7 @@ def test_expected_overlap_equals_brute_force(scores, weight, charge):
         overlap = sum(itertools.compress(scores, mask)) - charge * count
         return overlap / (sum(mask) + weight * sum(scores))
 
-    found = expected_overlap.compose_expected_overlap(np.array(scores), weight, charge).tolist()
+    found = base.compose_expected_overlap(np.array(scores), weight, charge).tolist()
     masks = filter(any, itertools.product([False, True], repeat=len(scores)))
     assert any(found)
     assert value(found) == pytest.approx(max(map(value, masks)), abs=1e-12)
@@ -91,7 +91,7 @@ def test_expected_overlap_equals_brute_force(scores, weight, charge):
 
 def test_a_passage_with_no_words_gives_no_span():
     scores, sentences = flatten([])
-    assert expected_overlap.compose_expected_overlap(scores, 0.7, 0.15).tolist() == []
+    assert base.compose_expected_overlap(scores, 0.7, 0.15).tolist() == []
     assert ngram.compose_ngrams(scores, sentences, 3, 0.3).tolist() == []
 
 

@@ -14,9 +14,16 @@ from msmrc_jax.dataset.supervision import yes_or_no
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.features import Features
 from msmrc_jax.tasks.generators.features import pieces_read
-from msmrc_jax.tasks.scores import Beam, PassageScores, PieceScores, Scores, logit, sigmoid
+from msmrc_jax.tasks.scores import (
+    Beam,
+    PassageScores,
+    PieceScores,
+    Scores,
+    logit,
+    sigmoid,
+    with_pointer,
+)
 from msmrc_jax.tasks.spans.compose import deciding_sentence
-from msmrc_jax.tasks.spans.evidence import with_pointer
 from msmrc_jax.text import lexical, restoring
 from msmrc_jax.text.labels import best_rationale
 from msmrc_jax.text.words import Words

@@ -12,10 +12,9 @@ from msmrc_jax.config.answering import SpanDecoding
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.tasks.features import Features
 from msmrc_jax.tasks.ordered.features import QUESTION, RowWords, question_words, row_words
-from msmrc_jax.tasks.scores import PassageScores, Scores
+from msmrc_jax.tasks.scores import PassageScores, Scores, best_pointer_span
 from msmrc_jax.tasks.spans import joining
 from msmrc_jax.tasks.spans.compose import MultiSpanComposer
-from msmrc_jax.tasks.spans.evidence import best_pointer_span
 from msmrc_jax.text.excerpts import whole, wording
 from msmrc_jax.text.words import runs, split_words
 

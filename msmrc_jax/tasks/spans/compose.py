@@ -13,8 +13,21 @@ from msmrc_jax.config.answering import SpanDecoding
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.features import Features, begin_slice
-from msmrc_jax.tasks.scores import PassageScores, PieceScores, Scores, logit, sigmoid
-from msmrc_jax.tasks.spans import coherence, composers, evidence, joining
+from msmrc_jax.tasks.scores import (
+    PassageScores,
+    PieceScores,
+    Scores,
+    best_pointer_span,
+    expected_overlap,
+    in_span_probabilities,
+    is_guess,
+    logit,
+    marked,
+    peak,
+    sigmoid,
+    with_pointer,
+)
+from msmrc_jax.tasks.spans import composers, joining
 from msmrc_jax.tasks.spans.composers.base import SpanChoice, SpanComposer
 from msmrc_jax.text.windows import Passage, Window
 from msmrc_jax.text.words import Range, runs, terms
@@ -92,7 +105,7 @@ class ExtractiveComposer(Composer):
                 if settings.yes_no:
                     answers += [_yes_or_no(scores, index, word) for word in _YES_NO]
                 continue
-            is_free = ~evidence.marked(passage, _cited_words(passage, index, answer.spans))
+            is_free = ~marked(passage, _cited_words(passage, index, answer.spans))
             for _ in range(min(settings.top_k, len(passage.words))):
                 begin_slice()
                 span = self.next_span(passage, is_free)
@@ -123,7 +136,7 @@ class ExtractiveComposer(Composer):
         self, passage: PassageScores, is_free: Bool[np.ndarray, " words"]
     ) -> tuple[int, int] | None:
         """Returns the best range of the words that no better answer has used."""
-        return evidence.peak(passage, is_free)
+        return peak(passage, is_free)
 
     def _with_yes_no(self, passage: PassageScores, logits: Float[np.ndarray, "3"]) -> PassageScores:
         """Adds the yes/no head's view. It answers if yes and no together outweigh spans."""
@@ -151,7 +164,7 @@ class OneSpanComposer(ExtractiveComposer):
         (first, stop, total, warning), window = max(candidates, key=lambda pair: pair[0][2])
         logits = features.token_outputs(index, outputs, "pointer")
         logits[window.start : window.stop] = outputs[window.row]["pointer"][window.in_row]
-        in_span = evidence.in_span_probabilities(logits, max(self._span_limit, stop - first))
+        in_span = in_span_probabilities(logits, max(self._span_limit, stop - first))
         return PointerScores(
             passage.words,
             passage.word_means(in_span),
@@ -166,12 +179,12 @@ class OneSpanComposer(ExtractiveComposer):
     ) -> tuple[int, int, float, str]:
         """A window's best range of the passage's pieces, its logit, and a warning if it was cut."""
         logits = row_logits[window.in_row]
-        first, stop, total = evidence.best_pointer_span(logits, len(logits))
+        first, stop, total = best_pointer_span(logits, len(logits))
         warning = ""
         if stop - first > self._span_limit:
             words = passage.words_over(window.start + first, window.start + stop)
-            short = evidence.best_pointer_span(logits, self._span_limit)
-            is_meant = total > short[2] + _CLEAR_MARGIN or coherence.is_list(passage.words, *words)
+            short = best_pointer_span(logits, self._span_limit)
+            is_meant = total > short[2] + _CLEAR_MARGIN or joining.is_list(passage.words, *words)
             if self.decoding.max_span_length or not is_meant:
                 warning = f"the best span has {stop - first} tokens; raise max_span_length for it"
                 first, stop, total = short
@@ -187,7 +200,7 @@ class OneSpanComposer(ExtractiveComposer):
         for first_word, stop_word in runs(is_free):
             offset = int(tokenized.first[first_word])
             logits = passage.pieces.pointer[offset : tokenized.stop[stop_word - 1]]
-            first, stop, total = evidence.best_pointer_span(logits, self._span_limit)
+            first, stop, total = best_pointer_span(logits, self._span_limit)
             candidates.append((total, tokenized.words_over(offset + first, offset + stop)))
         return max(candidates)[1] if candidates else None
 
@@ -209,7 +222,7 @@ class MultiSpanComposer(ExtractiveComposer):
         if "pointer" in outputs[0]:
             pointer = features.token_outputs(index, outputs, "pointer")
             if self.spec.null_answer == "yes":
-                _, _, total = evidence.best_pointer_span(pointer, self._span_limit)
+                _, _, total = best_pointer_span(pointer, self._span_limit)
                 confidence = total - _no_answer_logit(features, index, outputs)
         pieces = PieceScores(passage, piece_scores, pointer)
         return PassageScores(passage.words, word_scores, confidence, pieces=pieces)
@@ -218,7 +231,7 @@ class MultiSpanComposer(ExtractiveComposer):
         if not settings.pointer_weight:
             return scores
         passages = {
-            index: evidence.with_pointer(passage, settings.pointer_weight)
+            index: with_pointer(passage, settings.pointer_weight)
             for index, passage in scores.passages.items()
         }
         return dataclasses.replace(scores, passages=passages)
@@ -280,7 +293,7 @@ def _answer(scores: Scores, choices: dict[int, SpanChoice], settings: SpanDecodi
         f"passage {index}: {choice.warning}" for index, choice in choices.items() if choice.warning
     ]
     cited_words = _cited_words(best_passage, best_index, spans)
-    confidence = evidence.expected_overlap(best_passage, cited_words)
+    confidence = expected_overlap(best_passage, cited_words)
     return Answer(text, spans=tuple(spans), warnings=tuple(warnings), confidence=confidence)
 
 
@@ -295,15 +308,15 @@ def _clean_spans(
     meant = {
         index: ranges
         for index, ranges in chosen.items()
-        if not evidence.is_guess(scores.passages[index], ranges)
+        if not is_guess(scores.passages[index], ranges)
     }
     best_index = next(iter(chosen))
     if best_index in meant and (spans := joining.clean_spans(scores, meant, settings)):
         return spans
     passage = scores.passages[best_index]
-    peak = evidence.peak(passage, is_free=np.ones(len(passage.words), bool))
+    best_words = peak(passage, is_free=np.ones(len(passage.words), bool))
     # A passage of symbols alone has no peak.
-    ranges = [peak] if peak else chosen[best_index]
+    ranges = [best_words] if best_words else chosen[best_index]
     return joining.clean_spans(scores, {best_index: ranges}, settings)
 
 

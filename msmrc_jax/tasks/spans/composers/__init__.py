@@ -7,8 +7,7 @@ from typing import TypeVar
 from msmrc_jax.config.keys import READER_SETTINGS
 from msmrc_jax.errors import InputError
 from msmrc_jax.plugins import Registry, check_name
-from msmrc_jax.tasks.spans.composers.base import SpanComposer
-from msmrc_jax.tasks.spans.composers.expected_overlap import ExpectedOverlapComposer
+from msmrc_jax.tasks.spans.composers.base import ExpectedOverlapComposer, SpanComposer
 from msmrc_jax.tasks.spans.composers.ngram import NgramComposer
 from msmrc_jax.tasks.spans.composers.syntactic import SyntacticComposer
 

@@ -10,10 +10,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from msmrc_jax.storage import default_cache_dir
-from msmrc_jax.tasks.scores import PassageScores
+from msmrc_jax.tasks.scores import PassageScores, marked
 from msmrc_jax.tasks.spans.composers.base import SpanChoice, SpanComposer
 from msmrc_jax.tasks.spans.composers.ngram import TUNING_THRESHOLDS, compose_ngrams, log_margins
-from msmrc_jax.tasks.spans.evidence import marked
 from msmrc_jax.text.parsing import Parser
 from msmrc_jax.text.words import runs
 
