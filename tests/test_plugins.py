@@ -93,7 +93,7 @@ def three_sentences():
 
 def test_the_manuals_composer_and_loss_train_tune_export_and_answer(capsys):
     for name in ("train.jsonl", "dev.jsonl", "test.jsonl"):
-        write_questions(name, 8)
+        write_questions(name, 30 if name == "dev.jsonl" else 8)
     (script,) = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
     lines = [shlex.split(line)[1:] for line in script.replace("\\\n", "").splitlines()]
     assert [words[0] for words in lines] == ["train", "tune", "export", "answer"]

@@ -90,7 +90,8 @@ def test_plots_draw_the_logged_figures(toy):
     log = analysis.training_log(toy.multispan).rows
     (line,) = analysis.plot_training(toy.multispan, "word_loss").axes[0].lines
     assert line.get_xydata().tolist() == [[row["step"], row["word_loss"]] for row in log]
-    assert analysis.checkpoints(toy.multispan).rows[-1].keys() == {"step", "rouge_l", "bleu_1"}
+    figures = analysis.checkpoints(toy.multispan).rows[-1]
+    assert figures.keys() == {"step", "overall_rouge_l", "rouge_l", "bleu_1"}
     table = analysis.Table([{"kind": "$a_$", "y": 2.0, "y_low": 1.0, "y_high": 4.0}])
     assert "<svg" in table.plot("kind", "y")._repr_svg_()
     assert str(table).splitlines()[-1] == "| $a_$ | 2.0 (1.0 to 4.0) |"

@@ -75,10 +75,12 @@ def test_given_spans_mark_every_word_that_they_touch():
 
 
 def test_a_made_unanswerable_loses_every_passage_with_the_answer():
-    example = Example("q", [FERRY, "Go to Pier 4.", *OTHERS], ["Pier 4"], selected=[1, 0, 0, 0])
-    sampling = Sampling(negatives=1, unanswerable_share=1.0)
+    unselected = ["Go to Pier 4."] * 4 + list(OTHERS) * 2
+    example = Example("q", [FERRY, *unselected], ["Pier 4"], selected=[1] + [0] * 8)
+    sampling = Sampling(negatives=4, unanswerable_share=1.0)
     (kept, _), (made, _) = training_examples([example], sampling, collections.Counter())
-    assert kept.answers and not made.answers and set(made.passages) <= set(OTHERS)
+    assert kept.answers and not made.answers
+    assert len(made.passages) < 4 and set(made.passages) <= set(OTHERS)
 
 
 @pytest.mark.parametrize(

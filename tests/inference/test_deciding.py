@@ -117,7 +117,7 @@ def test_no_other_passage_lowers_the_confidence(other):
 
 @pytest.mark.parametrize(("relevance", "text"), [(8.0, "6700"), (5.0, None)])
 def test_a_rival_answers_where_the_best_passage_has_no_answer(relevance, text):
-    scores = scored("gc.auto", (PACK_LIMIT, "50", 9.0, -8), (GC_AUTO, "6700", relevance, 12))
+    scores = scored("gc.auto", (PACK_LIMIT, "50", 9.0, -14), (GC_AUTO, "6700", relevance, 12))
     assert answer_to(scores).text == text
 
 

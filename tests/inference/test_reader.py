@@ -244,7 +244,7 @@ def test_a_ranker_orders_and_gates_a_generator():
 
 
 def test_a_generator_can_be_told_to_read_everything(generator):
-    passages = [PLAIN] * 30 + [NUMBERS]
+    passages = [PLAIN + " " * count for count in range(30)] + [NUMBERS]  # Copies are not read.
     cut = Reader.load(REAG, beams=1).answer("how deep", passages, abstain=False)
     fused = generator.answer("how deep", passages, abstain=False)
     assert any("not read" in warning for warning in cut.warnings) and cut.spans[0].passage < 30

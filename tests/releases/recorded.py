@@ -1,10 +1,12 @@
 """Compares a stored model's answers with those that its release recorded.
 
-Composing and refusing improve between releases, so not every text has to be the same. What the
-weights and the stored calibration decide does.
+Joining and refusing improve between releases. What the weights, the composer and the stored
+calibration decide stays the same.
 """
 
+import dataclasses
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -16,14 +18,14 @@ def assert_answers_as_recorded(reader, questions, recorded, tolerance=1e-3, is_r
     examples = list(read_examples(questions))
     records = list(map(json.loads, Path(recorded).read_text().splitlines()))
     answers = reader.answer_batch(examples, abstain=False)
-    same_texts = []
-    for example, answer, record in zip(examples, answers, records, strict=True):
+    unjoined = answers if reader.model.spec.generative else _plainly_joined(reader, examples)
+    for example, answer, plain, record in zip(examples, answers, unjoined, records, strict=True):
         assert answer.id == record["id"]
         if "relevance" in record:
             for now, then in zip(answer.relevance, record["relevance"], strict=True):
                 assert then is None or now == pytest.approx(then, abs=tolerance)
         if record["answer"] is not None:
-            same_texts.append(answer.text == record["answer"])
+            assert _words(record["answer"]) in map(_words, (answer.text, plain.text))
         if is_retuned:
             continue
         if reader.policy.null_answer:  # That may now cap the score, and may choose another passage.
@@ -35,4 +37,14 @@ def assert_answers_as_recorded(reader, questions, recorded, tolerance=1e-3, is_r
             assert answer.confidence == pytest.approx(record["confidence"], abs=tolerance)
             spans = [(span.start, span.end) for span in answer.spans]
             assert spans == [(span["start"], span["end"]) for span in record["spans"]]
-    assert sum(same_texts) >= 0.7 * len(same_texts) > 0
+
+
+def _plainly_joined(reader, examples):
+    """The words that the composer chose, before they are made into one readable answer."""
+    decoding = dataclasses.replace(reader.policy.decoding, joining="plain")
+    policy = dataclasses.replace(reader.policy, decoding=decoding, abstain=False)
+    return reader.decide(list(reader.score_stream(examples)), policy)
+
+
+def _words(text):
+    return re.findall(r"\w+", text or "")

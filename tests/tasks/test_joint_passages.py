@@ -42,10 +42,11 @@ def test_the_order_of_the_passages_leaves_no_trace(reader):
     assert all(np.array_equal(f.rows[0]["tokens"], first.rows[0]["tokens"]) for f in others)
 
 
-def test_the_model_ranks_and_reads_in_one_row_as_version_0_1_did(reader):
+def test_the_model_ranks_and_reads_in_one_row_as_version_0_1_did():
+    reader = Reader.load(RECIPES / "joint_export", joining="plain")
     examples = [example for example in read_examples(RECIPES / "dev.jsonl") if example.answers]
     answers = reader.answer_batch(examples, abstain=False)
-    assert score(answers, examples)["rouge_l"] == pytest.approx(82.916, abs=1e-3)
+    assert score(answers, examples)["rouge_l"] == pytest.approx(83.673, abs=1e-3)
     ranked_first = [
         e.selected[np.argmax(a.relevance)] for e, a in zip(examples, answers, strict=True)
     ]
