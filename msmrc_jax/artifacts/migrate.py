@@ -141,4 +141,5 @@ def _calibration(fields: Mapping[str, Any], threshold: float | None) -> dict[str
         "confidence_weights": weights,
         "ranker": of_score["ranker"],
         "step": None,
+        "crowd_weight": 0.0,
     }

@@ -247,6 +247,7 @@ class Calibration:
     confidence_weights: dict[str, float] | None  # For each signal of an answer's confidence.
     ranker: str
     step: int | None  # None is a run's best checkpoint, or the only weights of any other model.
+    crowd_weight: float = 0.0  # Counts against the log of the number of passages on the topic.
 
 
 def fields_from(config: Mapping[str, Any], settings: type) -> dict[str, Any]:

@@ -23,6 +23,10 @@ _SCORE_RIDGE = np.array([100.0, 100.0, 1.0])
 _CONFIDENCE_RIDGE = 1.0
 # With fewer answerable or unanswerable questions, the score keeps its prior.
 _MIN_OF_EACH_KIND = 30
+# Among ten passages on its topic, so many answerable questions may be refused. On MS MARCO, that
+# takes a bar which the second share of single supporting passages would miss.
+_REFUSED_IN_A_CROWD = 0.07
+_REFUSED_ALONE = 0.2
 
 
 def with_score_fit(batch: Sequence[Scores], policy: Policy, step: int | None) -> Policy:
@@ -33,6 +37,8 @@ def with_score_fit(batch: Sequence[Scores], policy: Policy, step: int | None) ->
     weights = decide.prior_weights(batch[0])
     truth = np.array([bool(scores.example.answers) for scores in batch])
     rarer = min(truth.sum(), (~truth).sum())
+    threshold = 0.5
+    crowd_weight = 0.0
     if rarer >= _MIN_OF_EACH_KIND:
         fitted = _logistic_regression(
             inputs=np.array([(*decide.score_signals(scores), 1.0) for scores in batch]),
@@ -43,13 +49,32 @@ def with_score_fit(batch: Sequence[Scores], policy: Policy, step: int | None) ->
             bounds=[(0, None), (0, None), (None, None)],  # No logit may count against answering.
         )
         weights = decide.ScoreWeights(*fitted.tolist())
-    fit = Calibration(*weights, 0.5, None, policy.decoding.ranker, step)
+    elif not policy.null_answer and batch[0].relevance:
+        crowd_weight = _crowd_weight([scores for scores in batch if scores.example.answers])
+    elif not policy.null_answer:
+        threshold = 0.0  # The logit of a reader that only ever saw answers is no ground to refuse.
+    fit = Calibration(*weights, threshold, None, policy.decoding.ranker, step, crowd_weight)
     return dataclasses.replace(policy, calibration=fit)
+
+
+def _crowd_weight(answerable: Sequence[Scores]) -> float:
+    """How far a crowd raises the bar for a ranker's best logit, judged with no unanswerable row."""
+    best = np.array([decide.score_signals(scores)[0] for scores in answerable])
+    crowds = np.array([decide.crowd(scores) for scores in answerable])
+    is_crowded = crowds > 0
+    if is_crowded.sum() >= _MIN_OF_EACH_KIND:
+        weight = np.quantile(best[is_crowded] / crowds[is_crowded], _REFUSED_IN_A_CROWD)
+    elif len(best) >= _MIN_OF_EACH_KIND:
+        weight = np.quantile(best, _REFUSED_ALONE) / np.log(decide.MAX_CROWD)
+    else:
+        weight = 0.0
+    return max(float(weight), 0.0)
 
 
 def with_confidence_fit(batch: Sequence[Scores], composer: Composer, policy: Policy) -> Policy:
     """Fits confidence to the ROUGE-L of the answers that a calibrated policy composes."""
     assert policy.calibration
+    style = policy.decoding.style
     rows = []
     agreements = []
     texts = []
@@ -58,10 +83,8 @@ def with_confidence_fit(batch: Sequence[Scores], composer: Composer, policy: Pol
         wanted = scores.example.answers or ()
         # ROUGE-L can't tell whether a quoted sentence decides a yes/no question.
         if answer.text and (not yes_or_no(wanted) or yes_or_no([answer.text])):
-            score = decide.estimated_score(scores, policy.calibration)
-            scored = dataclasses.replace(answer, score=score)
-            rows.append(decide.confidence_signals(scores, scored, policy.decoding.style))
-            agreements.append(decide.agreement(scores, scored))
+            rows.append(decide.confidence_signals(scores, answer, style, policy.calibration))
+            agreements.append(decide.agreement(scores, answer))
             texts.append(answer.text)
             references.append(wanted)
     if not rows:

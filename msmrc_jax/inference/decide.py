@@ -24,6 +24,9 @@ _MIN_ALTERNATIVE_CONFIDENCE = 0.02
 PRIOR_CONFIDENCE_WEIGHTS = {"product": 1.0}
 # Beyond this, a logit says only that the model is as sure as it can be.
 _MAX_LOGIT = 6.0
+# A passage is on a question's topic above this logit. More of them than this count no further.
+_ON_TOPIC = -6.0
+MAX_CROWD = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,6 +157,12 @@ def score_signals(scores: Scores) -> tuple[float, float]:
     return scores.relevance.get(best, 0.0), reader
 
 
+def crowd(scores: Scores) -> float:
+    """The log of the number of passages on the topic. The best of many ranks high by chance."""
+    count = sum(relevance > _ON_TOPIC for relevance in scores.relevance.values())
+    return math.log(min(max(count, 1), MAX_CROWD))
+
+
 def estimated_score(scores: Scores, calibration: Calibration | None) -> float:
     """The estimated probability that the passages hold an answer."""
     if not scores.passages:
@@ -165,24 +174,29 @@ def estimated_score(scores: Scores, calibration: Calibration | None) -> float:
         # Where the reader prefers its null answer, no fit is more willing to answer than the prior.
         ceiling = logit(fit.threshold) + total if scores.has_null_answer and reader < 0 else np.inf
         total = min(fit.ranker_weight * ranker + fit.reader_weight * reader + fit.bias, ceiling)
+        total -= fit.crowd_weight * crowd(scores)
     return round(float(sigmoid(total)), 6)
 
 
 def _confidence(scores: Scores, answer: Answer, style: str, fit: Calibration | None) -> float:
-    """The estimated ROUGE-L of an answer that has its `score`, and its composer's `confidence`."""
-    signals = confidence_signals(scores, answer, style)
+    """The estimated ROUGE-L of an answer that has its composer's `confidence`."""
+    signals = confidence_signals(scores, answer, style, fit)
     weights = (fit and fit.confidence_weights) or PRIOR_CONFIDENCE_WEIGHTS
     total = sum(weight * signals[name] for name, weight in weights.items())
     return round(float(sigmoid(total)) * agreement(scores, answer), 4)
 
 
-def confidence_signals(scores: Scores, answer: Answer, style: str) -> dict[str, float]:
+def confidence_signals(
+    scores: Scores, answer: Answer, style: str, fit: Calibration | None
+) -> dict[str, float]:
     """What tells how good an answer is, if its passage is the right one."""
+    # Other passages count by whether they agree, and not by their number.
+    score = estimated_score(scores, fit and dataclasses.replace(fit, crowd_weight=0.0))
     is_yes_no = answer.text in ("Yes", "No")
     return {
-        "product": logit(answer.confidence * answer.score),
+        "product": logit(answer.confidence * score),
         "composer": _bounded(logit(answer.confidence)),
-        "score": _bounded(logit(answer.score)),
+        "score": _bounded(logit(score)),
         "length": math.log1p(len((answer.text or "").split())),
         "yes_no": float(is_yes_no),
         "composer_on_yes_no": is_yes_no * _bounded(logit(answer.confidence)),

@@ -20,7 +20,7 @@ from msmrc_jax.text.words import Words, runs
 # Passages rank alike if their logits are this close. So many are weighed against each other.
 _RIVAL_GAP = 2.0
 _MAX_RIVALS = 3
-# A choice of this share of a passage's words needs a mean score of this much.
+# A choice of this share of a passage's words needs one word with this score.
 _WHOLE_PASSAGE = 0.8
 _SURE = 0.6
 _LONG_SPAN = 128  # In pieces.
@@ -239,7 +239,7 @@ def is_guess(passage: PassageScores, ranges: Sequence[tuple[int, int]]) -> bool:
     if list(ranges) == [passage.best_span]:  # A pointer chose both ends, within a length limit.
         return False
     chosen = passage.word_scores[marked(passage, ranges)]
-    return len(chosen) >= _WHOLE_PASSAGE * len(passage.words) and chosen.mean() < _SURE
+    return len(chosen) >= _WHOLE_PASSAGE * len(passage.words) and chosen.max() < _SURE
 
 
 def peak(passage: PassageScores, is_free: Bool[np.ndarray, " words"]) -> tuple[int, int] | None:

@@ -57,6 +57,44 @@ def test_easy_unanswerable_questions_do_not_make_a_reader_lenient(unanswerable):
     assert refuses(policy, question(-5, 6, None, has_null_answer=True))
 
 
+def among(best, *others):
+    """An answerable question whose first passage is the best."""
+    scores = question(best, 5, ["42"])
+    scores.example = Example("how deep", [WORDS.text] + ["other"] * len(others), ["42"])
+    scores.relevance |= dict(enumerate(others, 1))
+    return scores
+
+
+def test_the_best_of_ten_passages_must_pass_a_higher_bar_than_one_alone():
+    policy = fitted([among(relevance) for relevance in np.linspace(5, 10, 100)])
+    assert not refuses(policy, among(1)) and refuses(policy, among(-1))
+    assert not refuses(policy, among(1, *[-10] * 9))  # Passages off the topic are no crowd.
+    assert refuses(policy, among(5.5, *[0] * 9))
+    assert not refuses(policy, among(6.5, *[0] * 9))
+    assert not refuses(policy, among(6.5, *[0] * 99))
+
+
+def test_a_crowd_lowers_the_score_and_not_the_confidence():
+    policy = fitted([among(relevance) for relevance in np.linspace(5, 10, 100)])
+    sure = Answer("42", confidence=0.8)
+    composer = types.SimpleNamespace(answers=lambda batch, _: [sure] * len(batch))
+    alone, crowded = decide([among(7), among(7, *[0] * 9)], composer, policy)
+    assert crowded.score < 0.8 < alone.score and crowded.confidence == alone.confidence
+
+
+def test_few_answerable_questions_are_refused_where_every_row_has_a_crowd():
+    batch = [among(relevance, *[-1] * 9) for relevance in np.linspace(0, 10, 100)]
+    policy = fitted(batch)
+    assert sum(refuses(policy, scores) for scores in batch) == 7
+
+
+def test_a_reader_with_no_ranker_and_no_null_answer_does_not_refuse_by_its_logit():
+    batch = [question(0, -3, ["42"]) for _ in range(40)]
+    for scores in batch:
+        scores.relevance = {}
+    assert not refuses(fitted(batch), batch[0])
+
+
 @pytest.fixture(scope="module")
 def reader():
     return Reader.load(MULTISPAN, yes_no=False)

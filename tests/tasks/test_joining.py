@@ -140,6 +140,23 @@ def test_a_model_that_is_unsure_everywhere_gives_few_words(low):
     assert compose(passage, low=0.9).text == passage
 
 
+def test_a_long_answer_of_which_the_model_is_partly_sure_stays_whole():
+    answer = compose("The well is <deep> and cold, and nobody uses it.", low=0.45, high=0.7)
+    assert answer.text == "The well is deep and cold, and nobody uses it."
+
+
+@pytest.mark.parametrize(
+    ("marked", "low", "text"),
+    [
+        ("It is in <Westchester, New> York now.", 0.2, "Westchester, New York"),
+        ("They met President <Lincoln> there.", 0.01, "Lincoln"),
+        ("Males weigh 65 <to 80 pounds> in all.", 0.01, "65 to 80 pounds"),
+    ],
+)
+def test_a_likely_name_or_a_range_is_not_cut(marked, low, text):
+    assert compose(marked, low=low, high=0.55, composer="ngram", n_max=1).text == text
+
+
 def test_punctuation_alone_is_no_answer():
     assert compose("It is deep<.>").text == "deep."
     assert compose("<...> ?").text is None

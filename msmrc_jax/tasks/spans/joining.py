@@ -25,6 +25,7 @@ _PREDICATE = regex.compile(r"(?:is|are|was|were|has|have|had|can|will|must)\b")
 # Words at the ends of an answer that only lead to what was left out.
 _LOOSE_START = regex.compile(r"\A(?:and|or) +")
 _LOOSE_END = regex.compile(r"(?r)(?:[ ,]* (?:and|or|of|the))+\Z")
+_TWO_CAPITALISED = regex.compile(r"\p{Lu}\p{Ll}+ \p{Lu}\p{Ll}+")
 _ASIDE = regex.compile(r"\([^()]*\)")
 _SEPARATOR = regex.compile(_ASIDE.pattern + r"(*SKIP)(*FAIL)|,(?!\d)|[;，、；،•\n&]|\b(?:and|or)\b")
 _BULLET = regex.compile(r"\n[ \t]*(?:[-*•]|\w{1,2}[.)]\s)")
@@ -50,11 +51,12 @@ def clean_spans(
         passage = scores.passages[index]
         text = passage.words.text
         brackets = Brackets(text)
-        pointed = [_pointed_characters(passage, *words) for words in ranges]
+        is_pointed = ranges == [passage.best_span]  # A pointer meant both its ends.
+        widened = ranges if is_pointed else [_widened(passage, *words) for words in ranges]
+        pointed = [_pointed_characters(passage, *words) for words in widened]
         excerpts = [clean for excerpt in pointed if (clean := _cleaned(text, excerpt, brackets))]
         cited = [set(wording(span.text)) for span in spans]
         answer = _one_answer(passage, excerpts, settings)
-        is_pointed = ranges == [passage.best_span]  # A pointer meant both its ends.
         for excerpt in answer:
             start, end = excerpt
             if excerpt == answer[0] and not is_pointed:
@@ -100,6 +102,27 @@ def _gap(before: str, after: str, needs_comma: bool) -> str:
         return ""
     # Thai and its neighbours list with spaces.
     return "、" if _CHINESE_OR_JAPANESE.search(neighbours) else " "
+
+
+def _widened(passage: PassageScores, first: int, stop: int) -> Range:
+    """Takes in the likely rest of a name, as in "New York", and the start of "65 to 80"."""
+    words = passage.words
+
+    def goes_on(edge: int, other: int) -> bool:
+        low, high = sorted((edge, other))
+        return (
+            0 <= other < len(words)
+            and passage.word_scores[other] >= passage.word_scores[edge] / 3
+            and _TWO_CAPITALISED.fullmatch(words.text, *words.char_range(low, high + 1)) is not None
+        )
+
+    while goes_on(stop - 1, stop):
+        stop += 1
+    while goes_on(first, first - 1):
+        first -= 1
+    if first and words.keys[first] == "to" and words.keys[first - 1][-1].isdigit():
+        first -= 1
+    return first, stop
 
 
 def _pointed_characters(passage: PassageScores, first: int, stop: int) -> Range:
