@@ -74,7 +74,6 @@ def _crowd_weight(answerable: Sequence[Scores]) -> float:
 def with_confidence_fit(batch: Sequence[Scores], composer: Composer, policy: Policy) -> Policy:
     """Fits confidence to the ROUGE-L of the answers that a calibrated policy composes."""
     assert policy.calibration
-    style = policy.decoding.style
     rows = []
     agreements = []
     texts = []
@@ -83,8 +82,8 @@ def with_confidence_fit(batch: Sequence[Scores], composer: Composer, policy: Pol
         wanted = scores.example.answers or ()
         # ROUGE-L can't tell whether a quoted sentence decides a yes/no question.
         if answer.text and (not yes_or_no(wanted) or yes_or_no([answer.text])):
-            rows.append(decide.confidence_signals(scores, answer, style, policy.calibration))
-            agreements.append(decide.agreement(scores, answer))
+            rows.append(decide.confidence_signals(scores, answer, policy))
+            agreements.append(decide.agreement(scores, answer, policy))
             texts.append(answer.text)
             references.append(wanted)
     if not rows:

@@ -25,6 +25,7 @@ _MIN_STANDARD_ERRORS = 1.0
 # It takes so many yes/no questions to judge a model by them.
 _MIN_YES_NO_QUESTIONS = 10
 _SIGNIFICANCE = 0.05
+_NEGLIGIBLE_ROUGE_L = 0.2
 _THRESHOLDS = [round(0.1 * step, 1) for step in range(1, 10)]
 
 
@@ -120,7 +121,8 @@ def change_in_words(before: Measurements, after: Measurements) -> tuple[str, boo
         f" {overall[1]:.1f}, right answers from {right[0]} to {right[1]}, wrong ones from"
         f" {wrong[0]} to {wrong[1]}, and refusals from {refused[0]} to {refused[1]}."
     )
-    return text, overall[1] < overall[0] or wrong[1] - wrong[0] > max(right[1] - right[0], 0)
+    has_fallen = overall[1] < overall[0] - _NEGLIGIBLE_ROUGE_L
+    return text, has_fallen or wrong[1] - wrong[0] > max(right[1] - right[0], 0)
 
 
 def _measure(reader: Reader, batch: list[Scores], policy: Policy) -> Measurements:

@@ -27,6 +27,8 @@ _MAX_LOGIT = 6.0
 # A passage is on a question's topic above this logit. More of them than this count no further.
 _ON_TOPIC = -6.0
 MAX_CROWD = 10
+# A softmax of relevance over this best foretells which passage MS MARCO's people answered from.
+_RELEVANCE_TEMPERATURE = 2.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +97,7 @@ def _with_estimates(scores: Scores, answer: Answer, estimate: float, policy: Pol
     answer = dataclasses.replace(answer, id=scores.example.id, score=estimate)
     if answer.text is None:
         return answer
-    confidence = _confidence(scores, answer, policy.decoding.style, policy.calibration)
+    confidence = _confidence(scores, answer, policy)
     return dataclasses.replace(answer, confidence=confidence)
 
 
@@ -178,18 +180,18 @@ def estimated_score(scores: Scores, calibration: Calibration | None) -> float:
     return round(float(sigmoid(total)), 6)
 
 
-def _confidence(scores: Scores, answer: Answer, style: str, fit: Calibration | None) -> float:
+def _confidence(scores: Scores, answer: Answer, policy: Policy) -> float:
     """The estimated ROUGE-L of an answer that has its composer's `confidence`."""
-    signals = confidence_signals(scores, answer, style, fit)
+    fit = policy.calibration
+    signals = confidence_signals(scores, answer, policy)
     weights = (fit and fit.confidence_weights) or PRIOR_CONFIDENCE_WEIGHTS
     total = sum(weight * signals[name] for name, weight in weights.items())
-    return round(float(sigmoid(total)) * agreement(scores, answer), 4)
+    return round(float(sigmoid(total)) * agreement(scores, answer, policy), 4)
 
 
-def confidence_signals(
-    scores: Scores, answer: Answer, style: str, fit: Calibration | None
-) -> dict[str, float]:
+def confidence_signals(scores: Scores, answer: Answer, policy: Policy) -> dict[str, float]:
     """What tells how good an answer is, if its passage is the right one."""
+    fit = policy.calibration
     # Other passages count by whether they agree, and not by their number.
     score = estimated_score(scores, fit and dataclasses.replace(fit, crowd_weight=0.0))
     is_yes_no = answer.text in ("Yes", "No")
@@ -200,17 +202,19 @@ def confidence_signals(
         "length": math.log1p(len((answer.text or "").split())),
         "yes_no": float(is_yes_no),
         "composer_on_yes_no": is_yes_no * _bounded(logit(answer.confidence)),
-        "long_style": float((scores.example.style or style) == "long"),
+        "long_style": float((scores.example.style or policy.decoding.style) == "long"),
         "bias": 1.0,
     }
 
 
-def agreement(scores: Scores, answer: Answer) -> float:
-    """How far the passages that rank alike give this answer, each counting by its likelihood."""
+def agreement(scores: Scores, answer: Answer, policy: Policy) -> float:
+    """How far the best passages give this answer, each counting by its likelihood."""
     if not answer.spans or scores.confidence is not None:  # A generator reads all at once.
         return 1.0
     cited = {span.passage for span in answer.spans}
-    rivals = scores.rivals()
+    # Behind a cross-encoder, `top_k` decides which others were read, and must not move this.
+    has_read_all = policy.decoding.ranker == "model" and scores.relevance
+    rivals = scores.ranking()[:MAX_CROWD] if has_read_all else scores.rivals()
     if cited.issuperset(rivals):
         return 1.0
     voters = sorted(cited.union(rivals))
@@ -224,9 +228,12 @@ def agreement(scores: Scores, answer: Answer) -> float:
 
 def _log_likelihood(scores: Scores, index: int) -> float:
     """A passage in which the reader finds no answer disagrees with none."""
-    if not scores.relevance or not scores.has_null_answer:
+    if not scores.relevance:
         return scores.merit(index)
-    return scores.relevance[index] - float(np.logaddexp(0, -scores.passages[index].confidence))
+    log_likelihood = scores.relevance[index] / _RELEVANCE_TEMPERATURE
+    if scores.has_null_answer:
+        log_likelihood -= float(np.logaddexp(0, -scores.passages[index].confidence))
+    return log_likelihood
 
 
 def _similarity(answer: Answer, rival: PassageScores, scores: Scores) -> float:

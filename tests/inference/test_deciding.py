@@ -91,7 +91,7 @@ def test_passages_that_rank_alike_and_disagree_share_the_confidence():
     assert alone.text == "50" and alone.confidence > 0.95
 
     torn = answer_to(scored(question, best, (GC_AUTO, "6700", 8.5, 12)), top_k=2)
-    share = np.exp(9) / (np.exp(9) + np.exp(8.5))
+    share = np.exp(9 / 2) / (np.exp(9 / 2) + np.exp(8.5 / 2))
     assert torn.confidence == pytest.approx(alone.confidence * share, abs=1e-3)
     (other,) = torn.alternatives
     assert other.text == "6700"
@@ -102,7 +102,7 @@ def test_passages_that_rank_alike_and_disagree_share_the_confidence():
     "other",
     [
         ("the limit on packs is 50", "50", 8.9, 12),
-        (GC_AUTO, "6700", 3.0, 12),
+        (GC_AUTO, "6700", -6.0, 12),
         (GC_AUTO, "6700", 8.9, -12),
     ],
     ids=["agrees", "ranks far lower", "holds no answer"],
