@@ -45,7 +45,9 @@ _PASSING_STATUS = re.compile(
     re.DOTALL,
 )
 _DEVICE_STATUS = re.compile(r"(RESOURCE_EXHAUSTED|INTERNAL|UNKNOWN|FAILED_PRECONDITION): ")
-_TENSORSTORE_DETAILS = re.compile(r"\[(source locations|tensorstore_spec|os_error_code)=")
+_TENSORSTORE_DETAILS = re.compile(
+    r"\[(source locations|tensorstore_spec|os_error_code)=|: Error (open|read|writ|decod)ing "
+)
 
 
 def is_infrastructure_fault(error: BaseException) -> bool:

@@ -92,6 +92,14 @@ def test_a_devices_error_is_known_on_a_first_call_and_on_a_later_one():
         assert device_fault(raised.value).startswith(("INTERNAL: ", "UNKNOWN: "))
 
 
+def test_tensorstores_error_with_no_details_is_no_devices(tmp_path):
+    (tmp_path / "empty").touch()
+    store = tensorstore.open({"driver": "json", "kvstore": f"file://{tmp_path}/empty"}).result()
+    with pytest.raises(ValueError, match=r"^FAILED_PRECONDITION") as raised:
+        store.read().result()
+    assert device_fault(raised.value) is None
+
+
 def test_tensorstores_error_is_no_devices(tmp_path):
     (tmp_path / ".zarray").write_text("{")
     with pytest.raises(ValueError, match=r"^(FAILED_PRECONDITION|DATA_LOSS)") as raised:

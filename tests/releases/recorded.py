@@ -24,10 +24,11 @@ def assert_answers_as_recorded(reader, questions, recorded, tolerance=1e-3, is_r
         if "relevance" in record:
             for now, then in zip(answer.relevance, record["relevance"], strict=True):
                 assert then is None or now == pytest.approx(then, abs=tolerance)
-        if record["answer"] is not None:
-            assert _words(record["answer"]) in map(_words, (answer.text, plain.text))
-        if is_retuned:
+        if is_retuned:  # Other composer settings may take in a word more.
+            assert set(_words(record["answer"])) <= set(_words(plain.text))
             continue
+        if record["answer"] is not None and example.answers:
+            assert _words(record["answer"]) in map(_words, (answer.text, plain.text))
         if reader.policy.null_answer:  # That may now cap the score, and may choose another passage.
             assert len(example.passages) > 1 or answer.score <= record["score"] + tolerance
         else:

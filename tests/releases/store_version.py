@@ -23,6 +23,7 @@ RUNS = {
 }
 SHARED_SETTINGS = SETTINGS | {
     "data.train": "train.jsonl",
+    "data.hold_out_one_in": 6,  # Enough rows to tune on, so that the models hold a calibration.
     "train.steps": 200,
     "train.checkpoint_every": 190,
     "train.evaluate_every": 200,
