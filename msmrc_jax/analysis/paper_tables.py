@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from msmrc_jax.analysis.runs import Run, find_runs
+from msmrc_jax.artifacts.metadata import read_metadata
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.evaluation.evaluating import Evaluation
 from msmrc_jax.training.logs import read_log
@@ -80,9 +81,10 @@ def row_as_text(row: dict[str, Any], metrics: list[str]) -> dict[str, str]:
 def _logged_evaluations(run: Run) -> list[Evaluation]:
     """For a finished run with no saved evaluation: the best figures that training logged."""
     lines = [line for line in read_log(run.folder) if line["split"] == "dev"]
-    if not lines or not run.is_finished:
+    record = read_metadata(run.folder).training
+    if not lines or record is None or not record.finished:
         return []
-    best = max(lines, key=lambda line: float(line.get("overall_rouge_l", line["rouge_l"])))
+    best = max(lines, key=lambda line: float(line[record.selects_by]))
     has_all_passages = any("/all:" in source for source in run.config["data.train"])
     evaluation = Evaluation(
         data=SELECTION,
