@@ -172,3 +172,19 @@ def test_the_general_readers_table(tmp_path, monkeypatch):
     reader = Reader.load("general_export", style="long")
     answers = reader.answer_batch(read_examples(tales), abstain=False)
     assert dict(values)["FairytaleQA"] == f"{score(answers, tales)['rouge_l']:.1f}"
+
+
+@pytest.mark.full
+def test_refusals_are_counted_as_the_reader_makes_them(tmp_path):
+    rows = list(records(12, 0))
+    for row in rows[:4]:
+        row["answers"] = []
+        row["passages"] = ["the city of the river"]
+    data = write(tmp_path / "dev.jsonl", rows)
+    model = "tests/releases/version_3/multispan_export"
+    answers = Reader.load(ROOT / model).answer_batch(read_examples(data))
+    rightly = sum(answer.text is None for answer in answers[:4])
+    wrongly = sum(answer.text is None for answer in answers[4:])
+    balanced_accuracy = 50 * (rightly / 4 + (8 - wrongly) / 8)
+    output = run("benchmarks/refusals.py", model, data)
+    assert f"| {wrongly} of 8 | {rightly} of 4 | {balanced_accuracy:.1f} |" in output

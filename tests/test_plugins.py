@@ -60,7 +60,7 @@ def write_questions(name, count):
     rng = random.Random(name)
     with Path(name).open("w") as file:
         for _ in range(count):
-            first = f"the {rng.randint(1, 9)} of"
+            first = f"on {rng.randint(1, 9)} river"
             last = f"in {rng.randint(1, 9)} well"
             # The tiny model knows no full stop, but a blank line ends a sentence too.
             passage = f"{first}\n\nthe city\n\n{last}"

@@ -29,8 +29,8 @@ def test_haystack_answers_behind_its_retriever_and_survives_saving():
     assert (best.data, best.document.id) == ("4 7", "deep")
     assert NUMBERS[best.document_offset.start : best.document_offset.end] == "4 river of 7"
     assert [span["text"] for span in best.meta["spans"]] == ["4", "7"]
-    plain = Reader.load(MULTISPAN, joining="plain")
-    assert best.score == pytest.approx(plain.answer(QUESTION, NUMBERS).confidence, abs=1e-3)
+    direct = Reader.load(MULTISPAN, joining="plain").answer(QUESTION, [NUMBERS, PLAIN])
+    assert best.score == pytest.approx(direct.confidence, abs=1e-3)
     assert sorted(answer.data is None for answer in answers) == [False, True]
     assert [a.score for a in answers] == sorted((a.score for a in answers), reverse=True)
 
