@@ -64,7 +64,7 @@ def write_questions(name, count):
             last = f"in {rng.randint(1, 9)} well"
             # The tiny model knows no full stop, but a blank line ends a sentence too.
             passage = f"{first}\n\nthe city\n\n{last}"
-            record = {"question": "how deep", "passage": passage, "answer": f"{first} {last}"}
+            record = {"question": "how deep", "passage": passage, "answer": f"{first}, {last}"}
             print(json.dumps(record), file=file)
 
 

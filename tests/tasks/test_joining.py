@@ -62,6 +62,9 @@ def compose(*marked, low=0.001, high=0.99, task="multispan", **settings):
     [
         ("It has <donkeys,> all rescued<, as well as goats>.", "donkeys, as well as goats"),
         ("It has <donkeys and> more.", "donkeys"),
+        ("It has donkeys, <as well as goats>.", "goats"),
+        ("Use <rice>, washed and followed <by beans>.", "rice, washed and followed by beans"),
+        ("It is sold <in shops>, if any, and <by post>.", "in shops, by post"),
         ("<It is 4 deep.> It is old. <It has 2 lids.>", "It is 4 deep. It has 2 lids."),
         ("It has <donkeys> of all ages<, goats> too.", "donkeys, goats"),
         ("It has <donkeys,> all rescued.", "donkeys"),

@@ -23,7 +23,7 @@ _STOPS = (".", "!", "?", "。")
 _CONJUNCTIONS = ("and", "or", "&")
 _PREDICATE = regex.compile(r"(?:is|are|was|were|has|have|had|can|will|must)\b")
 # Words at the ends of an answer that only lead to what was left out.
-_LOOSE_START = regex.compile(r"\A(?:and|or) +")
+_LOOSE_START = regex.compile(r"\A(?:and|or|as well as) +")
 _LOOSE_END = regex.compile(r"(?r)(?:[ ,]* (?:and|or|of|the))+\Z")
 _TWO_CAPITALISED = regex.compile(r"\p{Lu}\p{Ll}+ \p{Lu}\p{Ll}+")
 _ASIDE = regex.compile(r"\([^()]*\)")
@@ -31,6 +31,7 @@ _SEPARATOR = regex.compile(_ASIDE.pattern + r"(*SKIP)(*FAIL)|,(?!\d)|[;，、；
 _BULLET = regex.compile(r"\n[ \t]*(?:[-*•]|\w{1,2}[.)]\s)")
 # What binds the words on its two sides: an open phrase before a gap, or a negation at its end.
 _OPEN_END = regex.compile(r"(?r)\b(?:an?|[Tt]he|of|to|in|by|for|from|with|is|are)\Z")
+_PREPOSITION = regex.compile(r"(?:of|to|in|on|at|by|for|from|with) ")
 _NEGATED = regex.compile(r"(?:\b(?:not|no|never|except|without)|n['’]t)\b[^,;.]*\Z")
 _NEAR = 8  # In words.
 # The mean score that an item of a list needs beside a separator, and in a sentence of its own.
@@ -253,6 +254,9 @@ def _become_one(words: Words, before: _Piece, after: _Piece, style: str, always:
     else:
         are_alike = "number" not in kinds and kinds != {"name", "word"}
         are_items = score >= lone_score and are_alike and not in_sentence
+    # In "tomato, followed by basil", "by basil" is no item beside "tomato".
+    first_leads, second_leads = (_PREPOSITION.match(words.text, p.start) for p in (before, after))
+    are_items &= not (in_sentence and second_leads and not first_leads)
     are_items |= kinds == {"sentence"}
     if are_items and not is_bound and not _NEGATED.search(gap):
         return False
