@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchmarks.speed.rounds import Answerer, Question, Reply
-from msmrc_jax import Answer, Example, Reader
+from msmrc_jax import Answer, Example, Reader, load_config
 
 
 def span_reader(name: str, warm_up: bool = False, **settings: Any) -> Answerer:
@@ -20,7 +20,10 @@ def generator(name: str, beams: int, max_tokens: int, **settings: Any) -> Answer
     search = {"beams": beams, "max_answer_length": max_tokens, "length_penalty": 1.0}
     # The peers have the family's own prompt, and cut their input.
     as_peers = {"null_answer": "no", "overflow": "cut", "max_length": 512, "yes_no": True}
-    return trained_generator(name, **search, **as_peers | settings)
+    # A baseline checkout may lack some of these settings.
+    config = load_config()
+    known = {key: as_peers[key] for key in as_peers if key in config.model or key in config.decode}
+    return trained_generator(name, **search, **known | settings)
 
 
 def trained_generator(name: str, **settings: Any) -> Answerer:
