@@ -38,6 +38,10 @@ _UNIT = regex.compile(
     """.replace("UNSPACED", _UNSPACED).replace("LETTER", _LETTER),
     regex.V1 | regex.VERBOSE,
 )
+# Most of a text is runs of plain words, which are far quicker to take whole.
+_PLAIN_WORDS_OR_UNIT = regex.compile(
+    r"(?P<plain> (?:[ ][A-Za-z]++ (?=[ ]))+ ) |" + _UNIT.pattern, _UNIT.flags
+)
 _SYMBOL = regex.compile(r"[\p{S}#%*@/\\--[`|]]", regex.V1)
 _MAX_UNIT = 300  # In characters.
 # ICU leaves Korean's particles and copula on their noun, and at times Japanese's.
@@ -75,8 +79,10 @@ def wording(text: str) -> tuple[str, ...]:
     A sign or a symbol is no punctuation, and an option's case counts.
     """
     terms: list[str] = []
-    for match in _UNIT.finditer(text):
-        if value := match["value"]:
+    for match in _PLAIN_WORDS_OR_UNIT.finditer(text):
+        if plain := match["plain"]:
+            terms += plain.casefold().split()
+        elif value := match["value"]:
             value = re.sub("[−–]", "-", value if value[0] == "-" else value.casefold())
             terms += ("".join(part.split()) for part in (value, match["unit"]) if part)
         elif match["unspaced"]:
