@@ -13,7 +13,7 @@ import numpy as np
 from msmrc_jax.answer import Answer, in_context
 from msmrc_jax.config.answering import Calibration, Decoding
 from msmrc_jax.tasks.compose import Composer
-from msmrc_jax.tasks.scores import PassageScores, Scores, logit, sigmoid
+from msmrc_jax.tasks.scores import PassageScores, Scores, is_guess, logit, sigmoid
 from msmrc_jax.text.excerpts import only_function_words, whole, wording
 from msmrc_jax.text.words import runs
 
@@ -240,10 +240,13 @@ def _similarity(answer: Answer, rival: PassageScores, scores: Scores) -> float:
     """The share of the shorter answer's terms that the other has, leaving out the question's."""
     if answer.text in ("Yes", "No") and rival.yes_no:
         return float(answer.text == rival.yes_no)
+    chosen = runs(rival.word_scores >= rival.word_scores.max() / 2)
+    if is_guess(rival, chosen):  # The whole passage is no answer, and so shares none.
+        return 0.0
     given = set(wording(scores.example.question))
     text = rival.words.text
     theirs: set[str] = set()
-    for words in runs(rival.word_scores >= rival.word_scores.max() / 2):
+    for words in chosen:
         start, end = whole(text, *rival.words.char_range(*words))
         theirs.update(wording(text[start:end]))
     ours = set(wording(answer.text or ""))

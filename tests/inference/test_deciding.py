@@ -98,6 +98,15 @@ def test_passages_that_rank_alike_and_disagree_share_the_confidence():
     assert other.confidence == pytest.approx(alone.confidence * (1 - share), abs=1e-3)
 
 
+def test_a_rival_in_which_no_word_stands_out_does_not_agree_by_holding_the_answer():
+    scores = scored(
+        "the limit", (PACK_LIMIT, "50", 9.0, 12), ("we met 50 years ago", "50", 9.0, 12)
+    )
+    agreed = answer_to(scores).confidence
+    scores.passages[1].word_scores = np.full(5, 0.1)
+    assert answer_to(scores).confidence == pytest.approx(agreed / 2, abs=1e-3)
+
+
 @pytest.mark.parametrize(
     "other",
     [
