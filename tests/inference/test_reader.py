@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 
-import bm25s
 import jax
 import numpy as np
 import pytest
@@ -305,6 +304,8 @@ def test_newer_or_damaged_metadata_is_refused(tmp_path):
 
 
 def test_a_retrievers_ids_come_back_with_the_spans(reader):
+    import bm25s  # The smoke tests of this file run on the base install.
+
     corpus = [PLAIN] * 6 + ["the 4 river of 7 deep well"]
     retriever = bm25s.BM25()
     retriever.index(bm25s.tokenize(corpus))
