@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from msmrc_jax.analysis.runs import Run, find_runs
-from msmrc_jax.artifacts.metadata import read_metadata
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.evaluation.evaluating import Evaluation
 from msmrc_jax.training.logs import read_log
@@ -81,10 +80,10 @@ def row_as_text(row: dict[str, Any], metrics: list[str]) -> dict[str, str]:
 def _logged_evaluations(run: Run) -> list[Evaluation]:
     """For a finished run with no saved evaluation: the best figures that training logged."""
     lines = [line for line in read_log(run.folder) if line["split"] == "dev"]
-    record = read_metadata(run.folder).training
-    if not lines or record is None or not record.finished:
+    metric = run.selected_by
+    if not lines or metric is None:
         return []
-    best = max(lines, key=lambda line: float(line[record.selects_by]))
+    best = max(lines, key=lambda line: float(line[metric]))
     has_all_passages = any("/all:" in source for source in run.config["data.train"])
     evaluation = Evaluation(
         data=SELECTION,

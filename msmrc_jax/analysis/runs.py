@@ -29,7 +29,7 @@ class Run:
     name: str  # Its path under the folder that was searched.
     folder: Path
     family: str
-    is_finished: bool
+    selected_by: str | None  # The dev figure that chose its checkpoint, once training has finished.
     config: dict[str, Any]  # All that it was trained with.
     decoding: dict[str, Any]  # What it answers with, after any tuning.
     untuned_decoding: dict[str, Any]
@@ -46,7 +46,7 @@ class Run:
             name=name,
             folder=folder,
             family=metadata.spec.architecture.family,
-            is_finished=record is None or record.finished,
+            selected_by=record.selects_by if record and record.finished else None,
             config=config,
             decoding=settings,
             untuned_decoding={key: config[key] for key in settings},

@@ -130,9 +130,17 @@ def pack_apart(units: Sequence[Unit], length: int) -> list[Place]:
     for index, unit in enumerate(units):
         sequences = [Unit((sequence_length,)) for sequence_length in unit.lengths]
         # Packing the sequences alone gives each packed row a group. Here those become levels.
-        for alone in pack(sequences, length, target_length=0):
-            in_unit = alone._replace(index_in_unit=alone.unit, level=alone.group)
-            places.append(in_unit._replace(unit=index, group=index, owner=0))
+        places += [
+            Place(
+                unit=index,
+                index_in_unit=alone.unit,
+                group=index,
+                level=alone.group,
+                offset=alone.offset,
+                slot=alone.slot,
+            )
+            for alone in pack(sequences, length, target_length=0)
+        ]
     return places
 
 

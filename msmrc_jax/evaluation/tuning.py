@@ -47,7 +47,8 @@ class Selection:
         # A checkpoint gets credit for its yes and no, whether or not tuning will allow them.
         refusing = _measure(reader, batch, reader.policy_for(abstain=True, yes_no=True))
         answering = _measure(reader, batch, reader.policy_for(abstain=False, yes_no=True))
-        figures = {name: answering.summary()[name] for name in ("rouge_l", "bleu_1")}
+        summary = answering.summary()
+        figures = {name: summary[name] for name in ("rouge_l", "bleu_1")}
         figures["overall_rouge_l"] = refusing.summary()["overall_rouge_l"]
         if figures[self._metric] >= self._best:
             self._best = figures[self._metric]

@@ -97,8 +97,7 @@ def _with_estimates(scores: Scores, answer: Answer, estimate: float, policy: Pol
     answer = dataclasses.replace(answer, id=scores.example.id, score=estimate)
     if answer.text is None:
         return answer
-    confidence = _confidence(scores, answer, policy)
-    return dataclasses.replace(answer, confidence=confidence)
+    return dataclasses.replace(answer, confidence=_confidence(scores, answer, policy))
 
 
 def _alternatives(
@@ -127,7 +126,7 @@ def _alternatives(
 
 def _relevance(scores: Scores) -> tuple[float | None, ...]:
     """The ranker's view of each passage, or with no ranker, the reader's."""
-    logits = scores.relevance or {index: scores.merit(index) for index in scores.passages}
+    logits = scores.passage_logits()
     values = sigmoid(np.array(list(logits.values())))
     passages = scores.example.passages
     texts = [passages[index] for index in logits]  # A copy was not read, but ranks the same.
@@ -219,8 +218,10 @@ def agreement(scores: Scores, answer: Answer, policy: Policy) -> float:
         return 1.0
     voters = sorted(cited.union(rivals))
     log_weights = np.array([_log_likelihood(scores, index) for index in voters])
+    ours = set(wording(answer.text or ""))
+    given = set(wording(scores.example.question))
     votes = [
-        1.0 if index in cited else _similarity(answer, scores.passages[index], scores)
+        1.0 if index in cited else _similarity(answer, ours, given, scores.passages[index])
         for index in voters
     ]
     return float(np.average(votes, weights=np.exp(log_weights - log_weights.max())))
@@ -236,23 +237,23 @@ def _log_likelihood(scores: Scores, index: int) -> float:
     return log_likelihood
 
 
-def _similarity(answer: Answer, rival: PassageScores, scores: Scores) -> float:
-    """The share of the shorter answer's terms that the other has, leaving out the question's."""
+def _similarity(answer: Answer, ours: set[str], given: set[str], rival: PassageScores) -> float:
+    """The share of the shorter answer's terms that the other has.
+
+    `ours` are the terms of `answer`. Those `given` in the question are left out.
+    """
     if answer.text in ("Yes", "No") and rival.yes_no:
         return float(answer.text == rival.yes_no)
     chosen = runs(rival.word_scores >= rival.word_scores.max() / 2)
     if is_guess(rival, chosen):  # The whole passage is no answer, and so shares none.
         return 0.0
-    given = set(wording(scores.example.question))
     text = rival.words.text
     theirs: set[str] = set()
     for words in chosen:
         start, end = whole(text, *rival.words.char_range(*words))
         theirs.update(wording(text[start:end]))
-    ours = set(wording(answer.text or ""))
     if theirs - given and ours - given:
-        theirs -= given
-        ours -= given
+        theirs, ours = theirs - given, ours - given
     our_numbers, their_numbers = (
         {term for term in side if any(map(str.isdigit, term))} for side in (ours, theirs)
     )

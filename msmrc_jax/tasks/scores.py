@@ -102,10 +102,13 @@ class Scores:
             return self.relevance[index] - _RIVAL_GAP  # Behind any rival that holds an answer.
         return self.relevance[index]
 
+    def passage_logits(self) -> dict[int, float]:
+        """Returns the ranker's logit for each passage, or with no ranker, the reader's."""
+        return self.relevance or {index: self.merit(index) for index in self.passages}
+
     def rivals(self) -> list[int]:
         """Returns the passages that were read and rank alike with the best, which comes first."""
-        logits = self.relevance or {index: self.merit(index) for index in self.passages}
-        return [index for index in ranking_alike(logits) if index in self.passages]
+        return [index for index in ranking_alike(self.passage_logits()) if index in self.passages]
 
     def context(self) -> Context:
         """Returns what an answer needs in order to show itself in a notebook."""

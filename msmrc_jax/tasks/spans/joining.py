@@ -57,7 +57,7 @@ def clean_spans(
         pointed = [_pointed_characters(passage, *words) for words in widened]
         excerpts = [clean for excerpt in pointed if (clean := _cleaned(text, excerpt, brackets))]
         cited = [set(wording(span.text)) for span in spans]
-        answer = _one_answer(passage, excerpts, settings)
+        answer = _one_answer(passage, excerpts, brackets, settings)
         for excerpt in answer:
             start, end = excerpt
             if excerpt == answer[0] and not is_pointed:
@@ -168,7 +168,7 @@ class _Piece(NamedTuple):
 
 
 def _one_answer(
-    passage: PassageScores, excerpts: list[Range], settings: SpanDecoding
+    passage: PassageScores, excerpts: list[Range], brackets: Brackets, settings: SpanDecoding
 ) -> list[Range]:
     """Returns the answer that the best excerpt is part of. Its rivals are left out.
 
@@ -178,7 +178,6 @@ def _one_answer(
     if len(excerpts) < 2:
         return excerpts
     words = passage.words
-    brackets = Brackets(words.text)
     answer_size = settings.length_weight * passage.word_scores.sum()
 
     def overlap(pieces: list[_Piece]) -> float:
