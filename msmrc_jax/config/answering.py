@@ -65,7 +65,7 @@ class ModelSpec:
     dtype: str = setting(
         "model",
         "auto",
-        "The type to compute in. `auto` is bfloat16, or float32 on a CPU or a GPU before Ampere",
+        "The type to compute in: `float32`, `bfloat16`, or [`auto`](scale.md#precision)",
         one_of("float32", "bfloat16", "auto"),
         Trait.NEEDS_MODEL,
     )
@@ -75,28 +75,28 @@ class ModelSpec:
     max_answer_length: int = _input(50, "A generator's longest answer, in tokens", POSITIVE)
     null_answer: str = _input(
         "no",
-        "Whether the model can say that there is no answer: with its pointer, as in SQuAD 2.0, or "
-        'with Flan\'s word "unanswerable". `auto` tries it on a few questions to find out',
+        "Whether the model can itself [say that there is no answer](methods.md#abstention): `yes`,"
+        " `no`, or `auto`, which asks it a few questions to find out",
         one_of("yes", "no", "auto"),
     )
     fusion: bool = _input(False, "A generator encodes each passage apart, so that none is cut")
     overflow: str = _input(
         "select",
-        "Where a generator's joined passages are too long, `select` reads the parts that are most "
-        "like the question, and `cut` reads the start",
+        "Of a generator's overlong input, `select` reads the parts most like the question, and "
+        "`cut` the start",
         one_of("select", "cut"),
     )
     prompt: str = _input(
         "",
-        "A generator's input, as text with `{question}` and `{passage}` in it. `flan` is a prompt "
-        "that Flan-T5 was trained with. Empty is the family's own, or with a null answer Flan's",
+        "A generator's input: `flan`, or text with `{question}` and `{passage}`. Empty is the "
+        "family's own, or with a null answer Flan's",
         _PROMPT,
     )
     language: str = setting(
         "data",
         "",
-        "A code such as `de`. Words are then split by spaCy's rules for it, Stanza parses it, and "
-        "`evaluate` scores by MLQA's rules. Empty [splits by script](data.md#languages)",
+        "A code such as `de`, whose [rules](data.md#languages) split, parse and score the text. "
+        "Empty splits by script",
         _LANGUAGE,
         _INPUT,
     )
@@ -135,8 +135,8 @@ class CommonDecoding:
     )
     engine: str = _scoring(
         "jax",
-        "What runs a span reader and its ranker. `onnx` and `onnx_int8` are "
-        "[ONNX Runtime](answering.md#onnx-runtime), on the CPU",
+        "What runs a span reader and its ranker: `jax`, or on the CPU [`onnx` or "
+        "`onnx_int8`](answering.md#onnx-runtime)",
         one_of("jax", "onnx", "onnx_int8"),
     )
     pointer_weight: float = _composing(
@@ -147,8 +147,8 @@ class CommonDecoding:
     )
     yes_no: bool = _composing(
         False,
-        "Answer a yes/no question with the word, and not with the sentence that decides it. Unless "
-        "you set it, tuning turns it on for a model that has [learnt to](methods.md#our-additions)",
+        "Answer a yes/no question with the word, and not with its evidence. Unless you set it, "
+        "tuning decides",
     )
 
     def cross_encoders(self) -> list[str]:
@@ -191,8 +191,8 @@ class SpanDecoding(CommonDecoding):
     )
     max_span_length: int = _scoring(
         128,
-        "A pointer's longest span in tokens. A public SQuAD checkpoint opens with 0, which is 30 "
-        "unless the span is a list or clearly the best",
+        "A pointer's longest span in tokens. 0, as for a public SQuAD checkpoint, is 30 unless the"
+        " span is a list or clearly the best",
         NOT_NEGATIVE,
     )
 
@@ -224,8 +224,7 @@ class GeneratorDecoding(CommonDecoding):
     )
     lexical_check: bool = _composing(
         True,
-        "Refuse a generated answer that is empty, echoes the question or cites nothing, and warn "
-        "of numbers and names that have no source",
+        "[Check](methods.md#checks-on-generated-text) a generated answer, and refuse it or warn",
     )
 
 

@@ -61,56 +61,49 @@ _TRAINING = (
     Key(
         "model.inherit",
         False,
-        "Take the starting reader's task, lengths and `decode` settings, where the config does not "
-        "set them, and [compare the result with it](tutorial.md#3-train)",
+        "Take the starting reader's task, lengths and `decode` settings unless the config sets "
+        "them, and compare the result with it",
     ),
     Key("model.dropout", 0.1, "On embeddings and layer outputs", RATE),
     Key(
         "model.attention_dropout",
         0.0,
-        "On attention weights. The fused kernels have none, so training uses them only at 0",
+        "On attention weights. Training uses the fused kernels only at 0",
         RATE,
     ),
     Key(
         "model.layers",
         0,
-        "Keep only this many of an encoder's lowest layers. 0 keeps all. A backbone that is cut "
-        "loses its heads too",
+        "Keep only so many of an encoder's lowest layers, and none of its heads. 0 keeps all",
         NOT_NEGATIVE,
     ),
     _free("model.remat", False, "Recompute each layer in the backward pass, to save memory"),
     _free(
         "model.fused_attention",
         False,
-        "Refuse to train with settings or devices that rule out a fused attention kernel. One "
-        "that fails its check gives only a warning. False does not turn the kernel off",
+        "Refuse to train with settings or devices that rule out [fused "
+        "attention](scale.md#attention). False does not turn it off",
     ),
     _free(
         "model.attention_backend",
         "auto",
-        "`auto` takes the fastest attention that can compute the model. `reference` forces the "
-        "plain one",
+        "`auto` takes the fastest attention that suits the model, and `reference` the plain one",
         one_of("auto", "reference"),
     ),
     _rows("model.relevance_head", True, "A span reader also learns to rank passages"),
     Key(
         "model.relevance_hidden_layer",
         True,
-        "The relevance head has a hidden layer, as BERT's pooler is. False is one dense layer, as "
-        "in Nishida et al.",
+        "The relevance head has a hidden layer, like BERT's pooler, and not one dense layer alone",
     ),
     _rows("model.yes_no_head", True, "A span reader also learns to say yes or no"),
-    Key(
-        "model.rationale_feedback",
-        False,
-        "The decoder sees each token's rationale score, as a learned vector that is added to it",
-    ),
+    Key("model.rationale_feedback", False, "The decoder sees each token's rationale score"),
     _rows("model.max_spans", 9, "The most spans in an answer of the `ordered` task", POSITIVE),
     _local(
         "data.train",
         (),
-        "One or more files or named splits, each with [options](data.md#mixtures) of its own. On "
-        "the command line, commas separate them",
+        "Files or named splits, each with its own [options](data.md#mixtures). In a flag, commas "
+        "separate them",
         SOURCES,
     ),
     Key(
@@ -123,8 +116,8 @@ _TRAINING = (
     _rows(
         "data.hold_out_one_in",
         20,
-        "With no `data.dev`, one question in so many is [held out](data.md#dev-data). At most "
-        "2,000 are, which the sources of a mixture share equally",
+        "With no `data.dev`, one question in so many is [held out](data.md#dev-data), up to 2,000,"
+        " which a mixture's sources share equally",
         POSITIVE,
     ),
     _rows(
@@ -147,11 +140,7 @@ _TRAINING = (
         "Which answers to train on. Rows without one are dropped",
         one_of("answers", "well_formed"),
     ),
-    _rows(
-        "data.skip_bad_records",
-        False,
-        "Skip and count records that can't be read, in place of stopping",
-    ),
+    _rows("data.skip_bad_records", False, "Skip and count records that can't be read"),
     _rows(
         "data.negatives",
         3,
@@ -161,34 +150,33 @@ _TRAINING = (
     _rows(
         "data.sample_passages",
         False,
-        "A generator trains on the supporting passages and `data.negatives` others, and not on all",
+        "A generator trains only on the supporting passages and `data.negatives` others",
     ),
     _rows(
         "data.borrow_share",
         1.0,
-        "The share of questions with no negative passage that take one from another question",
+        "The share of questions with no negative passage that borrow one",
         SHARE,
     ),
     _rows(
         "data.unanswerable_share",
         0.05,
-        "The share of questions that are also trained on with their supporting passages removed",
+        "The share of questions that are also trained on without their support",
         SHARE,
     ),
     _rows(
         "data.recase_share",
         0.0,
-        "The share of training questions whose case is flipped: cased text is lower-cased, and "
-        "lower-cased text gets capitals. At 0.5, the case says nothing about the source",
+        "The share of training questions that are lower-cased, or given capitals if they have "
+        "none. At 0.5, case says nothing of the source",
         SHARE,
     ),
     _local("data.cache_dir", "", "Where the prepared rows go. Empty is the user's cache"),
     _local(
         "data.workers",
         0,
-        "Processes that tokenise, label and compose. 1 keeps that work in the main process. 0 "
-        "gives one for each core to preparing, and as many, up to 32, to a large answering job on "
-        "an accelerator",
+        "Processes that tokenise, label and compose. 1 is the main one alone. 0 is one for each "
+        "core, to prepare or for a [large job](answering.md#reader)",
         NOT_NEGATIVE,
     ),
     Key("loss.word", "squared", "The loss on word scores", one_of("squared", "cross_entropy")),
@@ -205,16 +193,11 @@ _TRAINING = (
     Key(
         "loss.anchor_weight",
         0.1,
-        "The weight of the squared distance from the starting model's relevance logits, if it has"
-        " that head. Costs one more forward pass; 0 turns it off",
+        "The weight of the squared distance from the starting model's relevance logits, if it has "
+        "any. Above 0, it costs a forward pass",
         NOT_NEGATIVE,
     ),
-    Key(
-        "loss.null_anchor_weight",
-        0.05,
-        "The same for the starting model's [null answer](methods.md#abstention), if it has one",
-        NOT_NEGATIVE,
-    ),
+    Key("loss.null_anchor_weight", 0.05, "The same for its null answer", NOT_NEGATIVE),
     Key("loss.beta_start", 1.0, "REAG's rationale weight at the first step", NOT_NEGATIVE),
     Key(
         "loss.beta_end",
@@ -225,8 +208,7 @@ _TRAINING = (
     Key(
         "loss.rationale",
         "token_mean",
-        "`token_mean` is the paper's cross-entropy. `word` is the multi-span reader's loss on word "
-        "scores, which is summed over a passage",
+        "`token_mean` is the paper's cross-entropy, and `word` the multi-span reader's loss",
         one_of("token_mean", "word"),
     ),
     Key(
@@ -257,8 +239,7 @@ _TRAINING = (
         "train.frozen_share",
         0.0,
         "The share of a pretrained encoder's layers, lowest first and rounded down, that do not "
-        "learn. If there are any, nor do the embeddings and the vocabulary head. Saves their "
-        "backward pass",
+        "learn. With any, nor do the embeddings and the vocabulary head",
         SHARE,
     ),
     Key(
@@ -269,12 +250,7 @@ _TRAINING = (
     ),
     Key("train.weight_decay", 0.01, "On matrices only", NOT_NEGATIVE),
     Key("train.clip_norm", 1.0, "The largest norm of the whole gradient", POSITIVE),
-    _free(
-        "train.log_every",
-        20,
-        "Steps between log lines. A line holds the means since the last",
-        POSITIVE,
-    ),
+    _free("train.log_every", 20, "Steps between log lines", POSITIVE),
     _free(
         "train.evaluate_every",
         2000,
@@ -298,11 +274,7 @@ _TRAINING = (
         NOT_NEGATIVE,
     ),
     _free("train.tune", True, "Tune decoding and calibrate on `data.dev` when training ends"),
-    _free(
-        "train.deterministic",
-        False,
-        "Make a step on a GPU repeatable, so that a resumed run ends with the same bits",
-    ),
+    _free("train.deterministic", False, "Make a step on a GPU repeatable, for exact resuming"),
     _free(
         "train.trackers",
         (),
