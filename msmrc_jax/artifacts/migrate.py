@@ -21,6 +21,7 @@ _BEFORE_THE_KEY = {
     "model.overflow": "cut",
     "model.rationale_feedback": False,
     "model.max_spans": 9,
+    "model.adds_words": False,
     "data.hold_out_one_in": 20,
     "data.split_version": 1,
     "data.encoding": "",
@@ -59,6 +60,18 @@ _REMOVED = {
 _THRESHOLD = "decode.abstain_threshold"
 # The fingerprint of `sample:dev` when it had 20 rows. A run that began with it may still resume.
 _SMALLER_SAMPLE_DEV = ["c4167296b3a6057e478b2c3f0bc8ea12d1067f0921f691394e013872aaf6289c"]
+# Those of the sample's other files, before and after their rows gained well-formed answers.
+_SAME_SAMPLE = {
+    "59ff67607b999eb1add4ea64915ce832c467cf47c104ce35b5e6f2830cc7254b": (
+        "533e55647ab16b668f3e1d9f8c7326f50785aa0c561a0e0b16079adefec887f6"
+    ),
+    "461950319d6dc889c7e43848021a4dbf8c2d6a69f8f4411ab816b601791d4e71": (
+        "0f6e8c80d34770f492bfa81ff5d60a8f8104c0318fac9327c9449eeff7287f51"
+    ),
+    "c237c761a9ec88ebc5cdfe99952daeda02dddb8ba661cf72694fe9ffe83c1055": (
+        "d2ec1252e2ee005fae7ffe02c5d0c2a4231731fd219ca3c54b55473d7e8284c8"
+    ),
+}
 _NO_MINIMUM_RISK = (
     "it was stored with minimum-risk choice, which is gone, so it now answers with its"
     " likeliest beam; `msmrc tune` calibrates its confidence for that"
@@ -99,7 +112,9 @@ def upgrade(
         "config": {name: value for name, value in config.items() if name not in _REMOVED},
         "chosen": [],
         "data": {
-            key: files for key, files in fields["data"].items() if files != _SMALLER_SAMPLE_DEV
+            key: list(map(_present_fingerprint, files))
+            for key, files in fields["data"].items()
+            if files != _SMALLER_SAMPLE_DEV
         },
         "finished": fields["finished"],
         # Only a run that was started in format 1 lacks this field, whatever its version is now.
@@ -124,6 +139,11 @@ def upgrade_evaluation(settings: Mapping[str, Any]) -> dict[str, Any]:
     if settings.get("decode.choice") == "minimum_risk":
         kept["decode.choice"] = "minimum_risk"
     return kept
+
+
+def _present_fingerprint(fingerprint: str) -> str:
+    digest, space, options = fingerprint.partition(" ")
+    return _SAME_SAMPLE.get(digest, digest) + space + options
 
 
 def _calibration(fields: Mapping[str, Any], threshold: float | None) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import pytest
 from msmrc_jax import InputError, load_config, train
 from msmrc_jax.config.keys import KEYS
 from msmrc_jax.config.loading import flatten
+from msmrc_jax.dataset import sources
 from msmrc_jax.training import run_folder
 from tests.processes import logged
 from tests.toy import SETTINGS
@@ -40,6 +41,22 @@ def resumed(folder, requested):
     config = run_folder.continuing(requested, run_folder.started_run(folder))
     with run_folder.claimed(folder, config, DATA):
         return flatten(config)
+
+
+def test_a_run_on_the_sample_resumes_though_its_rows_have_gained_sentences(tmp_path):
+    released = "59ff67607b999eb1add4ea64915ce832c467cf47c104ce35b5e6f2830cc7254b"
+    extra = "461950319d6dc889c7e43848021a4dbf8c2d6a69f8f4411ab816b601791d4e71 {'weight': 2.0}"
+    values = RELEASED["quickstart"] | {
+        "data.train": ["sample:train", "sample:train_extra:weight=2"]
+    }
+    path = released_run(tmp_path, values) / "msmrc.json"
+    stored = json.loads(path.read_text()) | {"data": {"data.train": [released, extra]}}
+    path.write_text(json.dumps(stored))
+    config = run_folder.continuing(
+        run_folder.stored_config(tmp_path, {}), run_folder.started_run(tmp_path)
+    )
+    with run_folder.claimed(tmp_path, config, sources.fingerprints(config)) as is_finished:
+        assert not is_finished
 
 
 def config_file(path, *assignments):
