@@ -1,4 +1,4 @@
-"""Our best REAG recipe at base size, on flan-t5-base, for one GPU or a TPU slice."""
+"""Cited answers in whole sentences from flan-t5-base, for one GPU or a TPU slice."""
 
 from ml_collections import ConfigDict
 
@@ -11,8 +11,10 @@ def get_config() -> ConfigDict:
     config.model.backbone = "google/flan-t5-base"
     config.model.prompt = "flan"
     config.model.max_answer_length = 64
-    config.data.train = "msmarco/v2.1/well_formed:train"
-    config.data.references = "well_formed"
+    config.model.null_answer = "yes"
+    config.data.train = "msmarco/v2.1/all:train"
+    config.data.references = "sentences"
+    config.decode.style = "long"
     config.train.batch_size = 64
     config.train.microbatches = 2
     config.train.learning_rate = 3e-4

@@ -12,6 +12,8 @@ def get_config() -> ConfigDict:
     config.model.dropout = 0.0
     config.data.train = ()
     config.data.references = "answers"
+    config.decode.style = ""
+    config.model.null_answer = "no"
     config.data.negatives = 1
     config.decode.read_passages = 1
     config.train.epochs = 1

@@ -1,5 +1,5 @@
 # The public names. lazy_loader reads this file, and accepts only relative imports.
-from .answer import Answer, QuestionSpan, Span
+from .answer import Added, Answer, QuestionSpan, Span
 from .config.loading import load_config
 from .dataset.reading import read_examples
 from .errors import InfrastructureError, InputError
@@ -21,6 +21,7 @@ from .tasks.task import TaskParts
 
 __version__: str
 __all__ = [
+    "Added",
     "Answer",
     "Composer",
     "Example",

@@ -64,6 +64,21 @@ class QuestionSpan:
 
 
 @dataclasses.dataclass(frozen=True)
+class Added:
+    """What a reader adds to its quotes to make a sentence.
+
+    `kind` is "words", "stop", or "capital", which has no text and belongs to the next part.
+    """
+
+    text: str
+    kind: str
+    source: ClassVar[str] = "added"
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+@dataclasses.dataclass(frozen=True)
 class Answer:
     """What a reader says to one question.
 
@@ -80,7 +95,7 @@ class Answer:
         relevance: For each passage, from 0 to 1, how likely it is to hold an answer. None for one
             that was neither ranked nor read.
         parts: From a reader that also takes words of the question, all the answer's pieces in
-            order. Each has a `source`, "question" or "passage". `spans` has only the second kind.
+            order. Each has a `source`: "passage", as those in `spans` do, "question" or "added".
     """
 
     text: str | None
@@ -92,7 +107,7 @@ class Answer:
     confidence: float = 0.0
     alternatives: tuple["Answer", ...] = ()
     relevance: tuple[float | None, ...] = ()
-    parts: tuple[Span | QuestionSpan, ...] = ()
+    parts: tuple[Span | QuestionSpan | Added, ...] = ()
     # What a notebook shows around the answer. It is not a field, so that comparing, printing and
     # `asdict` leave it out.
     _context: ClassVar[markup.Context | None] = None

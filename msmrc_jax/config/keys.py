@@ -12,6 +12,7 @@ from typing import Any
 from msmrc_jax.config.answering import GeneratorDecoding, ModelSpec, SpanDecoding
 from msmrc_jax.config.key import (
     COLUMN_PAIRS,
+    NAME,
     NOT_NEGATIVE,
     POSITIVE,
     RATE,
@@ -99,6 +100,11 @@ _TRAINING = (
     _rows("model.yes_no_head", True, "A span reader also learns to say yes or no"),
     Key("model.rationale_feedback", False, "The decoder sees each token's rationale score"),
     _rows("model.max_spans", 9, "The most spans in an answer of the `ordered` task", POSITIVE),
+    _rows(
+        "model.adds_words",
+        True,
+        "The `ordered` task makes a [sentence](methods.md#ordered-spans) of its spans",
+    ),
     _local(
         "data.train",
         (),
@@ -137,8 +143,9 @@ _TRAINING = (
     _rows(
         "data.references",
         "answers",
-        "Which answers to train on. Rows without one are dropped",
-        one_of("answers", "well_formed"),
+        "Which answers to train on. Rows without one are dropped. `sentences` takes "
+        "[either](data.md#mixtures)",
+        one_of("answers", "well_formed", "sentences"),
     ),
     _rows("data.skip_bad_records", False, "Skip and count records that can't be read"),
     _rows(
@@ -179,7 +186,12 @@ _TRAINING = (
         "core, to prepare or for a [large job](answering.md#reader)",
         NOT_NEGATIVE,
     ),
-    Key("loss.word", "squared", "The loss on word scores", one_of("squared", "cross_entropy")),
+    Key(
+        "loss.word",
+        "squared",
+        "The loss on word scores: `squared`, `cross_entropy`, or a [plugin's](extending.md#losses)",
+        NAME,
+    ),
     Key("loss.word_weight", 0.25, "The weight of the loss on word scores", POSITIVE),
     Key(
         "loss.boundary_weight",

@@ -12,6 +12,7 @@ from msmrc_jax.config.source import DataSource
 from msmrc_jax.dataset import holding_out, reading
 from msmrc_jax.dataset.holding_out import MAX_HELD_OUT, Use
 from msmrc_jax.dataset.named_splits import local_digest
+from msmrc_jax.dataset.sentences import with_sentences
 from msmrc_jax.dataset.store import Store
 from msmrc_jax.dataset.supervision import Counts, question_hash
 from msmrc_jax.errors import InputError
@@ -138,7 +139,7 @@ def _chunks_of(
         chunk.counts[QUESTIONS_READ] += 1
         characters += sum(map(len, example.passages))
 
-        labelled = with_references(example, config.data.references)
+        labelled = _with_targets(example, config)
         if labelled is None:
             chunk.counts["dropped: no reference answer"] += 1
             blank_count += example.answers is None
@@ -171,8 +172,14 @@ def _labelled(
     config: ConfigDict, group: list[DataSource], faults_shown: int = 0
 ) -> Iterator[Example]:
     examples = (example for source in group for example in _read(config, source, faults_shown))
-    labelled = (with_references(example, config.data.references) for example in examples if example)
+    labelled = (_with_targets(example, config) for example in examples if example)
     return (example for example in labelled if example)
+
+
+def _with_targets(example: Example, config: ConfigDict) -> Example | None:
+    if config.data.references == "sentences":
+        return with_sentences(example)
+    return with_references(example, config.data.references)
 
 
 def _read(config: ConfigDict, source: DataSource, faults_shown: int) -> Iterator[Example | None]:

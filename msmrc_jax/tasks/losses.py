@@ -14,8 +14,9 @@ from msmrc_jax.plugins import Registry, check_name
 # The built-in tasks log their own losses under these names.
 _TASK_LOSSES = (
     *("word", "boundary", "relevance", "anchor", "null_anchor", "yes_no"),
-    *("generation", "rationale"),
+    *("order", "added", "generation", "rationale"),
 )
+WORD_LOSSES = ("squared", "cross_entropy")
 
 
 class Loss(NamedTuple):
@@ -62,10 +63,10 @@ def register_loss(name: str) -> Callable[[LossFunction], LossFunction]:
     """Returns a decorator for a function from a `ForwardPass` to a `Loss`.
 
     A config adds that loss to its task's own with `loss.extra = ["NAME=WEIGHT"]`. Its mean is
-    logged as `NAME_loss`.
+    logged as `NAME_loss`. With `loss.word = "NAME"` it replaces the loss on word scores.
     """
     check_name("loss", name)
-    if name in _TASK_LOSSES:
+    if name in _TASK_LOSSES + WORD_LOSSES:
         raise InputError(f"{name!r} is a built-in loss; choose another name")
 
     def register(function: LossFunction) -> LossFunction:
@@ -73,6 +74,11 @@ def register_loss(name: str) -> Callable[[LossFunction], LossFunction]:
         return function
 
     return register
+
+
+def plugin_word_loss(config: ConfigDict) -> str | None:
+    """Returns the name of the registered loss that stands in for the word loss, if any."""
+    return None if config.loss.word in WORD_LOSSES else config.loss.word
 
 
 def extra_loss_weights(config: ConfigDict) -> dict[str, float]:

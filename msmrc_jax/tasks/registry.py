@@ -15,7 +15,7 @@ from msmrc_jax.tasks.features import Featurizer, RankerFeaturizer
 from msmrc_jax.tasks.generators.compose import ReagComposer
 from msmrc_jax.tasks.generators.features import ReagFeaturizer
 from msmrc_jax.tasks.generators.model import ReagModel, Seq2SeqModel
-from msmrc_jax.tasks.losses import EXTRA_LOSSES, extra_loss_weights
+from msmrc_jax.tasks.losses import EXTRA_LOSSES, WORD_LOSSES, extra_loss_weights
 from msmrc_jax.tasks.model import Model
 from msmrc_jax.tasks.ordered.compose import OrderedComposer
 from msmrc_jax.tasks.ordered.features import OrderedFeaturizer
@@ -70,6 +70,8 @@ def check_names(config: ConfigDict) -> None:
     COMPOSERS.require(config.decode.composer)
     for name in extra_loss_weights(config):
         EXTRA_LOSSES.require(name)
+    word_losses = dict.fromkeys([*WORD_LOSSES, *EXTRA_LOSSES])
+    Registry("loss", "loss.word", word_losses).require(config.loss.word)
 
 
 def build_task(

@@ -13,11 +13,12 @@ _MAX_ANSWER_WORDS = 200
 
 
 class Tile(NamedTuple):
-    """The words `first:stop` of source number `source`."""
+    """The words `first:stop` of source number `source`, which the answer has from `place` on."""
 
     source: int
     first: int
     stop: int
+    place: int
 
 
 def tile(sources: Sequence[Sequence[str]], answer: Sequence[str], max_spans: int) -> list[Tile]:
@@ -51,10 +52,10 @@ def tile(sources: Sequence[Sequence[str]], answer: Sequence[str], max_spans: int
     if not any(is_content(keys[place]) for span in taken.values() for place in span):
         return []
     tiles = []
-    for _, span in sorted(taken.items()):
+    for answer_stop, span in sorted(taken.items()):
         source = int(source_of[span.start])
         offset = int(offsets[source])
-        tiles.append(Tile(source, span.start - offset, span.stop - offset))
+        tiles.append(Tile(source, span.start - offset, span.stop - offset, answer_stop - len(span)))
     return tiles
 
 

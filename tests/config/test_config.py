@@ -168,7 +168,7 @@ def test_paper_configs_leave_our_additions_off():
     ours |= {"multispan_modernbert", "multispan_multilingual", "multispan_well_formed"}
     for name in sorted(set(config_names()) - ours):
         config = load_config(name)
-        if name.endswith("_small") or "general" in name:
+        if name.endswith(("_small", "_sentences")) or "general" in name:
             continue
         assert not config.train.tune and not config.model.fusion, name
         assert config.data.train[0].startswith("msmarco/v2.1/"), name

@@ -7,6 +7,7 @@ import pytest
 
 from msmrc_jax import Example, InputError, Loss, register_loss
 from msmrc_jax.dataset import packing
+from msmrc_jax.tasks.registry import check_names
 from msmrc_jax.training.step import gradients
 from tests.plugins import forgetting_plugins
 
@@ -100,3 +101,21 @@ def test_a_faulty_loss_is_explained(toy, function, message):
     register_loss("faulty")(function)
     with pytest.raises(InputError, match=f"the loss 'faulty' {message}"):
         traced_losses(toy.task("onespan", loss__extra="faulty=1"))
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "replaced", "factor"),
+    [("multispan", "bert", "word", 1.0), ("reag", "t5", "rationale", 0.25)],
+)
+def test_a_registered_loss_replaces_the_word_loss(toy, name, family, replaced, factor):
+    register_loss("constant")(lambda forward: Loss(jnp.array(6.0), jnp.array(2.0)))
+    task = toy.task(name, family, loss__word="constant", loss__rationale="word", **SMALL)
+    shapes = jax.eval_shape(task.model.init, KEY)
+    params = jax.tree.map(lambda array: np.zeros(array.shape, "float32"), shapes)
+    losses = jax.jit(task.model.loss)(params, batch_of(task), KEY)
+    assert losses[replaced] == (6 * factor, 2) and "constant" not in losses
+
+
+def test_an_unknown_word_loss_is_refused_before_training(toy):
+    with pytest.raises(InputError, match=r"loss.word must be .*cross_entropy.*Did you mean 'squar"):
+        check_names(toy.config(loss__word="square"))

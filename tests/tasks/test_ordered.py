@@ -8,9 +8,10 @@ import random
 import numpy as np
 import pytest
 
-from msmrc_jax import Example, Reader, train
+from msmrc_jax import Added, Example, QuestionSpan, Reader, Span, train
 from msmrc_jax.tasks.ordered.compose import OrderedScores, Pointed, point_in_order
 from msmrc_jax.tasks.ordered.features import RowWords
+from msmrc_jax.tasks.ordered.sentences import PHRASES, as_sentence, spelt
 from msmrc_jax.tasks.scores import Scores
 from msmrc_jax.text.tiling import tile
 from msmrc_jax.text.words import split_words
@@ -63,7 +64,8 @@ def test_each_pointer_takes_the_best_span_that_is_left():
 
 
 def test_a_model_that_points_at_its_labels_gives_the_sentence_with_each_parts_source(toy):
-    task = toy.task("ordered", model__max_length=96, model__max_question_length=40)
+    lengths = {"model__max_length": 96, "model__max_question_length": 40}
+    task = toy.task("ordered", model__adds_words=False, **lengths)
     passage = "people of the city " * 30 + "it is 40 deep. " + "the river " * 30
     example = Example(
         "  how deep is the Well?", [passage], ["The well is 40 deep."], selected=[True]
@@ -99,15 +101,74 @@ def test_a_part_is_a_whole_value(toy, words):
     assert answer.text == ">= 10.1 %" and len(answer.parts) == 1
 
 
+def composed(toy, question, passage, *pointed, style=None):
+    """The answer of a model that points at these `(added, source, text)`."""
+    task = toy.task("ordered")
+    spans = []
+    for added, source, text in pointed:
+        whole = (question, passage)[source]
+        start = whole.index(text)
+        words = split_words(whole).word_range(start, start + len(text))
+        spans.append(Pointed(source, *words, 0.9, added))
+    words = split_words(passage)
+    scores = OrderedScores(words, np.full(len(words), 0.5), 0.0, spans=spans, adds_words=True)
+    example = Example(question, passage, style=style)
+    return task.composer.answers([Scores(example, {0: scores})], task.decoding)[0]
+
+
+def test_a_sentence_marks_all_that_is_added():
+    question = "what county is north new galilee in"
+    passage = "The borough of New Galilee, to the north, belongs to Beaver County"
+    spans = [QuestionSpan(15, 32, "north new galilee", 0.9), Added("is in", "words")]
+    parts = as_sentence([*spans, Span(0, 53, 66, "Beaver County", 0.9)], passage)
+    assert " ".join(part.text for part in spelt(parts)) == "North New Galilee is in Beaver County ."
+    for part in parts:
+        if part.source != "added":
+            source = question if part.source == "question" else passage
+            assert source[part.start : part.end] == part.text
+    kinds = [part.kind for part in parts if part.source == "added"]
+    assert kinds == ["capital", "capital", "capital", "words", "stop"]
+
+
+@pytest.mark.parametrize("value", ["pH", "gc.auto", "-j", "iPhone", "x86"])
+def test_a_value_takes_no_capital(toy, value):
+    answer = composed(toy, f"what is {value}", "It is 7.", ("", 0, value), ("is", 1, "7."))
+    assert answer.text == f"{value} is 7."
+    assert {"source": "added", "text": "is", "kind": "words"} in answer.to_dict()["parts"]
+
+
+def test_no_span_repeats_and_a_short_answer_is_no_sentence(toy):
+    question = "where is the well"
+    passage = "they say the well is in the yard"
+    subject, place = ("", 0, "the well"), ("is", 1, "in the yard")
+    for pointed in (
+        [subject, ("is", 1, "well is in the yard")],
+        [subject, ("", 1, "well"), place],
+        [subject, place],
+    ):
+        assert composed(toy, question, passage, *pointed).text.endswith("ell is in the yard.")
+        assert composed(toy, question, passage, *pointed).text.count("ell") == 1
+    assert composed(toy, question, passage, ("", 1, "the yard"), style="short").text == "the yard"
+
+
+def test_function_words_are_taught_as_added_and_not_fetched(toy):
+    task = toy.task("ordered", model__max_question_length=40)
+    example = Example("how well", ["in 40 is"], ["The well is located in 40."], selected=[True])
+    (row,) = task.featurizer.label(task.featurizer.features(example, [0]), collections.Counter())
+    assert row["span_count"] == 2
+    assert [PHRASES[row[f"added_{number}"]] for number in range(3)] == ["the", "is", ""]
+    assert not {"not", "no", "or", "never"} & {word for text in PHRASES for word in text.split()}
+
+
 def sentences(count, seed):
-    """The answer is the passage's number, and then the end of the question."""
+    """The answer is the passage's number, added words, and then the end of the question."""
     rng = random.Random(seed)
     for _ in range(count):
         words = rng.choices(FILLER, k=rng.randint(4, 8))
         number = str(rng.randint(1, 9))
         words.insert(rng.randint(0, 4), number)
         question = " ".join([*rng.choices(FILLER, k=rng.randint(1, 3)), "how deep"])
-        yield {"question": question, "passage": " ".join(words), "answer": f"{number} how deep"}
+        yield {"question": question, "passage": " ".join(words), "answer": f"{number} is how deep."}
 
 
 def test_a_tiny_model_learns_to_put_the_question_after_the_passage(toy, tmp_path):

@@ -13,7 +13,7 @@ from msmrc_jax.models.generator import Generator, Searcher, build_generator
 from msmrc_jax.models.heads import TokenHead, binary_cross_entropy, cross_entropy
 from msmrc_jax.models.search import Rules
 from msmrc_jax.tasks.generators.features import NULL_WORD
-from msmrc_jax.tasks.losses import ForwardPass, Loss
+from msmrc_jax.tasks.losses import ForwardPass, Loss, extra_loss, plugin_word_loss
 from msmrc_jax.tasks.model import Coefficients, DeviceBatch, Model, Params, dummy_inputs
 from msmrc_jax.tasks.spans.model import apply_head, boundary_loss, encoder_inputs, word_errors
 
@@ -70,7 +70,7 @@ class ReagModel(Model):
         errors = cross_entropy(forward.logits["vocabulary"], batch["target_tokens"])
         losses = {"generation": Loss.weighted(errors, batch["target_weights"])}
         if "rationale" in forward.logits:
-            losses["rationale"] = self._rationale_loss(forward.logits["rationale"][..., 0], batch)
+            losses["rationale"] = self._rationale_loss(forward)
         if "pointer" in forward.logits:
             losses["boundary"] = boundary_loss(forward.logits["pointer"], batch)
         return losses
@@ -104,11 +104,16 @@ class ReagModel(Model):
         )
         return Searcher(self.generator, rules, self.tokenizer.size)
 
-    def _rationale_loss(self, logits: Float[Array, "rows length"], batch: DeviceBatch) -> Loss:
+    def _rationale_loss(self, forward: ForwardPass) -> Loss:
         settings = self.config.loss
+        batch = forward.batch
+        logits = forward.logits["rationale"][..., 0]
         weights = batch["rationale_weights"]
         if settings.rationale == "token_mean":
             return Loss.weighted(binary_cross_entropy(logits, batch["rationale"]), weights)
+        if name := plugin_word_loss(self.config):
+            loss = extra_loss(name, forward)
+            return Loss(settings.word_weight * loss.total, loss.weight)
         errors = settings.word_weight * word_errors(logits, batch["rationale"], settings.word)
         # A question's weights sum to 1, so this is a sum over its tokens and a mean over questions.
         return Loss(jnp.sum(errors * (weights > 0)), weights.sum())

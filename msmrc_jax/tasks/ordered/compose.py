@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from msmrc_jax.answer import Answer, QuestionSpan, Span
+from msmrc_jax.answer import Added, Answer, QuestionSpan, Span
 from msmrc_jax.config.answering import SpanDecoding
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.tasks.features import Features
+from msmrc_jax.tasks.ordered import sentences
 from msmrc_jax.tasks.ordered.features import QUESTION, RowWords, question_words, row_words
 from msmrc_jax.tasks.scores import PassageScores, Scores, best_pointer_span
 from msmrc_jax.tasks.spans import joining
@@ -26,6 +27,7 @@ class Pointed(NamedTuple):
     first: int
     stop: int
     probability: float  # The geometric mean of its start's and its end's.
+    added: str = ""  # The function words before it.
 
 
 @dataclasses.dataclass
@@ -33,6 +35,7 @@ class OrderedScores(PassageScores):
     """A passage's scores, with the spans that the pointers chose."""
 
     spans: Sequence[Pointed] = ()
+    adds_words: bool = False
 
 
 class OrderedComposer(MultiSpanComposer):
@@ -45,24 +48,32 @@ class OrderedComposer(MultiSpanComposer):
         window = max(features.windows[index], key=lambda w: piece_scores[w.start : w.stop].sum())
         question = question_words(features, self.tokenizer, self.spec.language)
         sources = (question, row_words(features.passages[index], window))
-        spans = point_in_order(outputs[window.row]["spans"], sources)
-        return OrderedScores(**vars(passage), spans=spans)
+        row = outputs[window.row]
+        spans = point_in_order(row["spans"], sources, row.get("links"))
+        if "added" in row:
+            spans = _with_added(spans, row["added"], sources)
+        return OrderedScores(**vars(passage), spans=spans, adds_words="added" in row)
 
     def answers(self, batch: Sequence[Scores], settings: SpanDecoding) -> list[Answer]:
         unordered = super().answers(batch, settings)
-        return [_answer(scores) or other for scores, other in zip(batch, unordered, strict=True)]
+        pairs = zip(batch, unordered, strict=True)
+        return [_answer(scores, settings) or other for scores, other in pairs]
 
     def tuning_grid(self) -> list[dict[str, Any]]:
         return []
 
 
 def point_in_order(
-    logits: Float[np.ndarray, "tokens 2*spans"], sources: Sequence[RowWords]
+    logits: Float[np.ndarray, "tokens 2*spans"],
+    sources: Sequence[RowWords],
+    links: Float[np.ndarray, "tokens 3*link"] | None = None,
 ) -> list[Pointed]:
     """Takes each pointer's best span among the unused words, until one prefers the first token."""
     is_free = [np.ones(len(words.keys), bool) for words in sources]
     spans = []
-    for starts, ends in logits.astype(np.float64).T.reshape(-1, 2, len(logits)):
+    previous_end = 0
+    for pointer in logits.astype(np.float64).T.reshape(-1, 2, len(logits)):
+        starts, ends = pointer if links is None else pointer + _linked(links, previous_end)
         options = []
         candidates = [[(starts[0], ends[0])]]  # The logits that the softmax is over.
         for source, words in enumerate(sources):
@@ -76,6 +87,7 @@ def point_in_order(
             break
         total, source, first, stop = best
         is_free[source][first:stop] = False
+        previous_end = sources[source].last_tokens[stop - 1]
         log_normalizer = np.logaddexp.reduce(np.concatenate(candidates)).sum()
         probability = float(np.exp((total - log_normalizer) / 2))
         offset = sources[source].first_word
@@ -83,32 +95,76 @@ def point_in_order(
     return spans
 
 
-def _answer(scores: Scores) -> Answer | None:
+def _linked(
+    links: Float[np.ndarray, "tokens 3*link"], previous_end: int
+) -> Float[np.ndarray, "2 tokens"]:
+    queries, *keys = np.split(links, 3, axis=1)
+    return np.stack(keys) @ queries[previous_end] / queries.shape[1] ** 0.5
+
+
+def _with_added(
+    spans: list[Pointed], logits: Float[np.ndarray, "tokens 2*phrases"], sources: Sequence[RowWords]
+) -> list[Pointed]:
+    """Gives each span the phrase that best leads to it from the span before."""
+    after, before = np.split(logits, 2, axis=1)
+    previous_end = 0
+    result = []
+    for span in spans:
+        words = sources[span.source]
+        start = words.first_tokens[span.first - words.first_word]
+        phrase = sentences.PHRASES[(after[previous_end] + before[start]).argmax()]
+        result.append(span._replace(added=phrase))
+        previous_end = words.last_tokens[span.stop - 1 - words.first_word]
+    return result
+
+
+def _answer(scores: Scores, settings: SpanDecoding) -> Answer | None:
     index = scores.ranking()[0]
     passage = scores.passages[index]
     assert isinstance(passage, OrderedScores)
     if passage.yes_no:
         return None
-    parts: list[Span | QuestionSpan] = []
-    for pointed in passage.spans:
-        part = _part(scores, index, pointed)
-        if parts and _touch(parts[-1], part):
-            # They may be two halves of one value, which no space must part.
-            before = parts.pop()
-            start, end = min(before.start, part.start), max(before.end, part.end)
-            part = _excerpt(scores, index, pointed, start, end)
-        # Punctuation may only follow a word.
-        follows_word = bool(parts) and parts[-1].text[-1] not in ".,;:!?"
-        if wording(part.text) or follows_word:
-            parts.append(part)
+    quotes = _quotes(scores, index, passage.spans)
     # As from any reader, `spans` are in the passage's order.
-    spans = sorted((part for part in parts if isinstance(part, Span)), key=lambda span: span.start)
+    spans = sorted((q.span for q in quotes if isinstance(q.span, Span)), key=lambda s: s.start)
     if not any(wording(span.text) for span in spans):
         return None
-    text = joining.joined(parts, as_list=False).rstrip(",;:")
-    lengths = [len(part.text) for part in parts]
-    confidence = float(np.average([part.score for part in parts], weights=lengths))
+    parts: list[sentences.Part] = []
+    for added, span in quotes:
+        parts += [Added(added, "words"), span] if added else [span]
+    if passage.adds_words and (scores.example.style or settings.style) != "short":
+        parts = sentences.as_sentence(parts, passage.words.text)
+    text = joining.joined(sentences.spelt(parts), as_list=False).rstrip(",;:")
+    lengths = [len(quote.span.text) for quote in quotes]
+    confidence = float(np.average([quote.span.score for quote in quotes], weights=lengths))
     return Answer(text, spans=tuple(spans), parts=tuple(parts), confidence=confidence)
+
+
+class _Quote(NamedTuple):
+    added: str
+    span: Span | QuestionSpan
+
+
+def _quotes(scores: Scores, index: int, all_pointed: Sequence[Pointed]) -> list[_Quote]:
+    """The spans as whole values, with none that repeats another."""
+    quotes: list[_Quote] = []
+    for pointed in all_pointed:
+        quote = _Quote(pointed.added, _part(scores, index, pointed))
+        if quotes and _touch(quotes[-1].span, quote.span):
+            # They may be two halves of one value, which no space must part.
+            added, before = quotes.pop()
+            start, end = min(before.start, quote.span.start), max(before.end, quote.span.end)
+            quote = _Quote(added, _excerpt(scores, index, pointed, start, end))
+        text = quote.span.text
+        # Punctuation may only follow a word.
+        follows_word = bool(quotes) and quotes[-1].span.text[-1] not in ".,;:!?"
+        is_said = any(sentences.repeats(text, other.span.text) for other in quotes)
+        if is_said or not (wording(text) or follows_word):
+            continue
+        if quotes and sentences.opens(quotes[-1].span.text, text):
+            quote = quote._replace(added=quotes.pop().added)
+        quotes.append(quote)
+    return quotes
 
 
 def _part(scores: Scores, index: int, pointed: Pointed) -> Span | QuestionSpan:

@@ -8,6 +8,7 @@ from jaxtyping import Int
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.supervision import Counts
 from msmrc_jax.tasks.features import Features
+from msmrc_jax.tasks.ordered import sentences
 from msmrc_jax.tasks.spans.features import MultiSpanFeaturizer
 from msmrc_jax.text.tiling import Tile, tile
 from msmrc_jax.text.tokenizer import Tokenizer
@@ -34,6 +35,7 @@ class OrderedFeaturizer(MultiSpanFeaturizer):
     | in_question | For each token, whether it is the question's |
     | span_number | For each token, the span that holds it, counted from 1, or else 0 |
     | start_N, end_N | The place of span N in the row. Past the last span, both are 0 |
+    | added_N | The class of the function words that are added before span N |
     | span_count | The number of spans. Of a passage's rows, only the best has any |
     """
 
@@ -47,8 +49,7 @@ class OrderedFeaturizer(MultiSpanFeaturizer):
             in_rows = [row_words(features.passages[index], window) for window in windows]
             tiles: list[list[Tile]] = [[] for _ in windows]
             if example.selected and example.selected[index]:
-                max_spans = self.config.model.max_spans
-                tiles = [tile([question.keys, own.keys], answer, max_spans) for own in in_rows]
+                tiles = [self._tiles([question.keys, own.keys], answer) for own in in_rows]
             best = int(np.argmax([sum(t.stop - t.first for t in spans) for spans in tiles]))
             counts["spans of the question"] += sum(t.source == QUESTION for t in tiles[best])
             for number, window in enumerate(windows):
@@ -56,7 +57,26 @@ class OrderedFeaturizer(MultiSpanFeaturizer):
                 own_tiles = tiles[best] if number == best else []
                 sources = (question, in_rows[number])
                 row |= self._labels(row, features.question_tokens, sources, own_tiles)
+                row |= self._added_labels(answer, own_tiles)
         return rows
+
+    def _tiles(self, sources: list[list[str]], answer: list[str]) -> list[Tile]:
+        """A model that can add a function word is not taught to fetch it from somewhere."""
+        max_spans = self.config.model.max_spans
+        if not self.config.model.adds_words:
+            return tile(sources, answer, max_spans)
+        tiles = tile(sources, answer, 3 * max_spans)
+        quoted = [t for t in tiles if sentences.needs_quoting(sources[t.source][t.first : t.stop])]
+        longest = sorted(quoted, key=lambda t: t.first - t.stop)[:max_spans]
+        return sorted(longest, key=lambda t: t.place)
+
+    def _added_labels(self, answer: list[str], tiles: list[Tile]) -> Row:
+        classes = [0] * self.config.model.max_spans
+        gap_start = 0
+        for number, (_, first, stop, place) in enumerate(tiles):
+            classes[number] = sentences.phrase_for(answer[gap_start:place])
+            gap_start = place + stop - first
+        return {f"added_{number}": np.array(value) for number, value in enumerate(classes)}
 
     def _labels(
         self, row: Row, question: range, sources: tuple[RowWords, RowWords], tiles: list[Tile]
@@ -68,7 +88,7 @@ class OrderedFeaturizer(MultiSpanFeaturizer):
         labels["span_count"] = np.array(len(tiles))
         for number in range(self.config.model.max_spans):
             labels[f"start_{number}"] = labels[f"end_{number}"] = np.array(0)
-        for number, (source, first, stop) in enumerate(tiles):
+        for number, (source, first, stop, _) in enumerate(tiles):
             start = int(sources[source].first_tokens[first])
             end = int(sources[source].last_tokens[stop - 1])
             labels |= {f"start_{number}": np.array(start), f"end_{number}": np.array(end)}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from msmrc_jax.answer import QuestionSpan, Span
+from msmrc_jax.answer import Added, QuestionSpan, Span
 from msmrc_jax.config.answering import SpanDecoding
 from msmrc_jax.tasks.scores import PassageScores, Scores
 from msmrc_jax.text.excerpts import Brackets, only_function_words, whole, wording
@@ -75,7 +75,7 @@ def clean_spans(
     return spans
 
 
-def joined(spans: Sequence[Span | QuestionSpan], as_list: bool) -> str:
+def joined(spans: Sequence[Span | QuestionSpan | Added], as_list: bool) -> str:
     """Returns the spans' texts with spaces between them. `as_list` adds commas where none stand."""
     text = ""
     for span in spans:

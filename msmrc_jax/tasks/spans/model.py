@@ -13,7 +13,7 @@ from msmrc_jax.models.attention.inputs import MASKED
 from msmrc_jax.models.families import family_of
 from msmrc_jax.models.heads import TokenHead, binary_cross_entropy, cross_entropy
 from msmrc_jax.models.products import float32_einsum
-from msmrc_jax.tasks.losses import ForwardPass, Loss
+from msmrc_jax.tasks.losses import ForwardPass, Loss, extra_loss, plugin_word_loss
 from msmrc_jax.tasks.model import Coefficients, DeviceBatch, Model, Params, dummy_inputs
 from msmrc_jax.tasks.spans.features import YES_NO_COUNT
 
@@ -82,7 +82,9 @@ class ExtractiveModel(Model):
         batch = forward.batch
         logits = forward.logits
         losses = {}
-        if "words" in logits:
+        if "words" in logits and (name := plugin_word_loss(self.config)):
+            losses["word"] = extra_loss(name, forward)
+        elif "words" in logits:
             errors = word_errors(
                 logits["words"][..., 0], batch["word_labels"], self.config.loss.word
             )

@@ -1,0 +1,57 @@
+"""`data.references=sentences`: sentences teach the long style, and other answers the short."""
+
+import collections
+import dataclasses
+import re
+
+from msmrc_jax.example import Example
+from msmrc_jax.text.excerpts import FUNCTION_WORDS
+from msmrc_jax.text.words import terms
+
+_ASKING_WORDS = frozenset("what which who when where why how many much do does did".split())  # noqa: SIM905
+_WORD = re.compile(r"(?P<opens>^|[.!?]\s+)?\b(?P<word>\w+)")
+# The spaces that a tokenizer leaves around punctuation.
+_STRAY_SPACE = re.compile(r" (?=[,.;:!?)%](?:\s|$)|['’]s\b)|(?<=\() ")
+_QUOTED = re.compile(r'" ([^"]*) "')
+
+
+def with_sentences(example: Example) -> Example | None:
+    """The example with its well-formed answers, or else its plain ones. None if it has neither."""
+    answers = example.well_formed_answers or example.answers
+    if answers is None:
+        return None
+    if not answers:
+        return example
+    is_sentence = example.well_formed_answers or _restates(answers[0], example.question)
+    style = example.style or ("long" if is_sentence else "short")
+    if style == "short":
+        return dataclasses.replace(example, answers=example.answers or answers, style=style)
+    sources = [example.question, *example.passages]
+    sentences = tuple(_as_written(answer, sources) for answer in answers)
+    return dataclasses.replace(example, answers=sentences, style=style, gold_spans=())
+
+
+def _restates(answer: str, question: str) -> bool:
+    """Whether an answer has half of what the question is about, and something of its own."""
+    topic = set(terms(question)) - FUNCTION_WORDS - _ASKING_WORDS
+    said = set(terms(answer))
+    has_grammar = not said.isdisjoint(FUNCTION_WORDS)
+    return has_grammar and 2 * len(topic & said) > len(topic) and len(said - topic) > 2
+
+
+def _as_written(sentence: str, sources: list[str]) -> str:
+    """Undoes the lower case and the tokenising of some data sets, which a model would copy."""
+    if sentence.islower():
+        spellings = collections.defaultdict[str, collections.Counter[str]](collections.Counter)
+        cased = [source for source in sources if not source.islower()]
+        for match in (match for source in cased for match in _WORD.finditer(source)):
+            if match["opens"] is None:
+                spellings[match["word"].lower()][match["word"]] += 1
+
+        def as_in_sources(match: re.Match[str]) -> str:
+            counts = spellings.get(match[0])
+            return counts.most_common(1)[0][0] if counts else match[0]
+
+        sentence = re.sub(r"\w+", as_in_sources, sentence)
+        sentence = _STRAY_SPACE.sub("", _QUOTED.sub(r'"\1"', sentence))
+    return re.sub(r"^[a-z]+(?= )", lambda word: word[0].capitalize(), sentence.strip())
