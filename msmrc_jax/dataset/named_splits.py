@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats.files import Source
-from msmrc_jax.storage import shipped_table
+from msmrc_jax.storage import default_cache_dir, shipped_table
 
 # Raise this when a split's rows change: built splits, prepared data and runs are keyed by it.
 VERSION = "1.0.0"
@@ -22,6 +22,7 @@ class DataSet(NamedTuple):
     terms: str  # The credit and the licence, which are logged when a split is built.
     base_url: str
     files: dict[str, str]  # By the split's name.
+    questions: dict[str, int]  # The published size of each training split.
     # From a split's name, a record and its Example to the Example that the split holds, if any.
     convert: Callable[[str, dict[str, Any], Example], Example | None]
     original_name: str | None = None  # Where we download a copy: what its makers called the file.
@@ -86,6 +87,12 @@ class NamedSplit(NamedTuple):
     def url(self) -> str:
         return self.data_set.base_url + self.data_set.files[self.name]
 
+    @property
+    def folder(self) -> Path:
+        """Where it is kept once it has been built."""
+        name = self.name.replace("/", "_").replace(":", "_")
+        return default_cache_dir() / self.data_set_name / name
+
     def local_file(self) -> Path | None:
         """The split's file in $MSMRC_DATA_DIR, gzipped or not, or None if that is not set."""
         if not os.environ.get("MSMRC_DATA_DIR"):
@@ -115,6 +122,12 @@ def parse_split(source: Source) -> NamedSplit | None:
     if name not in names:
         raise InputError(f"{name}: no such split; choose from {', '.join(names)}")
     return NamedSplit(name, data_set_name)
+
+
+def is_at_hand(source: Source) -> bool:
+    """Whether a source can be read with no download."""
+    split = parse_split(source)
+    return split is None or bool(split.local_file()) or any(split.folder.glob("downloaded/*/*"))
 
 
 def local_digest(source: Source) -> str | None:

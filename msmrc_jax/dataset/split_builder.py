@@ -37,7 +37,7 @@ def split_rows(split: NamedSplit) -> Iterator[FileRecord]:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         # TFDS prints to standard output, which is kept for results.
         with filelock.FileLock(root / "lock"), contextlib.redirect_stdout(sys.stderr):
-            builder = SplitBuilder(split=split, root=root)
+            builder = SplitBuilder(split=split)
             if not builder.is_prepared():
                 logger.warning("Building %s. %s", split.name, split.data_set.terms)
                 builder.download_and_prepare(
@@ -63,11 +63,10 @@ class SplitBuilder(tfds.core.GeneratorBasedBuilder):
     VERSION = tfds.core.Version(VERSION)
     url_infos = squad_dataset_builder.Builder.url_infos  # The checksums of SQuAD's files.
 
-    def __init__(self, *, split: NamedSplit, root: Path) -> None:
+    def __init__(self, *, split: NamedSplit) -> None:
         self.split = split
         origin = local_digest(split.name) or "downloaded"
-        folder = root / split.name.replace("/", "_").replace(":", "_") / origin
-        super().__init__(data_dir=folder, file_format="array_record")
+        super().__init__(data_dir=split.folder / origin, file_format="array_record")
 
     def _info(self) -> Any:
         features = tfds.features.FeaturesDict({"json": tfds.features.Text()})

@@ -37,12 +37,11 @@ def plan(task: Task, mesh: Mesh, heads: Sequence[str], rows: int | None) -> dict
     `heads` are those that the backbone brings, and `rows` is the windows or passages of a question.
     """
     config = task.config
-    rows = rows or _usual_rows(task)
+    rows = rows or usual_rows(task)
     traced = trace_step(task, mesh, heads, rows)
     (state, *_), _ = traced.args_info
     device = mesh.devices.flat[0]
     capacity = _capacity(device, is_planned=task.planned_device is not None)
-    one_question = throughput.work_done(task, jax.device_put(full_batch(task, rows)))
     result = {
         "device": device.device_kind,
         "devices": mesh.size,
@@ -53,7 +52,7 @@ def plan(task: Task, mesh: Mesh, heads: Sequence[str], rows: int | None) -> dict
         "batch_size": config.train.batch_size,
         "rows_per_question": rows,
         "row_length": config.model.max_length,
-        "model_flops_per_step": float(one_question["model_flops"]) * config.train.batch_size,
+        "model_flops_per_step": model_flops(task, full_batch(task, rows)) * config.train.batch_size,
         "capacity_gib": capacity / _GIB,
     }
     if task.planned_device is not None and device.platform == "gpu":
@@ -77,15 +76,18 @@ def trace_step(
     return make_step(setup).trace(setup.abstract_state, teacher, batch, step, votes)
 
 
-def full_batch(task: Task, depth: int) -> Batch:
-    """One labelled group of `depth` rows with no padding, made by repeating a made-up row."""
+def full_batch(task: Task, depth: int, length: int = 0, answer_length: int = 0) -> Batch:
+    """One labelled group of `depth` rows with no padding, made by repeating a made-up row.
+
+    The lengths are in tokens, and by default the longest.
+    """
     example = Example("a", ["a"], ["a"], selected=[True])
     features = task.featurizer.features(example, [0])
     (short_row,) = task.featurizer.label(features, collections.Counter())
-    length = task.spec.max_length
+    length = length or task.spec.max_length
     target_length = 0
     if task.spec.generative:
-        target_length = packing.round_up(task.config.model.max_answer_length + 1, 8)
+        target_length = packing.round_up((answer_length or task.spec.max_answer_length) + 1, 8)
 
     row = dict(short_row)
     for name, value in short_row.items():
@@ -93,6 +95,10 @@ def full_batch(task: Task, depth: int) -> Batch:
             row[name] = np.resize(value, target_length if name.startswith("target_") else length)
     places = packing.pack_apart([packing.Unit((length,) * depth)], length)
     return packing.collate(places, lambda _: row, Shape(1, depth, length, target_length), row)
+
+
+def model_flops(task: Task, batch: Batch) -> float:
+    return float(throughput.work_done(task, jax.device_put(batch))["model_flops"])
 
 
 def _abstract_batch(task: Task, mesh: Mesh, rows: int) -> dict[str, jax.ShapeDtypeStruct]:
@@ -129,7 +135,7 @@ def _memory(traced: jax.stages.Traced, capacity: float) -> dict[str, Any]:
     }
 
 
-def _usual_rows(task: Task) -> int:
+def usual_rows(task: Task) -> int:
     if sampling := task.featurizer.sampling():
         return min(1 + sampling.negatives, _MARCO_PASSAGES)
     return _MARCO_PASSAGES if task.config.model.fusion else 1

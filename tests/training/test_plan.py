@@ -1,19 +1,27 @@
 """`msmrc plan`. The TPU and GPU compilers are used where `make test-compilers` installed them."""
 
 import json
+import math
 import os
 import re
 import subprocess
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
 from msmrc_jax import InputError, load_config
 from msmrc_jax.artifacts import stored
+from msmrc_jax.dataset import sources
+from msmrc_jax.dataset.named_splits import is_at_hand
 from msmrc_jax.devices import chips, platforms, sharding
+from msmrc_jax.experiment import prepared_store
 from msmrc_jax.tasks.registry import build_task
 from msmrc_jax.text.tokenizer import Tokenizer
 from msmrc_jax.training import plan
+from msmrc_jax.training.duration import duration
+from msmrc_jax.training.logs import read_log
 from tests.processes import METHODS, config_flag, run
 
 T5 = {"model_type": "t5", "d_kv": 64}
@@ -83,6 +91,27 @@ def test_sharding_and_microbatches_lower_the_plan_for_local_devices(toy, tmp_pat
     assert whole["state_gib"] > 12 * whole["parameters"] / 2**30
     assert split["state_gib"] < 0.6 * whole["state_gib"]
     assert split["temporary_gib"] < 0.2 * whole["temporary_gib"]
+
+
+def test_the_steps_and_work_are_those_of_training(toy):
+    task = toy.task(train__steps=0, train__epochs=2.5, train__peak_tflops=1e-6)
+    store = prepared_store(task, sources.fingerprints(task.config))
+    found = duration(task, sharding.make_mesh(task.config.mesh), store)
+    assert found["steps"] == math.ceil(2.5 * math.ceil(store.size / 16))
+    log = [line for line in read_log(toy.multispan) if line["split"] == "train"]
+    flops = np.mean([line["model_tflops"] * 16 / line["questions_per_second"] for line in log])
+    hours = found["steps"] * flops / (0.3 * 1e-6 * jax.device_count()) / 3600
+    assert found["hours"] == pytest.approx(hours, rel=0.05)
+    assert "the data's own lengths; 30% of the peak" in found["assumes"]
+
+
+def test_a_split_that_is_not_at_hand_is_planned_from_its_published_size(toy):
+    config = toy.config(data__train="squad/v1.1:train:weight=2", train__steps=0, train__epochs=1)
+    assert not is_at_hand("squad/v1.1:train") and is_at_hand("sample:train")
+    task = build_task(config, toy.task().architecture, Tokenizer.placeholder())
+    found = duration(task, sharding.make_mesh(config.mesh), None)
+    assert found["steps"] == math.ceil(2 * 87_599 / 16) and found["hours"] > 0
+    assert "175,198 questions, all trained on, each with 4 x 64 tokens" in found["assumes"]
 
 
 @pytest.mark.parametrize("name", ["v5e-7", "h100-12", "h100-0", "gtx-8"])
