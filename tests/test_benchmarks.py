@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 import tokenizers
 
-from benchmarks.drift import verdict
+from benchmarks.drift import cites_evidence, verdict
 from benchmarks.general import DATA_SETS
 from benchmarks.speed import made_up
-from msmrc_jax import Reader, read_examples, score
+from msmrc_jax import Answer, Reader, Span, read_examples, score
 from tests.toy import records, write
 
 ROOT = Path(__file__).parents[1]
@@ -147,8 +147,16 @@ def test_a_near_miss_is_told_from_the_answer(text, expected):
 @pytest.mark.full
 def test_each_near_miss_question_gets_one_verdict():
     output = run("benchmarks/drift.py", "tests/releases/version_2/reag_export")
-    _, *rows = output.splitlines()
-    assert [sum(map(int, re.findall(r"\d+", row))) for row in rows] == [200, 200]
+    _, row = output.splitlines()
+    assert sum(map(int, re.findall(r"\d+", row)[:4])) == 200
+
+
+def test_a_citation_counts_only_if_all_of_it_is_evidence():
+    def cited(*ranges):
+        return Answer("a", spans=tuple(Span(0, *ends, "", 1.0) for ends in ranges))
+
+    found = [cites_evidence(cited(*ranges), [[0, 5, 9]]) for ranges in ([], [(5, 9)], [(4, 6)])]
+    assert found == [False, True, False]
 
 
 @pytest.mark.full
