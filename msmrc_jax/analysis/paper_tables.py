@@ -7,12 +7,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from msmrc_jax.analysis.runs import Run, find_runs
+from msmrc_jax.analysis.table import Table
+from msmrc_jax.config.key import Trait
+from msmrc_jax.config.keys import values_without
+from msmrc_jax.config.loading import flatten, load_config
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.evaluation.evaluating import Evaluation
 from msmrc_jax.training.logs import read_log
 
 # Stands for the data's name where a run has no saved evaluation.
 SELECTION = "its own dev rows, which chose the checkpoint"
+# A generator with no rationale is a baseline in both papers.
+_GENERATOR = "generator"
 
 
 class PublishedTable(NamedTuple):
@@ -20,6 +26,7 @@ class PublishedTable(NamedTuple):
 
     `rows` gives each system's figures, in the order of `metrics`. `data` is the named split that
     they were measured on. The `quoted` rows are other groups' systems, which are not built here.
+    `configs` names the config that follows the paper for each row; the first stands for any other.
     """
 
     title: str
@@ -28,6 +35,7 @@ class PublishedTable(NamedTuple):
     data: str
     quoted: Sequence[str] = ()
     note: str = ""
+    configs: Mapping[str, str] = {}
 
 
 _PUBLISHED = json.loads(Path(__file__).with_name("published.json").read_bytes())
@@ -59,22 +67,35 @@ def paper_tables(folder: Path) -> list[dict[str, Any]]:
     ]
 
 
-def row_as_text(row: dict[str, Any], metrics: list[str]) -> dict[str, str]:
-    """One row of a paper's table as text. A figure reads like `61.0 ± 0.3 [61.2]`."""
-    cells = {"system": row["system"]}
+def table_as_text(table: dict[str, Any]) -> str:
+    """One of `paper_tables` as Markdown. What all its runs depart in stands once, below it."""
+    lists = [row["departures"] for row in table["rows"] if row["status"] == "run"]
+    shared = [text for text in next(iter(lists), []) if all(text in other for other in lists)]
+    rows = Table([_row_as_text(row, table["metrics"], shared) for row in table["rows"]])
+    footnote = f"† All depart from the paper in: {', '.join(shared)}." if shared else ""
+    return "\n\n".join(filter(None, [f"## {table['title']}", str(rows), footnote, table["note"]]))
+
+
+def _row_as_text(row: dict[str, Any], metrics: list[str], shared: list[str]) -> dict[str, str]:
+    """A figure reads like `61.0 ± 0.3 [61.2]`."""
+    cells = {"system": row["system"] + " †" * bool(row.get("departures"))}
     for metric in metrics:
         mean = row.get("mean", {}).get(metric)
         deviation = row.get("deviation", {}).get(metric)
         parts = [
             "" if mean is None else f"{mean:.1f}",
             "" if deviation is None else f"± {deviation:.1f}",
-            f"[{row['published'][metric]}]" if row["published"] else "",
+            f"[{row['published'][metric]}]" if metric in row["published"] else "",
         ]
         cells[metric] = " ".join(filter(None, parts))
     if row["status"] != "run":
-        return cells | {"runs": row["status"], "scored on": ""}
-    star = "" if row["comparable"] else " *"
-    return cells | {"runs": ", ".join(row["runs"]), "scored on": row["data"] + star}
+        return cells | {"questions": "", "runs": row["status"], "scored on": "", "departs in": ""}
+    return cells | {
+        "questions": f"{row['questions']:,}" if row["questions"] else "not recorded",
+        "runs": ", ".join(row["runs"]),
+        "scored on": row["data"] + ("" if row["comparable"] else " *"),
+        "departs in": ", ".join(text for text in row["departures"] if text not in shared),
+    }
 
 
 def _logged_evaluations(run: Run) -> list[Evaluation]:
@@ -104,7 +125,8 @@ def _entries(run: Run, evaluation: Evaluation) -> Iterator[_Entry]:
     if system := _multispan_paper_system(run, evaluation):
         table = "multispan_5" if evaluation.passages_per_question >= 2 else "multispan_3"
         yield _Entry(run, evaluation, table, system, figures)
-        return
+        if system != _GENERATOR:
+            return
     ablations = [] if run.config["model.pretrained"] else ["no pre-training"]
     if (beta := run.config["loss.beta_start"]) == run.config["loss.beta_end"]:
         ablations.append("constant beta" if beta else "no rationale")
@@ -118,13 +140,14 @@ def _entries(run: Run, evaluation: Evaluation) -> Iterator[_Entry]:
 
 
 def _multispan_paper_system(run: Run, evaluation: Evaluation) -> str | None:
-    """The name of the row in the multi-span paper's tables. None for a system of REAG's paper."""
+    """The name of the row in the multi-span paper's tables. None if it is only REAG's paper's."""
     task = run.config["task"]
     if task == "reag":
         # That paper's BART has no rationale, and is scored on the plain answers.
         has_rationale = run.config["loss.beta_start"] or run.config["loss.beta_end"]
-        is_baseline = not has_rationale and evaluation.references == "answers"
-        return "BART" if is_baseline and run.family == "bart" else None
+        if has_rationale or (evaluation.passages_per_question >= 2 and run.family != "bart"):
+            return None
+        return "BART" if run.family == "bart" and evaluation.references == "answers" else _GENERATOR
     settings = evaluation.settings
     method = settings["decode.composer"] if task == "multispan" else task
     if method == "ngram":
@@ -172,7 +195,26 @@ def _summary(table: PublishedTable, entries: list[_Entry]) -> dict[str, Any]:
         "status": "run",
         "runs": sorted(entry.run.name for entry in latest),
         "data": entries[0].evaluation.data,
+        "questions": entries[0].evaluation.figures.get("count"),
+        "departures": list(dict.fromkeys(d for entry in latest for d in _departures(table, entry))),
         "comparable": entries[0].evaluation.data == table.data,
         "mean": means,
         "deviation": deviations,
     }
+
+
+def _departures(table: PublishedTable, entry: _Entry) -> Iterator[str]:
+    """Each setting of the run or of its evaluation that the paper's config does not have."""
+    run = entry.run
+    if not run.is_finished:
+        yield "no finished training on record"
+    system = "BART" if entry.system == _GENERATOR else entry.system
+    paper = flatten(load_config(table.configs.get(system, next(iter(table.configs.values())))))
+    ours = values_without(run.config, Trait.FREE_ON_RESUME) | entry.evaluation.settings
+    ours |= {name: run.config[name] for name in ("data.train", "data.dev")}
+    paper["decode.abstain_threshold"] = paper["decode.abstain_threshold"] or 0.5
+    if not entry.evaluation.abstain:
+        ours.pop("decode.abstain_threshold", None)
+    for name, value in sorted(ours.items()):
+        if name != "seed" and value != paper.get(name):
+            yield f"{name}={'+'.join(value) if isinstance(value, tuple) else value}"

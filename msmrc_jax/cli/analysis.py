@@ -8,10 +8,9 @@ from typing import Any
 
 from msmrc_jax import storage
 from msmrc_jax.analysis.comparison import compare_groups, difference_table
-from msmrc_jax.analysis.paper_tables import SELECTION, paper_tables, row_as_text
+from msmrc_jax.analysis.paper_tables import SELECTION, paper_tables, table_as_text
 from msmrc_jax.analysis.report import report as report_page
 from msmrc_jax.analysis.study import Study
-from msmrc_jax.analysis.table import Table
 from msmrc_jax.artifacts.stored import is_run
 from msmrc_jax.cli import destinations, flags, output
 from msmrc_jax.dataset.reading import read_examples
@@ -21,7 +20,8 @@ logger = logging.getLogger(__name__)
 
 _LEGEND = """Ours is the mean ± standard deviation over seeds. Published figures are in brackets.
 A quoted system is another group's, and is not built here.
-A star marks data that is not the paper's split, where the figures can't be compared."""
+A star marks data that is not the paper's split, where the figures can't be compared.
+A dagger marks a recipe that departs from the paper's, in the settings that are listed."""
 
 
 def report(arguments: argparse.Namespace) -> None:
@@ -47,10 +47,11 @@ def tables(arguments: argparse.Namespace) -> None:
     if arguments.compare:
         _print_comparisons(compare_groups(folder, *arguments.compare), arguments.json)
     else:
-        _print_paper_tables(folder, arguments.json)
+        print_paper_tables(folder, arguments.json)
 
 
-def _print_paper_tables(folder: Path, as_json: bool) -> None:
+def print_paper_tables(folder: Path, as_json: bool = False, only: str | None = None) -> None:
+    """`only` is the name of one table, or empty for those that have a run."""
     tables = paper_tables(folder)
     data_names = {row["data"] for table in tables for row in table["rows"] if "data" in row}
     if not data_names:
@@ -62,9 +63,9 @@ def _print_paper_tables(folder: Path, as_json: bool) -> None:
         return
     print(_LEGEND, end="\n\n")
     for table in tables:
-        rows = Table([row_as_text(row, table["metrics"]) for row in table["rows"]])
-        text = f"## {table['title']}\n\n{rows}\n\n{table['note']}"
-        print(output.escape_controls(text.rstrip()), end="\n\n")
+        has_run = any("data" in row for row in table["rows"])
+        if only is None or (table["id"] == only if only else has_run):
+            print(output.escape_controls(table_as_text(table)), end="\n\n")
 
 
 def _print_comparisons(comparisons: list[dict[str, Any]], as_json: bool) -> None:

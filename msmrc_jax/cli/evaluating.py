@@ -20,6 +20,11 @@ def evaluate(arguments: argparse.Namespace) -> None:
     data_fingerprint = fingerprint(arguments.data) if arguments.save else ""
     all_examples = list(read_examples(arguments.data, **flags.layout(arguments)))
     examples = evaluating.labelled(all_examples, arguments.references, arguments.data)
+    data_name = arguments.data
+    if arguments.selected_passage and any(len(example.passages) > 1 for example in examples):
+        examples = evaluating.with_selected_passage(examples, arguments.data)
+        data_name += ", selected passage"
+        data_fingerprint += " selected"
 
     with contextlib.ExitStack() as stack:
         # Opened first, so that a wrong name is refused before the long part.
@@ -59,7 +64,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
     if arguments.save and model.folder and hosts.is_first():
         passage_count = sum(len(example.passages) for example in examples)
         evaluation = evaluating.Evaluation(
-            data=arguments.data,
+            data=data_name,
             fingerprint=data_fingerprint,
             references=arguments.references,
             abstain=abstain,

@@ -62,9 +62,10 @@ def build_parser(shows_all: bool = False) -> argparse.ArgumentParser:
     _add_config(train, required=False)
 
     summary = "Train or resume each run of a config's get_sweep(), in a folder of its own."
-    sweep = add_command("sweep", "training", summary)
+    sweep = add_command("sweep", "sweeping", summary)
     _add_config(sweep)
     sweep.value("--workdir", "DIR", "the folder that holds the runs", required=True)
+    sweep.value("--test", "DATA", "evaluate each run on this, and print the papers' tables")
     sweep.value("--only", "INDEX_OR_NAME", "just this run")
     sweep.switch("--list", "print the runs as JSON, and train nothing")
 
@@ -97,6 +98,7 @@ def build_parser(shows_all: bool = False) -> argparse.ArgumentParser:
     evaluate.value("--output", "FILE", "also write the answers here")
     evaluate.number("--show-answers", "print the first N, highlighted", default=0, least=0)
     evaluate.switch("--save", "keep the figures with the model, for `tables`")
+    evaluate.switch("--selected-passage", "give each question only its first selected passage")
     _add_scoring(evaluate)
     _add_reader(evaluate, shows_all)
     _add_labelled_data(evaluate)
@@ -126,7 +128,7 @@ def build_parser(shows_all: bool = False) -> argparse.ArgumentParser:
     _add_config(prepare)
     prepare.switch("--parse", "also parse the dev data's passages")
 
-    summary = "Compile the training step, and report memory and FLOPs for each chip."
+    summary = "Compile the training step, and report its memory, and the run's steps and hours."
     plan = add_command("plan", "training", summary)
     _add_config(plan)
     plan.value("--topology", "NAME", "TPUs such as v5e-16, or GPUs such as h100-8 (default: local)")

@@ -1,27 +1,26 @@
-"""The commands that take a config: `train`, `sweep`, `plan` and `prepare`.
+"""The commands that take a config: `train`, `plan` and `prepare`.
 
 Each imports JAX only once it has read its config, so that a misspelt key is refused at once.
 """
 
 import argparse
-import gc
 import json
-import logging
 
+from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from msmrc_jax import storage
 from msmrc_jax.cli.output import MEMORY_ADVICE
 from msmrc_jax.config.loading import load_config
-from msmrc_jax.config.sweeps import SweepRun, load_sweep
+from msmrc_jax.config.source import DataSource
+from msmrc_jax.dataset import sources
+from msmrc_jax.dataset.named_splits import is_at_hand
+from msmrc_jax.dataset.store import Store
 from msmrc_jax.devices import chips
-from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.table import Table
 from msmrc_jax.text.parsing import Parser
 from msmrc_jax.text.words import split_words
-
-logger = logging.getLogger(__name__)
 
 _PASSAGES_AT_ONCE = 200
 
@@ -35,57 +34,6 @@ def train(arguments: argparse.Namespace) -> None:
     experiment.train(config or stored_config(folder, arguments.overrides), folder)
 
 
-def sweep(arguments: argparse.Namespace) -> None:
-    all_runs = load_sweep(arguments.config, arguments.overrides)
-    runs = [run for run in all_runs if arguments.only in (None, str(run.number), run.name)]
-    if not runs:
-        raise InputError(
-            f"the sweep has no run {arguments.only!r}; give an index from 0 to {len(all_runs) - 1},"
-            " or a name that --list prints"
-        )
-    if not arguments.list:
-        _train_each(runs, arguments.workdir)
-        return
-    listing = [
-        {
-            "index": sweep_run.number,
-            "name": sweep_run.name,
-            "workdir": sweep_run.folder(arguments.workdir),
-            "overrides": sweep_run.overrides,
-        }
-        for sweep_run in runs
-    ]
-    print(json.dumps(listing))
-
-
-def _train_each(runs: list[SweepRun], workdir: str) -> None:
-    """A run that fails on its own settings, such as a rate that diverges, stops no other."""
-    import jax
-
-    from msmrc_jax import experiment
-    from msmrc_jax.tasks.registry import check_names
-    from msmrc_jax.training import preemption
-
-    for sweep_run in runs:
-        check_names(sweep_run.config)
-    failures = []
-    for position, sweep_run in enumerate(runs, 1):
-        logger.info("Run %d of %d: %s", position, len(runs), sweep_run.name)
-        try:
-            experiment.train(sweep_run.config, sweep_run.folder(workdir))
-        except InputError as error:
-            # Several processes can go on together only if all of them met the error.
-            if len(runs) == 1 or jax.process_count() > 1:
-                raise
-            logger.warning("%s failed: %s", sweep_run.name, error)
-            failures.append(f"{sweep_run.name}: {error}")
-        if position < len(runs) and preemption.came_too_late():
-            raise SystemExit(preemption.EXIT_STATUS)
-        gc.collect()  # Frees this run's arrays on the device before the next needs the room.
-    if failures:
-        raise InputError(f"{len(failures)} of {len(runs)} runs failed. The first was {failures[0]}")
-
-
 def plan(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
     devices = chips.planned_devices(arguments.topology) if arguments.topology else None
@@ -93,22 +41,32 @@ def plan(arguments: argparse.Namespace) -> None:
     from msmrc_jax.devices import sharding
     from msmrc_jax.tasks.registry import build_task
     from msmrc_jax.text.tokenizer import Tokenizer
+    from msmrc_jax.training.duration import duration
     from msmrc_jax.training.plan import plan as plan_step
 
+    store = None
+    paths = [DataSource.parse(text).path for text in config.data.train]
+    if paths and all(map(is_at_hand, paths)):
+        config, store = _prepared(config)
     mesh = sharding.make_mesh(config.mesh, devices)
     whole, heads = stored.describe_model(config.model.backbone, config.model.revision)
     architecture = stored.kept_architecture(whole, config.model.layers)
     heads = heads if architecture == whole else []
     task = build_task(config, architecture, Tokenizer.placeholder(), devices and devices[0])
     result = plan_step(task, mesh, heads, arguments.rows_per_question)
+    result |= duration(task, mesh, store)
     if arguments.json:
         print(json.dumps(result))
         return
     left_out = result.pop("left_out", None)
+    assumes = result.pop("assumes")
+    if "hours" in result:
+        result["hours"] = f"{result['hours']:,.2f}"
     result["mesh"] = " ".join(f"{axis}={size}" for axis, size in result["mesh"].items())
     result["parameters"] = f"{result['parameters']:,}"
     result["model_flops_per_step"] = f"{result['model_flops_per_step']:.3g}"
     print(Table([{"plan": name, "figure": value} for name, value in result.items()]))
+    print(f"The hours assume {assumes}.")
     if left_out:
         print(f"Left out: {left_out}")
     if not result["fits"]:
@@ -117,26 +75,31 @@ def plan(arguments: argparse.Namespace) -> None:
 
 def prepare(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
-    from msmrc_jax.artifacts.stored import open_weights
-    from msmrc_jax.dataset import sources
-    from msmrc_jax.experiment import prepared_store
-    from msmrc_jax.finetuning import with_inherited
-    from msmrc_jax.tasks.registry import build_task, check_names
     from msmrc_jax.tasks.spans.composers.syntactic import load_parser
 
-    check_names(config)
-    fingerprints = sources.fingerprints(config)
     # A missing parser is refused now, and not after preparing.
     parser = arguments.parse and load_parser(config.decode.parser, config.data.language)
-    start = open_weights(config.model.backbone, revision=config.model.revision)
-    config = with_inherited(config, start)
-    task = build_task(config, start.spec.architecture, start.tokenizer)
-    store = prepared_store(task, fingerprints)
+    config, store = _prepared(config)
     counts = {name: count for name, count in store.counts.items() if count}
     if parser:
         examples = sources.dev_examples(config, store)
         counts |= _fill_parse_cache(parser, examples, config.data.language)
     print(Table([{"what": name, "number": count} for name, count in counts.items()]))
+
+
+def _prepared(config: ConfigDict) -> tuple[ConfigDict, Store]:
+    """The config with what it inherits, and its prepared rows."""
+    from msmrc_jax.artifacts.stored import open_weights
+    from msmrc_jax.experiment import prepared_store
+    from msmrc_jax.finetuning import with_inherited
+    from msmrc_jax.tasks.registry import build_task, check_names
+
+    check_names(config)
+    fingerprints = sources.fingerprints(config)
+    start = open_weights(config.model.backbone, revision=config.model.revision)
+    config = with_inherited(config, start)
+    task = build_task(config, start.spec.architecture, start.tokenizer)
+    return config, prepared_store(task, fingerprints)
 
 
 def _fill_parse_cache(parser: Parser, examples: list[Example], language: str) -> dict[str, int]:

@@ -99,11 +99,13 @@ def config_names() -> list[str]:
     return sorted(path.stem for path in _shipped_folder().glob("[a-z]*.py"))
 
 
-def call_config_file(source: str, function: str) -> Any:
+def call_config_file(source: str, function: str, default: Any = None) -> Any:
     """Runs a shipped config or a config file, and returns what its `function()` gives."""
     path = _path_of(source)
     try:
         defined = runpy.run_path(str(path))
+        if function not in defined and default is not None:
+            return default
         if function not in defined:
             raise InputError(f"it does not define {function}()")
         result = defined[function]()

@@ -1,4 +1,7 @@
-"""Sweeps: a config file's `get_sweep()` lists the overrides of several runs."""
+"""Sweeps: a config file's `get_sweep()` lists the overrides of several runs.
+
+Its `get_table()`, if it has one, gives the fields of a `SweepTable`.
+"""
 
 import hashlib
 import json
@@ -15,21 +18,39 @@ _LONGEST_NAME = 120
 
 
 class SweepRun(NamedTuple):
-    """One run. Its name follows from its overrides, so adding or reordering runs moves none."""
+    """One run. Its name follows from its own entry, so adding or reordering runs moves none."""
 
     number: int
     name: str
     overrides: dict[str, Any]
     config: ConfigDict
+    decodings: list[dict[str, Any]]  # For each evaluation, its changes to the `decode` settings.
 
     def folder(self, workdir: str) -> str:
         return f"{workdir.rstrip('/')}/{self.name}"
+
+
+class SweepTable(NamedTuple):
+    """What a sweep's runs are evaluated on, and which of the papers' tables is then printed."""
+
+    test: str = ""
+    selected_passage: bool = False
+    name: str = ""  # Empty is all that have a run.
+
+
+def load_table(source: str) -> SweepTable:
+    fields = call_config_file(source, "get_table", default={})
+    if not isinstance(fields, Mapping) or not fields.keys() <= set(SweepTable._fields):
+        raise InputError(f"{source}: get_table() must return any of {SweepTable._fields} in a dict")
+    return SweepTable(**fields)
 
 
 def load_sweep(source: str, common_overrides: Mapping[str, Any]) -> list[SweepRun]:
     """Every run of a config file's sweep, checked. `common_overrides` apply to all of them."""
     runs: list[SweepRun] = []
     for index, entry in enumerate(_entries(source)):
+        given_name = entry.pop("name", None)
+        decodings = list(entry.pop("decodings", [{}]))
         if clashes := sorted(entry.keys() & common_overrides.keys()):
             raise InputError(f"{source} sweeps over {clashes[0]}; leave out --config.{clashes[0]}")
         try:
@@ -37,11 +58,11 @@ def load_sweep(source: str, common_overrides: Mapping[str, Any]) -> list[SweepRu
         except InputError as error:
             raise InputError(f"run {index} of the sweep: {error}") from error
         overrides = {key: config[key] for key in sorted(entry)}
-        name = _folder_name(overrides)
+        name = _folder_name(overrides, given_name)
         # Some file systems ignore case.
         if name.lower() in (run.name.lower() for run in runs):
             raise InputError(f"{source}: get_sweep() lists {name} twice; remove one")
-        runs.append(SweepRun(index, name, overrides, config))
+        runs.append(SweepRun(index, name, overrides, config, decodings))
     return runs
 
 
@@ -57,9 +78,11 @@ def _entries(source: str) -> list[dict[str, Any]]:
     return [flatten(entry) for entry in entries]
 
 
-def _folder_name(overrides: dict[str, Any]) -> str:
+def _folder_name(overrides: dict[str, Any], given_name: str | None) -> str:
     """As in `loss.word=squared,seed=0`. A hash stands in for what a folder's name can't hold."""
     spelt = ",".join(f"{key}={_spelt(value)}" for key, value in overrides.items()) or "base"
+    if given_name:
+        spelt = f"{given_name},seed={overrides.get('seed', 0)}"
     name = re.sub(r"[^A-Za-z0-9_.,=+-]+", "_", spelt)[:_LONGEST_NAME]
     if name == spelt:
         return name

@@ -76,6 +76,24 @@ def labelled(examples: Sequence[Example], references: str, name: str) -> list[Ex
     return kept
 
 
+def with_selected_passage(examples: Sequence[Example], name: str) -> list[Example]:
+    """The examples that have a selected passage, or only one, each with just that passage."""
+    kept = []
+    for example in examples:
+        flags = example.selected or (len(example.passages) == 1,)
+        if any(flags):
+            index = flags.index(True)
+            spans = [
+                span._replace(passage=0) for span in example.gold_spans if span.passage == index
+            ]
+            changes: dict[str, Any] = dict.fromkeys(("passage_ids", "passage_metadata"))
+            changes |= {"passages": [example.passages[index]], "selected": [True]}
+            kept.append(dataclasses.replace(example, **changes, gold_spans=tuple(spans)))
+    if not kept:
+        raise InputError(f"{name} marks no passage as selected; leave out --selected-passage")
+    return kept
+
+
 def all_figures(
     answers: Sequence[Answer],
     examples: Sequence[Example],

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from msmrc_jax import load_config
-from msmrc_jax.analysis.paper_tables import TABLES, paper_tables
+from msmrc_jax.analysis.paper_tables import TABLES, paper_tables, table_as_text
 from msmrc_jax.artifacts.metadata import read_metadata, write_metadata
 from msmrc_jax.evaluation import evaluating
 from tests.analysis.runs import write_run
@@ -16,7 +16,7 @@ def made_up_run(folder, name, rouge_l, data=OFFICIAL, passages=1, **overrides):
     config = load_config(name, overrides)
     family = "bart" if "bart" in name else "t5" if "reag" in name else "bert"
     settings, kind = write_run(folder, config, family), config.data.references
-    record = data, data, kind, True, passages, 9, settings, {"rouge_l": rouge_l}
+    record = data, data, kind, True, passages, 9, settings, {"rouge_l": rouge_l, "count": 27}
     evaluating.save(folder, evaluating.Evaluation(*record))
 
 
@@ -56,7 +56,8 @@ def test_the_papers_configs_fill_the_papers_rows(tmp_path):
         "reag_4",
         "reag_5",
     }
-    assert all(row["published"] and len(row["runs"]) == 1 for _, _, row in rows(tmp_path, "run"))
+    filled = [row for _, system, row in rows(tmp_path, "run") if system != "generator"]
+    assert all(row["published"] and len(row["runs"]) == 1 for row in filled)
 
 
 def test_a_plugins_composer_gets_a_row_without_its_plugin(tmp_path):
@@ -84,3 +85,23 @@ def test_published_figures_stand_in_the_papers(shared, key):
             system
         )
     assert all(str(x) in printed for figures in TABLES[key].rows.values() for x in figures)
+
+
+def test_the_papers_own_recipes_are_not_marked(tmp_path):
+    for table in TABLES.values():
+        for name in table.configs.values():
+            made_up_run(tmp_path / name, name, 1.0, passages=10 if "full" in name else 1, seed=2)
+    marked = {(table, system) for table, system, row in rows(tmp_path, "run") if row["departures"]}
+    # REAG's baseline also stands in the other paper's table, whose recipe it does not follow.
+    assert marked == {("multispan_3", "generator")}
+
+
+def test_every_departure_and_the_number_of_questions_are_printed(tmp_path):
+    shared = {"model.backbone": "mini", "train.steps": 12}
+    made_up_run(tmp_path / "a", "multispan_ngram2", 5.0, **shared, **{"loss.extra": "mine=1"})
+    made_up_run(tmp_path / "b", "onespan_base", 4.0, **shared, **{"train.log_every": 1})
+    lines = table_as_text(paper_tables(tmp_path)[0]).splitlines()
+    (ngram,) = (line for line in lines if "n-gram (2, 0.5) †" in line)
+    assert re.search(r"\| 27 +\|", ngram) and "loss.extra=mine=1 " in ngram
+    assert lines[-1] == "† All depart from the paper in: model.backbone=mini, train.steps=12."
+    assert not any("log_every" in line for line in lines)

@@ -1,10 +1,12 @@
 import json
+import shutil
 import signal
 
 import pytest
 
-from msmrc_jax import InputError, experiment
+from msmrc_jax import InputError, experiment, load_config
 from msmrc_jax.config.loading import flatten
+from msmrc_jax.config.sweeps import load_sweep
 from msmrc_jax.devices import sharding
 from msmrc_jax.training import preemption
 from tests.processes import logged
@@ -100,6 +102,42 @@ def test_sigterm_in_a_runs_last_steps_ends_the_sweep(msmrc, tmp_path, monkeypatc
     with pytest.raises(SystemExit, match="143"):
         msmrc(*sweep_line(tmp_path, GRID))
     assert seeds == [0]
+
+
+@pytest.mark.parametrize(
+    ("sweep", "configs"),
+    [
+        ("multispan_table", "multispan_ngram2 onespan_base seq2seq_base bart_base"),
+        ("reag_table", "reag_t5_base reag_no_rationale reag_constant_beta reag_no_pretraining"),
+    ],
+)
+def test_a_papers_sweep_is_its_configs_with_three_seeds(sweep, configs):
+    expected = [load_config(name, {"seed": seed}) for seed in range(3) for name in configs.split()]
+    assert [flatten(run.config) for run in load_sweep(sweep, {})] == list(map(flatten, expected))
+    assert len(load_sweep(f"{sweep}_small", {"data.train": "mine.csv"})) % 3 == 0
+
+
+def test_one_command_evaluates_each_decoding_once_and_prints_the_table(
+    msmrc, toy, tmp_path, monkeypatch
+):
+    def copy_run(config, workdir):
+        shutil.copytree(toy.multispan, workdir, dirs_exist_ok=True)
+
+    assert toy.multispan.exists()
+    monkeypatch.setattr(experiment, "train", copy_run)
+    decodings = [{"composer": "ngram", "n_max": n, "threshold": 0.5} for n in (2, 4)]
+    line = sweep_line(tmp_path, [{"name": "mine", "decodings": decodings}])
+    with (tmp_path / "sweep.py").open("a") as file:
+        file.write("\ndef get_table(): return {'selected_passage': True}")
+    assert msmrc(*line, "--test=missing.jsonl")[0] == 2 and not (tmp_path / "runs").exists()
+
+    status, printed, _ = msmrc(*line, "--test", toy.test)
+    assert status == 0 and printed.count("## ") == 1 and "Table 3: answerable" in printed
+    rows = [row for row in printed.splitlines() if "mine,seed=0" in row]
+    assert len(rows) == 2 and all("†" in row and "selected passage" in row for row in rows)
+    saved = {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/evaluations/*")}
+    assert msmrc(*line, "--test", toy.test)[1] == printed
+    assert saved == {path: path.stat().st_mtime_ns for path in saved} and len(saved) == 4
 
 
 @pytest.mark.full
