@@ -39,7 +39,6 @@ setup(
         "array-record>=0.8,<1",
         "chardet>=7.8,<8",
         "cloudpickle>=3,<4",
-        "diskcache>=5.6,<6",
         "etils[epath]>=1.13,<2",
         "filelock>=3.16,<5",
         "flax>=0.12,<0.14",

@@ -15,8 +15,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import diskcache
-import filelock
 import numpy as np
 
 from msmrc_jax import storage
@@ -35,8 +33,7 @@ BATCH_SIZE = 500
 MAX_WORDS = 80
 # Stanza pads every word of a batch to the longest, so it sees only this much of each.
 MAX_WORD_CHARS = 50
-# Of the cache. filelock raises NotImplementedError on a file system without locks.
-_FAILURES = (OSError, NotImplementedError, sqlite3.Error, zlib.error, TypeError, diskcache.Timeout)
+_CACHE_FAILURES = (OSError, sqlite3.Error, zlib.error, TypeError)
 _LOCK_TIMEOUT_SECONDS = 60
 
 
@@ -50,45 +47,35 @@ class ParseCache:
     def read(self, sentences: Iterable[Sentence]) -> dict[Sentence, Ranges]:
         """The entries that are there, up to the first that is damaged."""
         found = {}
-        with contextlib.suppress(*_FAILURES), self._open() as cache:
+        query = "SELECT ranges FROM parses WHERE sentence = ?"
+        with contextlib.suppress(*_CACHE_FAILURES), self._open() as database:
             for sentence in sentences:
-                if (ranges := cache.get(sentence)) is not None:
+                for (entry,) in database.execute(query, [json.dumps(sentence)]):
+                    ranges = json.loads(zlib.decompress(entry))
                     found[sentence] = [(first, stop) for first, stop in ranges]
         return found
 
     def write(self, trees: Mapping[Sentence, Ranges]) -> None:
         """Stores the entries, or warns once that it can't."""
+        statement = "REPLACE INTO parses VALUES (?, ?)"
         try:
-            with self._open() as cache, cache.transact():
+            with self._open() as database:
                 for sentence, ranges in trees.items():
-                    cache[sentence] = ranges
-        except _FAILURES as error:
+                    entry = zlib.compress(json.dumps(ranges).encode(), 1)  # It adds a checksum.
+                    database.execute(statement, [json.dumps(sentence), entry])
+        except _CACHE_FAILURES as error:
             if not self._has_warned:
                 logger.warning("Parses are not being saved to %s: %s", self._folder, error)
             self._has_warned = True
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator[diskcache.Cache]:
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        """What the block writes is one transaction."""
         storage.make_private_folder(self._folder)
-        # While diskcache opens a database, it fails at once if another process is committing.
-        with (
-            filelock.FileLock(f"{self._folder}.lock", timeout=_LOCK_TIMEOUT_SECONDS),
-            diskcache.Cache(
-                self._folder,
-                disk=_JsonOnly,
-                disk_min_file_size=2**30,  # Every entry stays in the database.
-                eviction_policy="none",
-                sqlite_journal_mode="delete",  # WAL, the default, is unsafe on a network.
-            ) as cache,
-        ):
-            yield cache
-
-
-class _JsonOnly(diskcache.JSONDisk):
-    """`JSONDisk` itself would unpickle an entry that is marked as a pickle."""
-
-    def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> Any:
-        return super().fetch(diskcache.core.MODE_RAW, None, value, read)
+        database = sqlite3.connect(self._folder / "parses.db", timeout=_LOCK_TIMEOUT_SECONDS)
+        with contextlib.closing(database), database:
+            database.execute("CREATE TABLE IF NOT EXISTS parses (sentence PRIMARY KEY, ranges)")
+            yield database
 
 
 class Parser:

@@ -1,10 +1,10 @@
 import contextlib
 import json
+import pickle
 import sqlite3
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
-import diskcache
 import pytest
 
 from msmrc_jax.text.parsing import ParseCache
@@ -50,14 +50,13 @@ def test_damage_is_a_miss(tmp_path, caplog, damage, is_written_again):
     assert is_written_again or str(path.parent) in caplog.text
 
 
-def test_an_entry_that_is_marked_as_a_pickle_is_not_unpickled(tmp_path, monkeypatch):
+def test_an_entry_that_is_a_pickle_is_not_unpickled(tmp_path):
     cache = ParseCache(tmp_path, "a")
     cache.write(TREES)
     (path,) = tmp_path.glob("*/*")
     with contextlib.closing(sqlite3.connect(path)) as database, database:
-        database.execute("UPDATE Cache SET mode = ?", [diskcache.core.MODE_PICKLE])
-    monkeypatch.setattr("pickle.load", lambda *_: pytest.fail("an entry was unpickled"))
-    assert cache.read(TREES) == TREES
+        database.execute("UPDATE parses SET ranges = ?", [pickle.dumps([(0, 1)])])
+    assert cache.read(TREES) == {}
 
 
 def test_a_folder_that_cannot_be_written_warns_once(tmp_path, caplog):
