@@ -54,21 +54,13 @@ def find_key(keys: tuple[Any, ...], names: tuple[str, ...]) -> Any:
 
 
 def parse_columns(pairs: Sequence[str]) -> Columns:
-    """Turns `FIELD=NAME` strings into a column mapping.
-
-    A string with no `=` is one more name for the field before it, since `passages=Intro,Body`
-    arrives in two pieces from a setting that is split at its commas.
-    """
-    columns: dict[str, str] = {}
-    field = None
+    """Turns `FIELD=NAME` strings into a column mapping."""
+    columns = {}
     for pair in pairs:
-        if "=" in pair:
-            field, name = pair.split("=", 1)
-            columns[field] = name
-        elif field is not None:
-            columns[field] += f",{pair}"
-        else:
+        field, equals_sign, name = pair.partition("=")
+        if not equals_sign:
             raise InputError(f"column mapping {pair!r} must be FIELD=NAME, as in question=Query")
+        columns[field] = name
     return check_columns(columns)
 
 

@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pytest
 
+from msmrc_jax import load_config
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats.names import parse_columns
@@ -93,7 +94,8 @@ def test_line_endings_in_a_cell_are_kept_and_counted_by_offsets(read_file):
 
 
 def test_several_columns_may_be_listed_for_one_field(read_file):
-    columns = parse_columns(["passages=Intro", "Body", "question=Ask"])
+    config = load_config(None, {"data.columns": "passages=Intro,Body,question=Ask"})
+    columns = parse_columns(config.data.columns)
     assert columns == parse_columns(["passages=Intro,Body", "question=Ask"])
     assert read_file("Body,Ask,Intro\nb,q,a\n", columns=columns)[0].passages == ("a", "b")
     with pytest.raises(InputError, match="no record has 'Body'"):
