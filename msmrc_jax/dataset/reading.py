@@ -1,10 +1,9 @@
 """The one way in for data: a file in any layout, or a named split, becomes Examples."""
 
 import dataclasses
-import functools
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 from msmrc_jax.answer import Answer
 from msmrc_jax.dataset.named_splits import VERSION, parse_split
@@ -15,6 +14,8 @@ from msmrc_jax.formats.files import DataFile, FileRecord, Source
 from msmrc_jax.formats.names import Columns, absent_columns, check_columns
 from msmrc_jax.formats.records import example_fields, id_of
 from msmrc_jax.formats.values import Id, id_key
+
+Item = TypeVar("Item")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,17 +30,65 @@ class Fault:
         return Answer(None, id=self.id).to_dict() | {"error": self.message}
 
 
-class OpenSource(NamedTuple):
-    """A file's or a named split's records, as it holds them."""
+class DataReader:
+    """Goes once through the records of a file or a named split.
 
-    name: str
-    rows: Iterator[FileRecord]
-    is_document: bool = False  # Whether many records may share a line.
+    `format` becomes the name of the file's layout, or of the split's data set.
+    """
 
-    def describe(self, cause: object, row: FileRecord, number: int) -> str:
-        """Returns the message for a fault in the record with this number, counted from 1."""
-        place = f" (record {number})" if self.is_document else ""
-        return f"{self.name}:{row.line}: {cause}{place}"
+    def __init__(
+        self,
+        source: Source,
+        format: str | None = None,
+        columns: Columns | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        self._columns = check_columns(columns)
+        self._given_format = format
+        if split := parse_split(source):
+            from msmrc_jax.dataset.split_builder import split_rows  # TFDS is slow to import.
+
+            self.format = split.data_set_name
+            self._name = split.name
+            self._rows = split_rows(split)
+        else:
+            file = DataFile(source, encoding)
+            self.format = format or layouts.detect(file, self._columns)
+            self._name = file.name
+            rows = layouts.read_rows(file, self.format, self._columns)
+            self._rows = _checked(rows, file.name, self._columns)
+
+    def converted(self, convert: Callable[[Any], Item]) -> Iterator[Item | Fault]:
+        """Yields `convert(record)` for each record, or a Fault if that raises an InputError."""
+        for number, row in enumerate(self._rows, 1):
+            self._number = number
+            self._line = row.line
+            try:
+                if row.fault:
+                    raise InputError(row.fault)
+                yield convert(row.record)
+            except InputError as error:
+                record_id = id_of(row.record, self._columns)
+                yield Fault(number if record_id is None else record_id, self.describe(error))
+
+    def examples(self, unique_ids: bool) -> Iterator[Example | Fault]:
+        line_of_id: dict[str, int] = {}
+
+        def convert(record: Any) -> Example:
+            fields = example_fields(
+                record, self._columns, default_id=self._number, format=self._given_format
+            )
+            example = Example(**fields)
+            if unique_ids:
+                _claim_id(example, self._line, line_of_id)
+            return example
+
+        return self.converted(convert)
+
+    def describe(self, cause: object) -> str:
+        """Returns "file:line: cause" for the record that was read last."""
+        place = f" (record {self._number})" if self.format in layouts.DOCUMENTS else ""
+        return f"{self._name}:{self._line}: {cause}{place}"
 
 
 def read_examples(
@@ -63,11 +112,7 @@ def read_examples(
     Raises:
         InputError: At the first record that is bad or repeats an id.
     """
-    items = read_records(source, format=format, columns=columns, encoding=encoding, unique_ids=True)
-    for item in items:
-        if isinstance(item, Fault):
-            raise InputError(item.message)
-        yield item
+    yield from until_fault(DataReader(source, format, columns, encoding).examples(unique_ids=True))
 
 
 def read_records(
@@ -82,57 +127,15 @@ def read_records(
 
     Memory does not grow with the file, unless `unique_ids` asks for repeated ids to be faults.
     """
-    return (record for record, _ in read_placed(source, format, columns, encoding, unique_ids))
+    yield from DataReader(source, format, columns, encoding).examples(unique_ids)
 
 
-def read_placed(
-    source: Source,
-    format: str | None,
-    columns: Columns | None,
-    encoding: str | None,
-    unique_ids: bool,
-) -> Iterator[tuple[Example | Fault, Callable[[object], str]]]:
-    """As `read_records`, each with a function that puts its "file:line:" before a cause."""
-    columns = check_columns(columns)
-    opened = open_source(source, format, columns, encoding)
-    line_of_id: dict[str, int] = {}
-    for number, row in enumerate(opened.rows, 1):
-        describe = functools.partial(opened.describe, row=row, number=number)
-        try:
-            if row.fault:
-                raise InputError(row.fault)
-            fields = example_fields(row.record, columns, default_id=number, format=format)
-            example = Example(**fields)
-            if unique_ids:
-                _claim_id(example, row.line, line_of_id)
-        except InputError as error:
-            record_id = id_of(row.record, columns)
-            yield Fault(number if record_id is None else record_id, describe(error)), describe
-        else:
-            yield example, describe
-
-
-def open_source(
-    source: Source, format: str | None, columns: Columns, encoding: str | None
-) -> OpenSource:
-    """Opens a file or a named split, for a caller that converts the records itself."""
-    if split := parse_split(source):
-        from msmrc_jax.dataset.split_builder import split_rows  # TFDS is slow to import.
-
-        return OpenSource(split.name, split_rows(split))
-    file = DataFile(source, encoding)
-    format = format or layouts.detect(file, columns)
-    rows = _checked(layouts.read_rows(file, format, columns), file.name, columns)
-    return OpenSource(file.name, rows, format in layouts.DOCUMENTS)
-
-
-def detect_format(
-    source: Source, *, columns: Columns | None = None, encoding: str | None = None
-) -> str:
-    """Returns the name of the layout that the readers would use, or of a named split's data set."""
-    if split := parse_split(source):
-        return split.data_set_name
-    return layouts.detect(DataFile(source, encoding, quiet=True), check_columns(columns))
+def until_fault(items: Iterator[Item | Fault]) -> Iterator[Item]:
+    """Passes the items on, and raises the first Fault as an InputError."""
+    for item in items:
+        if isinstance(item, Fault):
+            raise InputError(item.message)
+        yield item
 
 
 def fingerprint(source: Source) -> str:

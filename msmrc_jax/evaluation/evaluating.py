@@ -22,7 +22,8 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.confidence import abstention_figures, confidence_figures
 from msmrc_jax.evaluation.drift import drift_figures
 from msmrc_jax.evaluation.metrics import Measurements, measure
-from msmrc_jax.evaluation.scoring import score_examples
+from msmrc_jax.evaluation.score_inputs import to_prediction, to_reference
+from msmrc_jax.evaluation.scoring import score_in_order
 from msmrc_jax.example import Example, references_of
 
 _FOLDER = "evaluations"
@@ -103,16 +104,12 @@ def all_figures(
 ) -> dict[str, Any]:
     """The figures of `score`, with those of abstention, confidence and a generator's drift.
 
-    `options` are those of `score_examples`.
+    `options` are those of `score_in_order`.
     """
-    figures = score_examples(
-        [answer.text for answer in answers],
-        examples,
-        reference_kind=references,
-        spans=[answer.spans for answer in answers],
-        **options,
-    )
-    texts = [references_of(example, references) or () for example in examples]
+    predicted = [to_prediction(answer) for answer in answers]
+    wanted = [to_reference(example, references) for example in examples]
+    figures = score_in_order(predicted, wanted, references, **options)
+    texts = [reference.texts or () for reference in wanted]
     figures |= abstention_figures([answer.score for answer in answers], list(map(bool, texts)))
     figures |= confidence_figures(answers, texts)
     if generative:

@@ -2,12 +2,13 @@
 
 import collections
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from msmrc_jax.dataset import reading, supervision
+from msmrc_jax.dataset import supervision
+from msmrc_jax.dataset.reading import DataReader
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.metrics import rouge_l
 from msmrc_jax.example import NO_ANSWER, Example, GoldSpan
@@ -84,13 +85,13 @@ def inspect(
 
     Shares are of the labelled rows, from 0 to 100. Lengths are in space-separated words.
     """
-    records = reading.read_placed(source, format, columns, encoding, unique_ids=True)
+    reader = DataReader(source, format, columns, encoding)
     faults: list[str] = []
     dropped: list[str] = []
     counts: collections.Counter[str] = collections.Counter()
     ceilings = {"multi_span": 0.0, "one_span": 0.0}
     lengths: dict[str, collections.Counter[int]] = collections.defaultdict(collections.Counter)
-    for example in _readable(records, faults, dropped):
+    for example in _readable(reader, faults, dropped):
         counts["examples"] += 1
         counts["with_selected"] += any(example.selected or ())
         lengths["passages_per_question"].update([len(example.passages)])
@@ -110,7 +111,7 @@ def inspect(
     total = counts["labelled"]
     answerable = total - counts["unanswerable"]
     return {
-        "format": format or reading.detect_format(source, columns=columns, encoding=encoding),
+        "format": reader.format,
         **{name: counts[name] for name in ("examples", "labelled", "with_selected")},
         "shares": {kind: 100 * counts[kind] / total for kind in KINDS if total},
         "rouge_l_ceiling": {
@@ -132,23 +133,19 @@ def _why_dropped(example: Example) -> str | None:
     return None
 
 
-def _readable(
-    records: Iterator[tuple[Example | reading.Fault, Callable[[object], str]]],
-    faults: list[str],
-    dropped: list[str],
-) -> Iterator[Example]:
+def _readable(reader: DataReader, faults: list[str], dropped: list[str]) -> Iterator[Example]:
     """Yields the Examples, and names the bad records and those that training would drop.
 
     Damage midway is one more fault.
     """
     record = None
     try:
-        for record, describe in records:
+        for record in reader.examples(unique_ids=True):
             if not isinstance(record, Example):
                 faults.append(record.message)
                 continue
             if cause := _why_dropped(record):
-                dropped.append(describe(f"training would drop this row, since {cause}"))
+                dropped.append(reader.describe(f"training would drop this row, since {cause}"))
             yield record
     except InputError as error:
         if record is None:

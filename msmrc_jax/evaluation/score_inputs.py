@@ -1,10 +1,10 @@
 """Reads predictions and references, from files or objects, into what scoring compares."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from msmrc_jax.dataset.reading import OpenSource, open_source
+from msmrc_jax.dataset.reading import DataReader, until_fault
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation.metrics import abstains
 from msmrc_jax.example import Example, references_of
@@ -61,38 +61,32 @@ def load_references(
         return _numbered(to_reference(example, kind) for example in source)
     columns = names.check_columns(columns)
 
-    def convert(record: Any) -> list[Reference]:
+    def convert(record: Any) -> Reference:
         fields = example_fields(record, columns, format=format, answers_suffice=True)
-        return [to_reference(Example(**fields), kind)]
+        return to_reference(Example(**fields), kind)
 
-    return _numbered(_converted(open_source(source, format, columns, encoding), convert))
+    return _numbered(until_fault(DataReader(source, format, columns, encoding).converted(convert)))
 
 
 def load_predictions(source: Source | Mapping[Any, str | None] | Iterable[Any]) -> list[Prediction]:
     """Reads a file of predictions, a mapping from id to text, or Answers."""
     if isinstance(source, str | os.PathLike):
-        return _numbered(_converted(open_source(source, None, {}, None), _from_file_record))
+        groups = until_fault(DataReader(source).converted(_from_file_record))
+        return _numbered(prediction for group in groups for prediction in group)
     if isinstance(source, Mapping):
         return [Prediction(clean_id(key), _text(text)) for key, text in source.items()]
-    return _numbered(_from_object(answer) for answer in source)
+    return _numbered(map(to_prediction, source))
 
 
-def span_texts(spans: Any) -> tuple[str, ...]:
-    """Returns the texts of spans given as strings, as records, or as objects with `.text`."""
-    return tuple(
-        answer_text(span.get("text") if isinstance(span, Mapping) else getattr(span, "text", span))
-        for span in as_list(spans)
-    )
-
-
-def _from_object(answer: Any) -> Prediction:
+def to_prediction(answer: Any) -> Prediction:
+    """Reads an Answer, its record, or any object with an `id` and a `text`."""
     if isinstance(answer, Mapping):
         return _from_record(answer)
     if not (hasattr(answer, "id") and hasattr(answer, "text")):
         raise InputError(
             f"predictions must be a path, a mapping from id to text, or Answers, not {answer!r:.60}"
         )
-    spans = span_texts(getattr(answer, "spans", None))
+    spans = _span_texts(getattr(answer, "spans", None))
     return Prediction(clean_id(answer.id), _text(answer.text), spans)
 
 
@@ -134,24 +128,21 @@ def _from_record(record: Mapping[Any, Any]) -> Prediction:
     text = _text(texts[0]) if texts else None
     if text == "" and names.normalised_name(key) == "predictiontext":
         text = None  # How SQuAD's scorers abstain.
-    return Prediction(record_id, text, span_texts(record.get("spans")))
+    return Prediction(record_id, text, _span_texts(record.get("spans")))
+
+
+def _span_texts(spans: Any) -> tuple[str, ...]:
+    """Returns the texts of spans given as strings, as records, or as objects with `.text`."""
+    return tuple(
+        answer_text(span.get("text") if isinstance(span, Mapping) else getattr(span, "text", span))
+        for span in as_list(spans)
+    )
 
 
 def _text(value: Any) -> str | None:
     """Returns a prediction's text, or None if it abstains."""
     text = None if value is None else answer_text(value)
     return None if abstains(text) or text in NO_ANSWER_WORDS else text
-
-
-def _converted(opened: OpenSource, convert: Callable[[Any], list[Item]]) -> Iterator[Item]:
-    """Converts each record, and stops with the file and line of the first that is bad."""
-    for number, row in enumerate(opened.rows, 1):
-        try:
-            if row.fault:
-                raise InputError(row.fault)
-            yield from convert(row.record)
-        except InputError as error:
-            raise InputError(opened.describe(error, row, number)) from None
 
 
 def _numbered(items: Iterable[Item]) -> list[Item]:

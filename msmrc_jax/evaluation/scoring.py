@@ -9,7 +9,7 @@ import numpy as np
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import intervals, other_metrics, score_inputs
-from msmrc_jax.evaluation.metrics import abstains, measure
+from msmrc_jax.evaluation.metrics import measure
 from msmrc_jax.evaluation.score_inputs import Prediction, Reference
 from msmrc_jax.example import Example
 from msmrc_jax.formats.files import Source
@@ -55,26 +55,7 @@ def score(
     _check_ids(predicted, wanted)
     by_id = {id_key(prediction.id): prediction for prediction in predicted}
     matched = [by_id.get(id_key(row.id), Prediction(row.id, None)) for row in wanted]
-    return _score(matched, wanted, reference_kind, per_example, generic_rouge, language)
-
-
-def score_examples(
-    texts: Sequence[str | None],
-    examples: Sequence[Example],
-    *,
-    reference_kind: str = "answers",
-    per_example: bool = False,
-    generic_rouge: bool = False,
-    spans: Sequence[Any] | None = None,
-    language: str | None = None,
-) -> dict[str, Any]:
-    """Like `score`, matched by position. `spans` holds each answer's spans, for `span_f1`."""
-    predicted = [
-        Prediction(None, None if abstains(text) else text, score_inputs.span_texts(parts))
-        for text, parts in zip(texts, spans or [None] * len(texts), strict=True)
-    ]
-    wanted = [score_inputs.to_reference(example, reference_kind) for example in examples]
-    return _score(predicted, wanted, reference_kind, per_example, generic_rouge, language)
+    return score_in_order(matched, wanted, reference_kind, per_example, generic_rouge, language)
 
 
 def _check_ids(predictions: list[Prediction], references: list[Reference]) -> None:
@@ -98,13 +79,13 @@ def _check_ids(predictions: list[Prediction], references: list[Reference]) -> No
         raise InputError(f"the ids don't match: {'; '.join(found)}. Give one prediction for each")
 
 
-def _score(
+def score_in_order(
     all_predictions: list[Prediction],
     all_references: list[Reference],
-    reference_kind: str,
-    per_example: bool,
-    generic_rouge: bool,
-    language: str | None,
+    reference_kind: str = "answers",
+    per_example: bool = False,
+    generic_rouge: bool = False,
+    language: str | None = None,
 ) -> dict[str, Any]:
     """Scores predictions against the references at the same positions, as `score` describes."""
     pairs = zip(all_predictions, all_references, strict=True)

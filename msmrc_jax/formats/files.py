@@ -51,8 +51,8 @@ class DataFile:
         is_pipe: Whether it can be read only once, so that nothing can be looked up in it first.
     """
 
-    def __init__(self, source: Source, encoding: str | None = None, *, quiet: bool = False) -> None:
-        """`encoding` overrules the guess. With `quiet`, a guess is not reported."""
+    def __init__(self, source: Source, encoding: str | None = None) -> None:
+        """`encoding` overrules the guess."""
         try:
             "text".encode(encoding or "utf-8")
         except (LookupError, ValueError):
@@ -60,7 +60,7 @@ class DataFile:
         given = os.fspath(source)
         self._path = _SAMPLES.get(given, given)
         self._encoding = encoding and codecs.lookup(encoding).name
-        self._quiet = quiet
+        self._has_warned = False
         self.name = "<stdin>" if given == "-" else given
         is_ordinary = os.path.isfile(self._path) or os.path.isdir(self._path)
         self.is_pipe = given == "-" or (os.path.exists(self._path) and not is_ordinary)
@@ -141,9 +141,9 @@ class DataFile:
         advice = "give --encoding. With utf-8, only a record that has a stray byte fails"
         if guess["confidence"] < _MIN_CONFIDENCE:
             raise InputError(f"{self.name}: not valid UTF-8, and no other encoding fits; {advice}")
-        if not self._quiet:
+        if not self._has_warned:
             example = _FIRST_ACCENT.findall(start.decode(codec, "replace"))[:1]
             notice = "%s: not valid UTF-8; read as %s, which gives %r. If that is wrong, %s"
             logger.warning(notice, self.name, codec, "".join(example), advice)
-            self._quiet = True
+            self._has_warned = True
         return codec

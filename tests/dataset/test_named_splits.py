@@ -13,7 +13,7 @@ import requests
 
 from msmrc_jax import score
 from msmrc_jax.dataset.named_splits import DATA_SETS, parse_split
-from msmrc_jax.dataset.reading import detect_format, fingerprint, read_examples
+from msmrc_jax.dataset.reading import DataReader, fingerprint, read_examples
 from msmrc_jax.dataset.sources import fingerprints
 from msmrc_jax.dataset.split_builder import SplitBuilder
 from msmrc_jax.errors import InfrastructureError, InputError
@@ -197,7 +197,7 @@ def test_a_path_is_not_taken_for_a_name(name):
 
 def test_a_file_wins_over_a_split(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert detect_format("boolq:dev") == "boolq"
+    assert DataReader("boolq:dev").format == "boolq"
     (tmp_path / "boolq:dev").write_text('{"question": "q", "passage": "p"}\n')
     assert list(read_examples("boolq:dev")) == [Example("q", "p", id=1)]
 

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from msmrc_jax.errors import InputError
-from msmrc_jax.evaluation.scoring import score, score_examples
+from msmrc_jax.evaluation.score_inputs import Prediction, to_reference
+from msmrc_jax.evaluation.scoring import score, score_in_order
 from msmrc_jax.example import Example
 
 EXAMPLES = [
@@ -18,6 +19,11 @@ EXAMPLES = [
 def write(path, records):
     path.write_text("\n".join(map(json.dumps, records)))
     return path
+
+
+def score_examples(texts, examples, **options):
+    references = [to_reference(example, "answers") for example in examples]
+    return score_in_order([Prediction(None, text) for text in texts], references, **options)
 
 
 def test_official_figures(shared):
@@ -89,8 +95,8 @@ def test_span_f1_uses_predicted_spans(tmp_path):
     gold = [Example("q", "Ann met Bo", "Ann Bo", id=1, gold_spans=[(0, 0, 3), (0, 8, 10)])]
     record = {"id": 1, "answer": "Ann Bo", "spans": [{"text": "Ann"}, {"text": "Bo"}]}
     assert score(write(tmp_path / "ours", [record]), gold)["span_f1"] == 100
-    spans = [[SimpleNamespace(text="Bo")]]
-    assert score_examples(["Bo"], gold, spans=spans)["span_f1"] == pytest.approx(200 / 3)
+    answer = SimpleNamespace(id=1, text="Bo", spans=[SimpleNamespace(text="Bo")])
+    assert score([answer], gold)["span_f1"] == pytest.approx(200 / 3)
     assert "span_f1" not in score({7: "x"}, EXAMPLES[:1])
 
 

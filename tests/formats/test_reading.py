@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from msmrc_jax.dataset.reading import Fault, detect_format, fingerprint, read_examples, read_records
+from msmrc_jax.dataset.reading import DataReader, Fault, fingerprint, read_examples, read_records
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats import json_text
@@ -72,7 +72,7 @@ def save(tmp_path_factory):
     ids=lambda value: value if isinstance(value, str) and len(value) < 10 else "",
 )
 def test_every_spelling_gives_the_same_examples(save, content, layout):
-    assert detect_format(save(content)) == layout
+    assert DataReader(save(content)).format == layout
     assert list(read_examples(save(content))) == EXAMPLES
 
 
@@ -192,7 +192,7 @@ def test_fingerprint_follows_content_alone(save, tmp_path):
 
 def test_columns_are_never_loaded_whole(save):
     path = save(by_column([{"query": "q", "passages": ["word " * 4000]}] * 1500))
-    detect_format(path)  # What chardet loads once is not the file's cost.
+    next(read_records(path))  # What chardet loads once is not the file's cost.
     tracemalloc.start()
     count = sum(isinstance(item, Example) for item in read_records(path))
     peak = tracemalloc.get_traced_memory()[1]
