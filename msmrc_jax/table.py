@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msmrc_jax import markup
@@ -72,6 +72,20 @@ def with_interval(name: str, value: float | None, bounds: Sequence[float] | None
         return {name: value}
     low, high = bounds
     return {name: value, f"{name}_low": low, f"{name}_high": high}
+
+
+def metric_rows(figures: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Returns a row for each figure that `score` gives, with any difference from a baseline."""
+    rows = []
+    for name, value in figures.items():
+        if isinstance(value, Mapping) or (name in ("unlabelled", "errors") and not value):
+            continue
+        row = {"metric": name} | with_interval("value", value, figures["intervals"].get(name))
+        if name in figures.get("minus_baseline", {}):
+            difference, *bounds = figures["minus_baseline"][name]
+            row |= with_interval("minus_baseline", difference, bounds)
+        rows.append(row)
+    return rows
 
 
 def _cell(row: dict[str, Any], name: str) -> str:

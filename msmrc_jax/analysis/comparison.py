@@ -11,7 +11,7 @@ import numpy as np
 
 from msmrc_jax.analysis.cards import Cards, card
 from msmrc_jax.analysis.runs import Run, find_runs, parse_settings
-from msmrc_jax.analysis.study import Study, answer_quality
+from msmrc_jax.analysis.study import Study
 from msmrc_jax.analysis.table import Table
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import evaluating
@@ -40,7 +40,7 @@ def compare(first: Study, second: Study) -> Table:
 def disagreements(first: Study, second: Study, count: int = 5) -> Cards:
     """Shows the questions whose two answers differ most in ROUGE-L, in either direction."""
     check_same_questions(first, second)
-    gaps = np.abs(answer_quality(first) - answer_quality(second))
+    gaps = np.abs(first.measurements.overall - second.measurements.overall)
     cards = []
     for index in np.argsort(-gaps, kind="stable")[:count].tolist():
         if gaps[index]:

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import jinja2
 import numpy as np
-from matplotlib.figure import Figure
 
 from msmrc_jax import __version__
-from msmrc_jax.analysis import breakdowns, plots, runs
-from msmrc_jax.analysis.study import Study, answer_quality
-from msmrc_jax.analysis.table import Table
+from msmrc_jax.analysis import breakdowns, runs
+from msmrc_jax.analysis.study import Study
+from msmrc_jax.analysis.table import Chart, Table
 from msmrc_jax.table import title
 
 _HERE = Path(__file__).parent
@@ -44,7 +43,7 @@ def report(study: Study, data: str, run: str | os.PathLike[str] | None, shown: i
         curves=_training_curves(runs.whole_log(run)) if run else {},
         breakdowns={by: study.breakdown(by) for by in breakdowns.GROUPINGS},
         shown=_sample(study, shown),
-        qualities=answer_quality(study).round(2),
+        qualities=(100 * study.measurements.overall).round(2),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -53,7 +52,7 @@ def report(study: Study, data: str, run: str | os.PathLike[str] | None, shown: i
 def _sample(study: Study, count: int) -> list[int]:
     """Half are the worst answers, and a few head each other order. The rest are evenly spaced."""
     scores = np.array([answer.score for answer in study.answers])
-    quality = answer_quality(study)
+    quality = study.measurements.overall
     chosen = set(np.lexsort([-scores, quality])[: (count + 1) // 2].tolist())
     for order in (np.lexsort([-scores, -quality]), np.argsort(scores), np.argsort(-scores)):
         chosen.update(order[: count // 20].tolist())
@@ -63,12 +62,12 @@ def _sample(study: Study, count: int) -> list[int]:
     return sorted([*chosen, *spaced.tolist()])
 
 
-def _image_url(figure: Figure) -> str:
-    encoded = base64.b64encode(plots.to_svg(figure).encode()).decode()
+def _image_url(chart: Chart) -> str:
+    encoded = base64.b64encode(chart._repr_svg_().encode()).decode()
     return f"data:image/svg+xml;base64,{encoded}"
 
 
-def _training_curves(log: Table) -> dict[str, Figure]:
+def _training_curves(log: Table) -> dict[str, Chart]:
     curves = {"Losses": runs.plot_losses(log)} if "loss" in log.columns else {}
     for heading, names in _CURVES.items():
         if names[0] in log.columns:

@@ -4,10 +4,10 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msmrc_jax import storage
-from msmrc_jax.analysis.table import Table
+from msmrc_jax.analysis.table import Chart, Table
 from msmrc_jax.artifacts.hub import METADATA_FILE
 from msmrc_jax.artifacts.metadata import read_metadata
 from msmrc_jax.artifacts.stored import is_run
@@ -17,9 +17,6 @@ from msmrc_jax.config.loading import flatten, resolve
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import evaluating
 from msmrc_jax.training.logs import read_log
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,13 +95,13 @@ def training_log(run: str | os.PathLike[str], split: str = "train") -> Table:
     return Table([line for line in whole_log(run).rows if line.pop("split") == split])
 
 
-def plot_training(run: str | os.PathLike[str], *names: str) -> "Figure":
+def plot_training(run: str | os.PathLike[str], *names: str) -> Chart:
     """Draws logged figures, such as "beta" or "rouge_l", over the steps. By default, each loss."""
     log = whole_log(run)
     return log.plot("step", *names) if names else plot_losses(log)
 
 
-def plot_losses(log: Table) -> "Figure":
+def plot_losses(log: Table) -> Chart:
     losses = [name for name in log.columns if name.endswith("_loss")]
     figure = log.plot("step", *(losses or ["loss"]))
     if losses:  # They differ a hundredfold in size.

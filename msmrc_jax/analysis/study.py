@@ -4,16 +4,15 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 from tqdm import tqdm
 
 from msmrc_jax.analysis import breakdowns
 from msmrc_jax.analysis.candidates import candidates
 from msmrc_jax.analysis.cards import Cards, card
-from msmrc_jax.analysis.table import Table
+from msmrc_jax.analysis.table import Chart, Table, reliability
 from msmrc_jax.answer import Answer, Span, in_context
 from msmrc_jax.artifacts.stored import open_model
 from msmrc_jax.config.key import Trait
@@ -29,12 +28,9 @@ from msmrc_jax.formats.files import Source
 from msmrc_jax.inference.decide import Policy
 from msmrc_jax.inference.networks import Runtime
 from msmrc_jax.inference.reader import open_reader
-from msmrc_jax.table import with_interval
+from msmrc_jax.table import metric_rows
 from msmrc_jax.tasks import overrides
 from msmrc_jax.tasks.scores import PassageScores
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Study:
@@ -90,13 +86,7 @@ class Study:
         """Returns the figures of `msmrc evaluate`, with their intervals."""
         generative = self.model.spec.generative
         figures = evaluating.all_figures(self.answers, self.examples, "answers", generative)
-        intervals = figures.pop("intervals")
-        del figures["unlabelled"], figures["errors"]
-        rows = [
-            {"metric": name} | with_interval("value", value, intervals.get(name))
-            for name, value in figures.items()
-        ]
-        return Table(rows)
+        return Table(metric_rows(figures))
 
     def breakdown(self, by: str) -> Table:
         """Returns the figures by "answer_kind", "answer_length" or "question_word".
@@ -109,11 +99,9 @@ class Study:
         """Returns, for each tenth of the score's range, the percentage of answerable questions."""
         return breakdowns.calibration([answer.score for answer in self.answers], self.measurements)
 
-    def plot_calibration(self) -> "Figure":
+    def plot_calibration(self) -> Chart:
         """Draws `calibration` as a reliability diagram."""
-        from msmrc_jax.analysis import plots
-
-        return plots.reliability(self.calibration().rows)
+        return reliability(self.calibration().rows)
 
     def coverage(self) -> Table:
         """Returns ROUGE-L against the percentage of questions answered, most confident first.
@@ -150,7 +138,7 @@ class Study:
         Among equally bad answers, those with the highest score come first.
         """
         scores = np.array([answer.score for answer in self.answers])
-        worst_first = np.lexsort([-scores, answer_quality(self)])
+        worst_first = np.lexsort([-scores, self.measurements.overall])
         return self.show(*worst_first[:count].tolist())
 
     def labels(self, index: int) -> Answer:
@@ -207,11 +195,6 @@ class Study:
     def _measure(self, answers: list[Answer]) -> Measurements:
         references = [example.answers or () for example in self.examples]
         return measure([answer.text for answer in answers], references)
-
-
-def answer_quality(study: Study) -> Float[np.ndarray, " questions"]:
-    """Returns each answer's ROUGE-L, from 0 to 100. Refusing an unanswerable question is 100."""
-    return 100 * study.measurements.overall
 
 
 def _labelled_examples(

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from msmrc_jax.answer import Answer
 from msmrc_jax.example import Example
-from msmrc_jax.table import Table, with_interval
+from msmrc_jax.table import Table, metric_rows
 
 MEMORY_ADVICE = (
     "model.dtype=bfloat16, model.remat=true, more train.microbatches, or a larger mesh.fsdp"
@@ -55,20 +55,7 @@ def highlighted(example: Example, answer: Answer, file: TextIO) -> str:
 def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:
     """Prints what `score` returns, as JSON or as a table with intervals."""
     print("Brackets: 95% intervals. Only official splits compare with the papers.", file=sys.stderr)
-    if as_json:
-        print(json.dumps(figures))
-        return
-    differences = figures.get("minus_baseline", {})
-    rows = []
-    for name, value in figures.items():
-        if isinstance(value, Mapping) or (name in ("unlabelled", "errors") and not value):
-            continue
-        row = {"metric": name} | with_interval("value", value, figures["intervals"].get(name))
-        if name in differences:
-            difference, *bounds = differences[name]
-            row |= with_interval("minus_baseline", difference, bounds)
-        rows.append(row)
-    print(Table(rows))
+    print(json.dumps(figures) if as_json else Table(metric_rows(figures)))
 
 
 def escape_controls(text: str) -> str:

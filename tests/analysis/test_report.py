@@ -8,8 +8,9 @@ import pytest
 from matplotlib.image import imread
 
 from msmrc_jax import Example
-from msmrc_jax.analysis import Study, plots, runs
+from msmrc_jax.analysis import Study, runs
 from msmrc_jax.analysis.report import report
+from msmrc_jax.analysis.table import Chart
 from tests.inference.models import MULTISPAN, NUMBERS, PLAIN, QUOTED
 
 
@@ -149,7 +150,9 @@ def test_a_refusal_shows_the_passage_that_matters(page):
 @pytest.mark.full
 def test_data_with_no_answerable_question_gives_no_empty_plot(page):
     study = Study(MULTISPAN, [Example("how deep", text, []) for text in (NUMBERS, *[PLAIN] * 3)])
-    with mock.patch.object(plots, "to_svg", wraps=plots.to_svg) as to_svg:
+    with mock.patch.object(
+        Chart, "_repr_svg_", autospec=True, side_effect=Chart._repr_svg_
+    ) as to_svg:
         show(page, study)
     assert to_svg.call_count == 5
     for (axes,) in (call.args[0].axes for call in to_svg.call_args_list):
