@@ -30,6 +30,7 @@ setup(
         "msmrc_jax": ["py.typed", "__init__.pyi"],
         "": ["*.toml"],  # In every package.
         "msmrc_jax.analysis": ["published.json", "report.html", "report.css", "report.js"],
+        "msmrc_jax.artifacts": ["model_card.md"],
         "msmrc_jax.serving": ["page.html", "page.js"],
         "msmrc_jax.sample": ["*.jsonl", "README.md"],
     },

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
+import jinja2
 import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict
@@ -24,20 +25,14 @@ from msmrc_jax.config.answering import Decoding, SpanDecoding
 from msmrc_jax.config.key import Trait
 from msmrc_jax.config.keys import KEYS
 from msmrc_jax.config.source import DataSource
+from msmrc_jax.dataset.named_splits import DATA_SETS
 from msmrc_jax.errors import InfrastructureError, InputError
 from msmrc_jax.table import Table
 
 logger = logging.getLogger(__name__)
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-
-# By the start of a named split's name.
-_DATA_TERMS = {
-    "msmarco/": "MS MARCO (Nguyen et al., Microsoft) is for non-commercial research only.",
-    "squad/v": "SQuAD (Rajpurkar et al.) is under CC BY-SA 4.0.",
-    "boolq:": "BoolQ (Clark et al.) is under CC BY-SA 3.0.",
-    "sample:": "The sample that ships with msmrc_jax is model-written, and under the MIT licence.",
-}
+_TERMS_OF_SPLIT = {name: known.terms for known in DATA_SETS.values() for name in known.files}
 _METRICS = ("rouge_l", "bleu_1", "f1", "count")
 
 # The name of some data, and the figures that `evaluate` gave on it.
@@ -149,7 +144,7 @@ def _public_name(name: str, commit: str | None) -> str:
 def _public_source(text: str) -> str:
     """A named split as it is, or a file without its folder. Either keeps its options."""
     path = DataSource.parse(text).path
-    name = path if path.startswith(tuple(_DATA_TERMS)) else PurePath(path).name
+    name = path if path in _TERMS_OF_SPLIT else PurePath(path).name
     return name + text.removeprefix(path)
 
 
@@ -179,53 +174,37 @@ def _model_card(model: StoredModel, figures: Sequence[Figures]) -> str:
     name = _public_name(model.name, model.commit)
     config: dict[str, Any] = {"model.backbone": name, "data.train": ()}
     config |= model.training.config if model.training else {}
-    backbone = config["model.backbone"]
-    header = ["library_name: msmrc_jax", "pipeline_tag: question-answering"]
-    header += [f"base_model: {backbone}"] if model.backbone_commit and "/" in backbone else []
     sources = [DataSource.parse(text).path for text in config["data.train"]]
     changed = {
         key: value
         for key, value in (config | model.settings()).items()
         if KEYS[key].check(value) != KEYS[key].default and Trait.PER_HOST not in KEYS[key].traits
     }
-    sections = [
-        "\n".join(["---", *header, "---"]),
-        f"# A {_code(model.spec.task)} reader from {_code(backbone)}",
-        'It answers questions from passages: `msmrc_jax.Reader.load("FOLDER")`.',
-        "## Training data",
-        "\n".join(f"- {_code(source)}" for source in sources) or "None was added.",
-        "## Figures",
-        _figures_table(figures),
-        "## Terms",
-        "\n".join(f"- {line}" for line in _terms(backbone, sources)),
-        "## Config",
-        "These keys differ from their defaults. `msmrc.json` has them all.",
-        f"```json\n{json.dumps(changed, indent=2)}\n```",
-    ]
-    return "\n\n".join(sections) + "\n"
-
-
-def _figures_table(figures: Sequence[Figures]) -> str:
-    if not figures:
-        return "None were saved. `msmrc evaluate --save` keeps them for a later export."
     rows = [
-        {"data": _code(_public_source(data))} | {name: values[name] for name in _METRICS}
+        {"data": _code(_public_source(data))} | {metric: values[metric] for metric in _METRICS}
         for data, values in figures
     ]
-    return str(Table(rows))
+    template = Path(__file__).with_name("model_card.md").read_text(encoding="utf-8")
+    return jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
+        code=_code,
+        model=model,
+        backbone=config["model.backbone"],
+        sources=sources,
+        figures=Table(rows),
+        terms=dict.fromkeys(map(_terms, sources)),
+        changed=json.dumps(changed, indent=2),
+    )
 
 
-def _terms(backbone: str, sources: list[str]) -> list[str]:
-    lines = [f"The weights derive from {_code(backbone)}, whose licence applies to them."]
-    for prefix, terms in _DATA_TERMS.items():
-        if any(source.startswith(prefix) for source in sources):
-            lines.append(terms)
-    if not all(source.startswith(tuple(_DATA_TERMS)) for source in sources):
-        lines.append(
-            "The terms of the training files apply. If they hold rows of MS MARCO, those are for"
-            " non-commercial research only."
-        )
-    return lines
+def _terms(source: str) -> str:
+    if source in _TERMS_OF_SPLIT:
+        return _TERMS_OF_SPLIT[source]
+    if source.startswith("sample:"):
+        return "The sample that ships with msmrc_jax is model-written, and under the MIT licence."
+    return (
+        "The terms of the training files apply. If they hold rows of MS MARCO, those are for"
+        " non-commercial research only."
+    )
 
 
 def _code(text: str) -> str:

@@ -87,6 +87,7 @@ def test_the_model_card_has_data_figures_terms_and_config_but_no_folder(model, t
     values = model.training.config | {
         "model.backbone": "/private/encoder",
         "data.train": ("msmarco/v2.1/all:train:weight=2", "/private/faq`|.csv"),
+        "data.dev": "msmarco/private/dev.json",  # A folder, and not a named split.
         "data.cache_dir": "/private/cache",
         "train.epochs": 7,
     }
@@ -97,6 +98,7 @@ def test_the_model_card_has_data_figures_terms_and_config_but_no_folder(model, t
         dataclasses.replace(model, training=training), export, [("/private/d.json", figures)]
     )
     card = (export / "README.md").read_text()
+    assert "private" not in (export / "msmrc.json").read_text()
     assert "private" not in card and "non-commercial" in card
     assert "- `msmarco/v2.1/all:train`\n- `faq  .csv`" in card
     assert "| `d.json` | 61.3 | 60.0 | 70.5 | 1000 |" in " ".join(card.split())
