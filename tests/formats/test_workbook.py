@@ -25,7 +25,7 @@ def workbook(rows, merges=(), edits=(), change=lambda book: None):
     edited = io.BytesIO()
     with zipfile.ZipFile(saved) as source, zipfile.ZipFile(edited, "w") as target:
         for name in source.namelist():
-            content = source.read(name)
+            content = source.read(name).replace(b"<v></v>", b"<v />")  # As lxml spells it.
             for old, new in edits if name.endswith("sheet1.xml") else ():
                 assert old.encode() in content
                 content = content.replace(old.encode(), new.encode())
