@@ -51,6 +51,7 @@ class Platform:
     # A generator's chunks. The encoder's output for one stays on the device during its search.
     search_chunking: Chunking = Chunking(questions=256, characters=2_000_000, overlapped=False)
     search_pool_sizes: tuple[int, ...] = (1, 4, 16)  # Questions that a generator searches at once.
+    search_draft_rows: int = 16  # Drafts fill a step up to so many tokens, which cost little more.
     search_refill_share: float = 0.0  # How much of the pool must be idle before more are admitted.
     search_shrinks_to_one: bool = True  # Whether a pool's last question is worth another program.
     search_transposes_kernels: bool = True  # Whether steps are arranged as `cpu_search` does.
@@ -90,6 +91,7 @@ GPU = Platform(
     prediction_characters_before_workers=4_000_000,
     search_chunking=Chunking(questions=512, characters=2_000_000),
     search_pool_sizes=(1, 16, 64),
+    search_draft_rows=256,
     search_refill_share=0.25,
     search_shrinks_to_one=False,
     search_transposes_kernels=False,

@@ -67,7 +67,7 @@ class DevicePredictor:
                     length: [batch["token"].pop("memory") for batch in batches]
                     for length, batches in outputs.items()
                 }
-                memory = store_memory(vectors, packed.questions)
+                memory = store_memory(vectors, packed)
                 params = self._task.model.generator_params(replica.params)
                 generated = self._search_pool.search(params, replica.step_params, memory)
         # The next chunk may now be queued on the device, while this one's outputs are fetched.

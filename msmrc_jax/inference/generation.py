@@ -3,7 +3,7 @@
 Answers differ tenfold in length, so a fixed batch would spend most steps on those that have ended.
 
 A place in the pool is a group: one question with all its beams. In the state of a search, the first
-axis of every array is the group, and a scalar belongs to the whole pool.
+axis of every array is the group.
 
 The encoder's output, the memory, stays on the device. A chunk's lies end to end in one array, and
 the host sends only the indices of a question's tokens when its search begins.
@@ -12,19 +12,19 @@ the host sends only the indices of a question's tokens when its search begins.
 import collections
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from msmrc_jax.dataset.packing import Row, round_up, round_up_to_bits
 from msmrc_jax.devices.platforms import Platform
 from msmrc_jax.inference import cpu_search
-from msmrc_jax.inference.engine import Location
-from msmrc_jax.models.generator import Searcher
+from msmrc_jax.inference.engine import Location, Packed
+from msmrc_jax.models.generator import PADDING, Searcher
 from msmrc_jax.models.search import Search
 from msmrc_jax.tasks.features import begin_slice
 from msmrc_jax.tasks.model import Params
@@ -38,23 +38,24 @@ _LENGTH_STEP = 128
 # Where memories are longer than this, the pool is smaller.
 _TOKENS_PER_GROUP = 1024
 _IDLE = -1
-_PADDING = -1
 
 
 class Memory(NamedTuple):
     """The encoder's output for a chunk of questions."""
 
     vectors: Vectors
+    tokens: Int[np.ndarray, " tokens"]  # The input that each vector stands for.
     questions: list[Int[np.ndarray, " tokens"]]  # Where each one's tokens lie among the vectors.
 
     def read(
         self, numbers: list[int], groups: int, length: int
-    ) -> tuple[Float[Array, "groups length width"], Bool[Array, "groups length"]]:
-        """The vectors and the mask of some questions, padded to `groups` of `length` tokens."""
-        indices = np.full((groups, length), _PADDING, np.int32)
+    ) -> tuple[Float[Array, "groups length width"], Int[np.ndarray, "groups length"]]:
+        """The vectors and the tokens of some questions, padded to `groups` of `length` tokens."""
+        indices = np.full((groups, length), PADDING, np.int32)
         for group, number in enumerate(numbers):
             indices[group, : len(self.questions[number])] = self.questions[number]
-        return _read(self.vectors, indices)
+        tokens = np.where(indices == PADDING, PADDING, self.tokens[indices])
+        return _read(self.vectors, indices), tokens.astype(np.int32)
 
 
 class PoolShape(NamedTuple):
@@ -84,7 +85,7 @@ class SearchPool:
         self._is_transposed = platform.search_transposes_kernels and cpu_search.suits(searcher)
         stepper = cpu_search.transposed(searcher) if self._is_transposed else searcher
         self._begin = jax.jit(searcher.begin)
-        self._advance = jax.jit(stepper.advance, donate_argnums=1)
+        self._advance = jax.jit(stepper.advance, donate_argnums=1, static_argnums=3)
         self._admit = jax.jit(self._with_new_questions, donate_argnums=1)
         self._resize = jax.jit(self._with_new_shape, static_argnums=3)
 
@@ -123,7 +124,8 @@ class SearchPool:
             max_active = groups - self._refill_size(groups)
         else:
             max_active = max((size for size in self._shrunk_sizes if size < groups), default=0)
-        running.state = self._advance(params, running.state, np.int32(max_active))
+        draft_rows = self._platform.search_draft_rows
+        running.state = self._advance(params, running.state, np.int32(max_active), draft_rows)
         fields = running.state.ended._asdict()
         if running.state.null_log_probs is not None:
             fields["null_log_probs"] = running.state.null_log_probs
@@ -153,9 +155,9 @@ class SearchPool:
         while running.waiting and running.shape.groups - len(running.questions) >= count:
             idle = [g for g in range(running.shape.groups) if g not in running.questions][:count]
             admitted = _take(running.waiting, count)
-            vectors, mask = running.memory.read(admitted, count, running.shape.memory_length)
+            vectors, source = running.memory.read(admitted, count, running.shape.memory_length)
             groups = np.array(idle, np.int32)
-            running.state = self._admit(params, running.state, groups, vectors, mask)
+            running.state = self._admit(params, running.state, groups, vectors, source)
             running.questions |= zip(idle, admitted, strict=False)
 
     def _shape_for(self, questions: int, longest: int, is_under_way: bool = False) -> PoolShape:
@@ -180,26 +182,23 @@ class SearchPool:
         state: Search,
         groups: Int[Array, " new"],
         memory: Float[Array, "new length width"],
-        mask: Bool[Array, "new length"],
+        source: Int[Array, "new length"],
     ) -> Search:
         """Starts new searches in `groups`."""
-
-        def replace_groups(old: Array, new: Array) -> Array:
-            return old.at[groups].set(new) if old.ndim else old
-
-        return jax.tree.map(replace_groups, state, self._searcher.begin(params, memory, mask))
+        begun = self._searcher.begin(params, memory, source)
+        return jax.tree.map(lambda old, new: old.at[groups].set(new), state, begun)
 
     def _with_new_shape(
         self, params: Params, state: Search, kept: Int[Array, " groups"], length: int
     ) -> Search:
         """Keeps the groups that `kept` names, and the first `length` tokens of their memory."""
         memory = jnp.zeros((len(kept), length, self._searcher.model.architecture.width))
-        mask = jnp.zeros((len(kept), length), bool)
-        new_shapes = jax.eval_shape(self._searcher.begin, params, memory, mask)
+        source = jnp.zeros((len(kept), length), jnp.int32)
+        new_shapes = jax.eval_shape(self._searcher.begin, params, memory, source)
 
         def cut_to_shape(array: Array, wanted: Any) -> Array:
             other_axes = [slice(size) for size in wanted.shape[1:]]
-            return array[kept, *other_axes] if array.ndim else array
+            return array[kept, *other_axes]
 
         state = jax.tree.map(cut_to_shape, state, new_shapes)
         # An idle group is now a copy of the last one, and must not search.
@@ -207,19 +206,21 @@ class SearchPool:
 
 
 def store_memory(
-    batches: Mapping[int, list[Float[Array, "rows length width"]]],
-    questions: Sequence[list[Location]],
+    batches: Mapping[int, list[Float[Array, "rows length width"]]], packed: Packed
 ) -> Memory:
-    """`batches` are the encoder's outputs by row length, in which `questions` lie."""
+    """`batches` are the encoder's outputs by row length, for the `packed` rows."""
     arrays = [array for same_length in batches.values() for array in same_length]
     tokens = sum(array.shape[0] * array.shape[1] for array in arrays)
     capacity = max(_MIN_CAPACITY, 1 << (tokens - 1).bit_length())
     vectors = jnp.zeros((capacity, arrays[0].shape[-1]), arrays[0].dtype, device=arrays[0].device)
+    source = np.zeros(capacity, np.int32)
 
     offset = 0
     first_indices = {}  # Of the first row of each length.
     for length, same_length in batches.items():
         first_indices[length] = offset
+        row_tokens = packed.rows[length]["tokens"].ravel()
+        source[offset : offset + len(row_tokens)] = row_tokens
         for array in same_length:
             vectors = _write(vectors, array, np.int32(offset))
             offset += len(array) * length
@@ -231,7 +232,7 @@ def store_memory(
             sequences.append(np.arange(start, start + count))
         return np.concatenate(sequences)
 
-    return Memory(vectors, list(map(token_indices, questions)))
+    return Memory(vectors, source, list(map(token_indices, packed.questions)))
 
 
 @functools.partial(jax.jit, donate_argnums=0)
@@ -245,9 +246,8 @@ def _write(
 @jax.jit
 def _read(
     vectors: Vectors, indices: Int[Array, "groups length"]
-) -> tuple[Float[Array, "groups length width"], Bool[Array, "groups length"]]:
-    mask = indices != _PADDING
-    return jnp.where(mask[..., None], vectors[indices], 0), mask
+) -> Float[Array, "groups length width"]:
+    return jnp.where(indices[..., None] == PADDING, 0, vectors[indices])
 
 
 def _take(waiting: collections.deque[int], count: int) -> list[int]:

@@ -14,12 +14,10 @@ from msmrc_jax.models.layers import Block, Hidden, Ids, KeysValues, LayerStyle, 
 class Cache(NamedTuple):
     """The decoder's key-value cache. A group is one question, with all of its beams.
 
-    `past` is a ring buffer with a slot for each step and beam, and every group writes at the same
-    step of the ring, `clock`. A new group can therefore start at any time. Reordering beams
-    updates only `ancestors`, an attention mask, which avoids copying the cache.
+    `past` has a slot for each position and beam. Reordering beams updates only `ancestors`, an
+    attention mask, which avoids copying the cache.
     """
 
-    clock: Int[Array, ""]
     past: list[KeysValues]
     ancestors: Bool[Array, "groups beams steps*beams"]  # The slots that each beam has written.
     memory: list[KeysValues]  # Of the encoder's output, which a group's beams share.
@@ -45,7 +43,7 @@ class Stack(Block):
     def after_layers(self, x: Hidden, train: bool) -> Hidden:
         return x
 
-    def position_bias(self, distances: Int[Array, "q k"]) -> Bias | None:
+    def position_bias(self, distances: Int[Array, "*rows q k"]) -> Bias | None:
         """The attention bias, given each key's position less its query's."""
         return None
 
@@ -127,7 +125,6 @@ class EncoderDecoder(Block):
         slots = steps * beams
         empty = jnp.zeros((groups, sizes.heads, slots, sizes.head_width), self.numerics.dtype)
         return Cache(
-            clock=jnp.int32(0),
             past=[KeysValues(empty, empty)] * sizes.decoder_layers,
             ancestors=jnp.zeros((groups, beams, slots), bool),
             memory=[
@@ -140,32 +137,39 @@ class EncoderDecoder(Block):
     def step(
         self,
         cache: Cache,
-        tokens: Int[Array, "groups beams"],
+        tokens: Int[Array, "groups t"],
         parents: Int[Array, "groups beams"],
         positions: Int[Array, " groups"],
         valid_ids: int,
-    ) -> tuple[Float[Array, "groups beams vocab"], Cache]:
-        """The logits after each token. `parents` names the last step's beam that it continues."""
-        beams = tokens.shape[1]
-        steps = cache.ancestors.shape[2] // beams
-        slots = jnp.arange(steps * beams)
-        first_new_slot = cache.clock * beams
+    ) -> tuple[Float[Array, "groups t vocab"], Cache]:
+        """The logits after each token: one for each beam, or one beam's token and then its draft.
 
-        # A beam sees the slots that its parent saw, and the one that it writes now.
-        ancestors = jnp.take_along_axis(cache.ancestors, parents[:, :, None], axis=1)
-        ancestors |= slots == first_new_slot + jnp.arange(beams)[:, None]
-        steps_ago = (cache.clock - slots // beams) % steps
-        bias = self.decoder.position_bias(-steps_ago[None])
+        `parents` names the last step's beam that each continues.
+        """
+        beams = parents.shape[1]
+        slots = jnp.arange(cache.ancestors.shape[2])
+        new_slots = positions[:, None] * beams + jnp.arange(tokens.shape[1])
+        if beams == 1:
+            # What is left of a wrong draft lies in later slots, which are written before they show.
+            visible = slots <= new_slots[..., None]
+        else:
+            # A beam sees the slots that its parent saw, and the one that it writes now.
+            visible = jnp.take_along_axis(cache.ancestors, parents[:, :, None], axis=1)
+            visible |= slots == new_slots[..., None]
+            cache = cache._replace(ancestors=visible)
+        new_positions = new_slots // beams
+        # Beams are at the same position, and share their bias.
+        bias = self.decoder.position_bias(slots // beams - new_positions[:, ::beams, None])
 
         x = self.tokens(tokens.ravel())
-        x = self.decoder.before_layers(x, positions.repeat(beams), train=False)
-        mask = DenseMask(ancestors)
+        last_position = self.architecture.max_length - 1  # A draft may run past it.
+        x = self.decoder.before_layers(x, new_positions.ravel().clip(max=last_position), False)
+        mask = DenseMask(visible)
         memory_mask = DenseMask(cache.memory_mask)
         new_past = []
         for layer, past, memory in zip(self.decoder.layer, cache.past, cache.memory, strict=True):
-            x, past = layer.step(x, past, first_new_slot, mask, bias, memory, memory_mask)
+            x, past = layer.step(x, past, new_slots, mask, bias, memory, memory_mask)
             new_past.append(past)
         x = self.decoder.after_layers(x, train=False)
         logits = self.lm_head(x, self.tokens.embedding, valid_ids)
-        cache = cache._replace(clock=(cache.clock + 1) % steps, past=new_past, ancestors=ancestors)
-        return logits.reshape(*tokens.shape, -1), cache
+        return logits.reshape(*tokens.shape, -1), cache._replace(past=new_past)

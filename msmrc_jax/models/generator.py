@@ -5,17 +5,20 @@ import functools
 from collections.abc import Mapping
 from typing import Any, cast
 
-from jaxtyping import Array, Bool, Float, Int
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
 
 from msmrc_jax.errors import InputError
 from msmrc_jax.models import search
 from msmrc_jax.models.architecture import Architecture, Numerics
+from msmrc_jax.models.drafting import MAX_DRAFT_LENGTH
 from msmrc_jax.models.encoder_decoder import EncoderDecoder
 from msmrc_jax.models.families import family_of
 from msmrc_jax.models.search import Logits, Rules, Search
 from msmrc_jax.models.seq2seq import Seq2Seq
 
 Generator = EncoderDecoder | Seq2Seq
+PADDING = -1
 
 
 def build_generator(architecture: Architecture, numerics: Numerics) -> Generator:
@@ -47,22 +50,32 @@ class Searcher:
         self,
         params: Mapping[str, Any],
         memory: Float[Array, "groups m width"],
-        mask: Bool[Array, "groups m"],
+        source: Int[Array, "groups m"],
     ) -> Search:
-        """Starts a search for each group. One whose memory is all masked is never active."""
+        """Starts a search for each group's input tokens. One with only `PADDING` is not active."""
+        mask = source != PADDING
         steps = len(self.rules.prefix) - 1 + self.rules.max_new_tokens
         variables = {"params": params}
         cache = self.model.apply(variables, memory, mask, self.rules.beams, steps, method="start")
         state = search.begin(cache, mask.any(-1), self.rules)
+        state = state._replace(source=jnp.where(mask, source, self.rules.end_id))
         if not self.rules.null_ids:
             return state
         return search.score_null_answer(functools.partial(self.step, params), state, self.rules)
 
     def advance(
-        self, params: Mapping[str, Any], state: Search, max_active: Int[Array, ""]
+        self, params: Mapping[str, Any], state: Search, max_active: Int[Array, ""], draft_rows: int
     ) -> Search:
         """Searches until at most `max_active` groups are active."""
-        return search.advance(functools.partial(self.step, params), state, self.rules, max_active)
+        step = functools.partial(self.step, params)
+        draft_length = self.draft_length(len(state.active), draft_rows)
+        return search.advance(step, state, self.rules, max_active, draft_length)
+
+    def draft_length(self, groups: int, rows: int) -> int:
+        """The longest draft with which a step has at most `rows` tokens. An LSTM checks none."""
+        if self.rules.beams > 1 or not self.model.architecture.generative:
+            return 0
+        return min(max(rows // groups - 1, 0), MAX_DRAFT_LENGTH)
 
     def step(self, params: Mapping[str, Any], *inputs: Any) -> tuple[Logits, Any]:
         """With `params` given, a `search.Step`."""

@@ -254,17 +254,23 @@ class Layer(BaseLayer):
 
     def step(
         self,
-        x: Float[Array, "groups*beams width"],
+        x: Float[Array, "groups*t width"],
         past: KeysValues,
-        slot: Int[Array, ""],
+        slots: Int[Array, "groups t"],
         mask: Mask,
         bias: Bias | None,
         memory: KeysValues,
         memory_mask: Mask,
-    ) -> tuple[Float[Array, "groups*beams width"], KeysValues]:
-        """Decodes one token for each beam. Returns its output, and `past` with it at `slot`."""
+    ) -> tuple[Float[Array, "groups*t width"], KeysValues]:
+        """Decodes `t` tokens for each group. Returns their output, and `past` with them."""
+
+        def write(old: Array, new: Array) -> Array:
+            groups = jnp.arange(len(slots))[:, None]
+            return old.at[groups, :, slots].set(
+                new.swapaxes(1, 2), mode="drop", unique_indices=True
+            )
+
         branch = self._branch_input(x, self.attention_norm)
-        write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=slot, axis=2)
         past = jax.tree.map(write, past, self.attention.cache_entries(branch, len(past.keys)))
         branch = self.attention.attend_to_cache(branch, past, mask, bias)
         x = self._add_branch(x, branch, self.attention_norm, train=False)

@@ -11,11 +11,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from msmrc_jax.models.drafting import draft
+
 Beams = Int[Array, "groups beams"]
 Positions = Int[Array, " groups"]
 Logits = Float[Array, "groups beams vocab"]
 # (cache, tokens, parents, positions) -> (logits, cache). Each token continues the beam that
 # `parents` names in the call before, and the function reorders its own cache, however it likes.
+# With one beam, further tokens are a draft. They follow the first, and the next call may undo them.
 Step = Callable[[Any, Beams, Beams, Positions], tuple[Logits, Any]]
 Lengths = Int[Array, " groups"]
 Tree = TypeVar("Tree")
@@ -53,6 +56,7 @@ class Search(NamedTuple):
     """The state of a search. All zeros is a search in which no group is active."""
 
     cache: Any  # Whatever the `Step` function keeps.
+    source: Int[Array, "groups m"] | None  # The model's input, from which drafts are copied.
     positions: Positions  # Of `last`, counted from the start of the prefix.
     last: Beams  # The token that each live beam feeds to the next step.
     parents: Beams  # The beam of the previous step that each continues.
@@ -82,6 +86,7 @@ def begin(cache: Any, active: Bool[Array, " groups"], rules: Rules) -> Search:
     impossible = jnp.full(zeros.shape, -jnp.inf, jnp.float32)
     return Search(
         cache=cache,
+        source=None,
         positions=zeros[:, 0],
         last=zeros + rules.prefix[0],
         parents=zeros,
@@ -107,27 +112,58 @@ def score_null_answer(step: Step, search: Search, rules: Rules) -> Search:
 
 
 def advance(
-    step: Step, search: Search, rules: Rules, max_active: Int[Array, ""] | int = 0
+    step: Step,
+    search: Search,
+    rules: Rules,
+    max_active: Int[Array, ""] | int = 0,
+    draft_length: int = 0,
 ) -> Search:
-    """Searches until at most `max_active` groups are active. The others' `ended` is then final."""
-    extend = _greedy_step if rules.beams == 1 else _beam_step
+    """Searches until at most `max_active` groups are active. The others' `ended` is then final.
 
-    def one_token(state: Search) -> Search:
-        logits, cache = step(state.cache, state.last, state.parents, state.positions)
+    A greedy search may check `draft_length` guessed tokens at each step, which changes no result.
+    """
+
+    def one_step(state: Search) -> Search:
+        tokens = state.last
+        if draft_length:
+            guess = draft(state.source, state.best.tokens, state.best.lengths, draft_length)
+            tokens = jnp.concatenate([tokens, guess.tokens], axis=1)
+        logits, cache = step(state.cache, tokens, state.parents, state.positions)
         # The cache is set aside, so that the selections below do not copy it.
         state = state._replace(cache=None)
-        next_positions = state.positions + 1
-        # The number of new tokens, with this step's. It is 0 or less inside the prefix.
-        length = next_positions - len(rules.prefix) + 1
-        logits = _without_null_answer(state, logits, length, rules)
-        extended = extend(state, logits, jnp.maximum(length, 1), rules)
-        if len(rules.prefix) > 1:
-            extended = _select(length > 0, extended, _force_prefix(state, next_positions, rules))
-        active = extended.active & (length < rules.max_new_tokens)
-        extended = extended._replace(positions=next_positions, active=active)
-        return _select(state.active, extended, state)._replace(cache=cache)
+        if draft_length:
+            return _follow_draft(state, tokens, logits, rules)._replace(cache=cache)
+        return extend(state, logits, rules)._replace(cache=cache)
 
-    return jax.lax.while_loop(lambda state: state.active.sum() > max_active, one_token, search)
+    return jax.lax.while_loop(lambda state: state.active.sum() > max_active, one_step, search)
+
+
+def extend(state: Search, logits: Logits, rules: Rules) -> Search:
+    """Moves each active group on by one token, given the logits after its `last`."""
+    choose = _greedy_step if rules.beams == 1 else _beam_step
+    next_positions = state.positions + 1
+    # The number of new tokens, with this step's. It is 0 or less inside the prefix.
+    length = next_positions - len(rules.prefix) + 1
+    logits = _without_null_answer(state, logits, length, rules)
+    extended = choose(state, logits, jnp.maximum(length, 1), rules)
+    if len(rules.prefix) > 1:
+        extended = _select(length > 0, extended, _force_prefix(state, next_positions, rules))
+    active = extended.active & (length < rules.max_new_tokens)
+    extended = extended._replace(positions=next_positions, active=active)
+    return _select(state.active, extended, state)
+
+
+def _follow_draft(
+    first: Search, tokens: Int[Array, "groups t"], logits: Logits, rules: Rules
+) -> Search:
+    """Extends each group for as long as it chooses the very tokens that the decoder was fed."""
+
+    def one_token(index: Int[Array, ""], state: Search) -> Search:
+        has_come_here = state.positions == first.positions + index
+        is_right = has_come_here & (state.last[:, 0] == tokens[:, index])
+        return _select(is_right, extend(state, logits[:, index][:, None], rules), state)
+
+    return jax.lax.fori_loop(0, tokens.shape[1], one_token, first)
 
 
 def _force_prefix(state: Search, positions: Positions, rules: Rules) -> Search:

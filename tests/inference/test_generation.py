@@ -22,10 +22,11 @@ class Copier:
 
     model = types.SimpleNamespace(architecture=types.SimpleNamespace(width=1))
 
-    def begin(self, params, memory, mask):
+    def begin(self, params, memory, source):
+        mask = source >= 0
         return search.begin((memory[..., 0], mask.sum(-1)), mask.any(-1), RULES)
 
-    def advance(self, params, state, left):
+    def advance(self, params, state, left, draft_rows):
         def step(cache, tokens, parents, positions):
             memory, lengths = cache
             wanted = jnp.take_along_axis(memory, (lengths - 1 - positions)[:, None], axis=1)
@@ -49,7 +50,7 @@ def test_each_question_gets_its_own_answer_as_the_pool_refills_and_shrinks(tunin
     indices = np.split(order, np.cumsum(list(map(len, memories)))[:-1])
 
     pool = SearchPool(Copier(), dataclasses.replace(tuning, search_pool_sizes=(1, 4, 16)))
-    *found, nothing = pool.search({}, {}, Memory(vectors, indices))
+    *found, nothing = pool.search({}, {}, Memory(vectors, np.zeros(len(values), int), indices))
     assert [row["tokens"][0, : row["lengths"][0]].tolist() for row in found] == answers
     assert nothing == {}
     assert compiled.count("jit(begin)") == 1  # So later questions joined a search under way.

@@ -21,7 +21,8 @@ def generator_of(model, params, rules, valid_ids=None):
         bounds = itertools.pairwise([0, *is_real.sum(1).cumsum()])
         indices = [np.arange(start, stop) for start, stop in bounds]
         vectors = jax.device_put(np.asarray(encode(params, rows))[is_real])
-        found = pool.search(params, pool.step_params(params), Memory(vectors, indices))
+        memory = Memory(vectors, rows[0][is_real], indices)
+        found = pool.search(params, pool.step_params(params), memory)
         return Generated(*(np.array([row[name][0] for row in found]) for name in Generated._fields))
 
     return generate

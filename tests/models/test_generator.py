@@ -75,24 +75,44 @@ def test_cached_decoding_equals_uncached_and_ignores_the_batch(generator):
     np.testing.assert_allclose(alone.scores[0], out.scores[1], atol=1e-4)
 
 
+def test_a_draft_changes_nothing_whether_it_is_right_or_wrong(generator):
+    model, params = generator
+    searcher = Searcher(model, Rules(model.architecture.decoder_prefix, 99, 1, 12), 40)
+    assert searcher.draft_length(groups=4, rows=16) == 3 * model.architecture.generative
+    rng = np.random.default_rng(0)
+    memory = rng.normal(size=(4, 12, model.architecture.width)).astype("f4")
+
+    @functools.partial(jax.jit, static_argnums=1)
+    def generate(source, draft_rows):
+        return searcher.advance(params, searcher.begin(params, memory, source), 0, draft_rows).best
+
+    wrong = rng.integers(40, size=(4, 12))
+    expected = generate(wrong, 0)
+    # From a source that holds the whole answer, to one that holds none of it.
+    source = np.where(rng.random((4, 12)) < np.linspace(0, 1, 4)[:, None], wrong, expected.tokens)
+    found = generate(source, 16)
+    np.testing.assert_array_equal(found.tokens, expected.tokens)
+    np.testing.assert_allclose(found.scores, expected.scores, atol=1e-4)
+
+
 def test_transposed_kernels_give_the_same_search_and_follow_new_parameters(generator):
     model, first = generator
     if not model.architecture.generative:
         pytest.skip("the LSTM's steps use its kernels as they are")
     searcher = Searcher(model, Rules(model.architecture.decoder_prefix, 99, 3, 6), 40)
     assert cpu_search.suits(searcher)
-    advance_transposed = jax.jit(cpu_search.transposed(searcher).advance)
+    advance_transposed = jax.jit(cpu_search.transposed(searcher).advance, static_argnums=3)
 
     def transposed(params, *arguments):
         return advance_transposed(cpu_search.transpose_kernels(params), *arguments)
 
-    plain, begin = jax.jit(searcher.advance), jax.jit(searcher.begin)
+    plain, begin = jax.jit(searcher.advance, static_argnums=3), jax.jit(searcher.begin)
     memory = np.random.default_rng(0).normal(size=(2, 5, model.architecture.width)).astype("f4")
     scores = []
     for params in (first, jax.tree.map(lambda x: x * 0.7, first)):
         params = jax.device_put(params)
         ours, expected = (
-            advance(params, begin(params, memory, np.ones((2, 5), bool)), np.int32(0)).ended
+            advance(params, begin(params, memory, np.ones((2, 5), int)), np.int32(0), 0).ended
             for advance in (transposed, plain)
         )
         np.testing.assert_array_equal(ours.tokens, expected.tokens)
@@ -110,7 +130,7 @@ def test_bfloat16_with_remat_gives_float32_logits_and_gradients(generator):
         memory = bound.encode(*ROWS, train=True)
         logits = bound.decode(memory, ROWS[3], ROWS[0], ROWS[2], ROWS[3], train=True)
         searcher = Searcher(model, Rules((0,), 1, 2, 3), 40)
-        out = searcher.advance(params, searcher.begin(params, memory, ROWS[3] > 0), 0).best
+        out = searcher.advance(params, searcher.begin(params, memory, ROWS[0]), 0, 0).best
         assert (memory.dtype, logits.dtype, out.scores.dtype) == ("bfloat16", "float32", "float32")
         return logits.sum()
 

@@ -36,8 +36,8 @@ _CONFIG_KEYS = {
 
 
 def distance_buckets(
-    distances: Int[Array, "q k"], buckets: int, max_distance: int, causal: bool
-) -> Int[Array, "q k"]:
+    distances: Int[Array, "*shape"], buckets: int, max_distance: int, causal: bool
+) -> Int[Array, "*shape"]:
     """Near keys have a bucket each, and far ones share buckets that widen geometrically."""
     if causal:
         first_bucket = jnp.zeros_like(distances)
@@ -70,13 +70,14 @@ class T5Stack(Stack):
     def after_layers(self, x: Hidden, train: bool) -> Hidden:
         return self.dropout(self.norm(x), train)
 
-    def position_bias(self, distances: Int[Array, "q k"]) -> Bias:
+    def position_bias(self, distances: Int[Array, "*rows q k"]) -> Bias:
         sizes = self.architecture
         count = sizes.position_buckets
         buckets = distance_buckets(distances, count, sizes.max_distance, self.causal)
         # A lookup's gradient would scatter q * k values into a few dozen rows, one at a time.
         one_hot = jax.nn.one_hot(buckets, count)
-        return jnp.einsum("bh,qkb->hqk", self.distances.embedding, one_hot, precision="highest")
+        table = self.distances.embedding
+        return jnp.einsum("bh,...qkb->...hqk", table, one_hot, precision="highest")
 
 
 class T5(EncoderDecoder):
