@@ -97,10 +97,11 @@ def _onnx_files(model: StoredModel) -> dict[str, bytes]:
     from msmrc_jax.artifacts import onnx_graph
 
     task = Task(TASKS[model.spec.task], model.spec, model.decoding, model.tokenizer)
-    return {
-        name: onnx_graph.build(task, model.params, int8).SerializeToString()
-        for name, int8 in [("model.onnx", False), ("model.int8.onnx", True)]
-    }
+    files = {}
+    for name, int8 in [("model.onnx", False), ("model.int8.onnx", True)]:
+        graph = onnx_graph.build(task, model.params, int8)
+        files[name] = graph.model(with_weights=True).SerializeToString()
+    return files
 
 
 def _saved_figures(model: StoredModel) -> list[exports.Figures]:

@@ -48,6 +48,7 @@ class Platform:
     prediction_chunking: Chunking = Chunking(questions=64, characters=100_000)
     # Worker processes start by themselves after this much text. None: only when asked for.
     prediction_characters_before_workers: int | None = None
+    generator_engine: str = "onnx"  # What `decode.engine=auto` takes for one, if it is installed.
     # A generator's chunks. The encoder's output for one stays on the device during its search.
     search_chunking: Chunking = Chunking(questions=256, characters=2_000_000, overlapped=False)
     search_pool_sizes: tuple[int, ...] = (1, 4, 16)  # Questions that a generator searches at once.
@@ -89,6 +90,7 @@ GPU = Platform(
     prediction_chunking=Chunking(questions=512, characters=500_000),
     # One core tokenises this in about the time that workers take to start.
     prediction_characters_before_workers=4_000_000,
+    generator_engine="jax",
     search_chunking=Chunking(questions=512, characters=2_000_000),
     search_pool_sizes=(1, 16, 64),
     search_draft_rows=256,

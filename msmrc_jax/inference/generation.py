@@ -126,10 +126,7 @@ class SearchPool:
             max_active = max((size for size in self._shrunk_sizes if size < groups), default=0)
         draft_rows = self._platform.search_draft_rows
         running.state = self._advance(params, running.state, np.int32(max_active), draft_rows)
-        fields = running.state.ended._asdict()
-        if running.state.null_log_probs is not None:
-            fields["null_log_probs"] = running.state.null_log_probs
-        active, fields = jax.device_get((running.state.active, fields))
+        active, fields = jax.device_get((running.state.active, running.state.outputs))
         idle = [group for group in running.questions if not active[group]]
         return {
             running.questions.pop(group): {name: array[group] for name, array in fields.items()}

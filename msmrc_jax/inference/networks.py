@@ -57,7 +57,7 @@ def reader_task(model: StoredModel, runtime: Runtime) -> Task:
 
 def engine_maker(task: Task, runtime: Runtime) -> Callable[[Params], Engine]:
     """A function from the task's weights to an engine that runs them."""
-    if task.decoding.engine == "jax":
+    if task.engine == "jax":
         return DevicePredictor(task, runtime.devices).engine
     from msmrc_jax.inference.onnx_engine import onnx_engine
 

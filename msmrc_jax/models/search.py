@@ -70,6 +70,12 @@ class Search(NamedTuple):
     def best(self) -> Generated:
         return Generated(*(field[:, 0] for field in self.ended))
 
+    @property
+    def outputs(self) -> dict[str, Array]:
+        """What a composer reads: the fields of `ended`, and any `null_log_probs`."""
+        null = {} if self.null_log_probs is None else {"null_log_probs": self.null_log_probs}
+        return self.ended._asdict() | null
+
 
 class _Candidates(NamedTuple):
     """Beams extended by one token, likeliest first."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from importlib.util import find_spec
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -13,6 +14,7 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.models.families import FAMILIES, family_of
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.features import Featurizer
+from msmrc_jax.tasks.generators.model import ReagModel
 from msmrc_jax.tasks.model import Model
 from msmrc_jax.text.tokenizer import Tokenizer
 
@@ -71,11 +73,25 @@ class Task:
         part = (self.spec, self.decoding, self.tokenizer, self.config)
         return self.parts.model(*part, numerics=chosen)
 
+    @property
+    def suits_onnx_generator(self) -> bool:
+        """A plugin's model may compute something else than the graphs do."""
+        return self.parts.model is ReagModel
+
+    @functools.cached_property
+    def engine(self) -> str:
+        """`decode.engine`, where `auto` is the fastest installed one that changes no answer."""
+        if self.decoding.engine != "auto":
+            return self.decoding.engine
+        suits = self.suits_onnx_generator and self.model.numerics.dtype == "float32"
+        is_installed = find_spec("onnx") and find_spec("onnxruntime")
+        return platform_of().generator_engine if suits and is_installed else "jax"
+
     def describe(self) -> str:
         """How the model is computed, in a few words for the log."""
         dtype = self.model.numerics.dtype
-        if self.decoding.engine != "jax" and not self.config:
-            return f"with the CPU's engine {self.decoding.engine}"
+        if not self.config and self.engine != "jax":
+            return f"with the CPU's engine {self.engine}"
         if not platform_of(self.planned_device).fused_attention:
             return f"in {dtype}"
         reason = self.why_unfused()
