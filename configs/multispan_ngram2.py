@@ -17,4 +17,5 @@ def get_config() -> ConfigDict:
     config.decode.composer = "ngram"
     config.decode.joining = "plain"
     config.train.tune = False
+    config.decode.engine = "jax"
     return config

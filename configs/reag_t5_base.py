@@ -19,4 +19,5 @@ def get_config() -> ConfigDict:
     config.decode.yes_no = True
     config.decode.restore_characters = False
     config.decode.lexical_check = False
+    config.decode.engine = "jax"
     return config

@@ -134,10 +134,10 @@ class CommonDecoding:
         "cross-encoder/ms-marco-TinyBERT-L2-v2", "The cross-encoder that picks the shortlist", NAME
     )
     engine: str = _scoring(
-        "jax",
-        "What runs a span reader and its ranker: `jax`, or on the CPU [`onnx` or "
-        "`onnx_int8`](answering.md#onnx-runtime)",
-        one_of("jax", "onnx", "onnx_int8"),
+        "auto",
+        "What runs a model and its ranker: `jax`, [`onnx`, `onnx_int8` or "
+        "`auto`](answering.md#onnx-runtime)",
+        one_of("auto", "jax", "onnx", "onnx_int8"),
     )
     pointer_weight: float = _composing(
         0.0, "The pointer's share in the word scores of a multi-span reader or a rationale", SHARE
