@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from msmrc_jax.artifacts.pretrained import release_pages
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.tasks.model import Params
@@ -89,6 +90,7 @@ class Graph:
             product = self.int8_product(x, params["kernel"])
         else:
             product = self.node("MatMul", x, params["kernel"])
+        release_pages(params["kernel"])
         return self.node("Add", product, params["bias"]) if "bias" in params else product
 
     def split_heads(self, x: Tensor, order: Sequence[int] = (0, 2, 1, 3)) -> Tensor:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import mmap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -32,11 +33,14 @@ class _Tensors:
         prefix = family_of(architecture).base_prefix
         # For each name: the open file that holds the tensor, and its name there.
         self._places: dict[str, tuple[Any, str]] = {}
+        # A generator's float32 matrices, as views of their file. They may take gigabytes.
+        self._mapped: dict[str, np.ndarray] = {}
         for path in weight_files(folder):
             if path.name == WEIGHTS and not path.is_file():
                 raise InputError(f"{folder} has no {WEIGHTS}. {NO_PICKLES}.")
             with reporting_damage(path):
                 file = safetensors.safe_open(path, framework="numpy")
+            self._mapped |= _mapped_tensors(path) if architecture.generative else {}
             for stored in file.keys():  # noqa: SIM118 (not a dict)
                 name = stored.removeprefix(prefix)
                 name = name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
@@ -71,9 +75,32 @@ class _Tensors:
                     f"The tensor {weight.name} in {self._folder} {found}, but config.json implies "
                     f"shape {weight.shape}. Use the weights and config of one whole checkpoint."
                 )
+            mapped = self._mapped.get(self._places[weight.name][1]) if shape else None
+            if mapped is not None and weight.transposed and weight.vocabulary_axis is None:
+                flat[weight.path] = mapped.T
+                continue
             tensor = np.zeros(weight.shape, np.float32) if shape is None else self.read(weight.name)
             flat[weight.path] = _import(tensor, weight, self._architecture)
         return unflatten_dict(flat, sep="/")
+
+
+def release_pages(array: np.ndarray) -> None:
+    """If `array` is a view of a file, frees the memory that reading it took. It stays valid."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    if isinstance(array.base, mmap.mmap):
+        array.base.madvise(mmap.MADV_DONTNEED)
+
+
+def _mapped_tensors(path: Path) -> dict[str, np.ndarray]:
+    """The float32 tensors of a file that safetensors has checked. It can only give copies."""
+    data = np.memmap(path, mode="r").view(np.ndarray)
+    start = 8 + int.from_bytes(data[:8].tobytes(), "little")
+    return {
+        name: data[start:][slice(*entry["data_offsets"])].view("<f4").reshape(entry["shape"])
+        for name, entry in json.loads(data[8:start].tobytes()).items()
+        if name != "__metadata__" and entry["dtype"] == "F32"
+    }
 
 
 def read_architecture(folder: Path) -> Architecture:

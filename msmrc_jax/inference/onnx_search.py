@@ -150,10 +150,10 @@ def _follow(
         return state, np.asarray(state.parents)[0]
     for index, row in enumerate(logits):
         state = _extend(state, row[None, None], rules)
-        if index + 1 == len(tokens) or state.last.item() != tokens[index + 1]:
+        if index + 1 == len(tokens) or np.asarray(state.last)[0, 0] != tokens[index + 1]:
             break
     return state, np.array([index])
 
 
 def _is_active(state: Search) -> bool:
-    return bool(state.active.item())
+    return bool(np.asarray(state.active)[0])

@@ -15,6 +15,7 @@ from msmrc_jax.artifacts.pretrained import (
     load_backbone,
     load_heads,
     read_architecture,
+    release_pages,
     save_backbone,
 )
 from msmrc_jax.artifacts.stored import open_model
@@ -199,3 +200,17 @@ def test_only_a_complete_cache_spares_the_network(tmp_path, monkeypatch):
     (snapshot / "model.safetensors").unlink()
     with pytest.raises(InputError, match=r"someone/tiny .*\(no route\)"):
         resolve("someone/tiny")
+
+
+def test_a_generators_matrices_are_views_that_outlive_their_pages_and_their_file(tmp_path):
+    _, params = load(make_checkpoint(tmp_path, "t5"))
+    path = tmp_path / "model.safetensors"
+    expected = safetensors.numpy.load(path.read_bytes())[
+        "encoder.block.1.layer.1.DenseReluDense.wo.weight"
+    ]
+    path.unlink()
+    kernel = params["encoder"]["layer_1"]["mlp"]["down"]["kernel"]
+    assert not kernel.flags.writeable
+    np.testing.assert_array_equal(kernel, expected.T)
+    release_pages(kernel)
+    np.testing.assert_array_equal(kernel, expected.T)
