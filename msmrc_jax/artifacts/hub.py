@@ -52,6 +52,25 @@ def resolve(name: str, revision: str | None = None) -> Path:
     return folder
 
 
+def bytes_to_download(name: str, revision: str | None = None) -> int:
+    """How much `resolve` would fetch: 0 for a folder, for a cached model, or if it would fail."""
+    from huggingface_hub import snapshot_download
+
+    if "://" in name or Path(name).expanduser().exists():
+        return 0
+    repository, _, revision_in_name = name.partition("@")
+    revision = revision or revision_in_name or None
+    look_up: Callable[..., Any] = functools.partial(
+        snapshot_download, repository, revision=revision, allow_patterns=[*_FILES]
+    )
+    with contextlib.suppress(Exception):  # The client's errors share no base class.
+        with contextlib.suppress(FileNotFoundError):
+            if not _missing_files(Path(look_up(local_files_only=True))):
+                return 0
+        return sum(file.file_size or 0 for file in look_up(dry_run=True) if file.will_download)
+    return 0
+
+
 def config_folder(name: str, revision: str | None = None) -> Path:
     """Like `resolve`, but fetches only the files that describe the model."""
     patterns = [CONFIG, METADATA_FILE]
