@@ -51,6 +51,8 @@ class DataFile:
         is_pipe: Whether it can be read only once, so that nothing can be looked up in it first.
     """
 
+    encoding_advice = "give --encoding. With utf-8, only a record that has a stray byte fails"
+
     def __init__(self, source: Source, encoding: str | None = None) -> None:
         """`encoding` overrules the guess."""
         try:
@@ -138,7 +140,7 @@ class DataFile:
             return self._encoding
         if codec.startswith("utf-8") or self._encoding:
             return codec
-        advice = "give --encoding. With utf-8, only a record that has a stray byte fails"
+        advice = self.encoding_advice
         if guess["confidence"] < _MIN_CONFIDENCE:
             raise InputError(f"{self.name}: not valid UTF-8, and no other encoding fits; {advice}")
         if not self._has_warned:

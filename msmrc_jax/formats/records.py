@@ -61,6 +61,14 @@ def example_fields(
     return fields | answer_fields(record, fields, format)
 
 
+def question_fields(record: Any, columns: Columns, *, default_id: int) -> dict[str, Any]:
+    """Like `example_fields`, for a question that brings no passages since they are searched for."""
+    is_bare = isinstance(record, Mapping) and "passages" not in find_fields(record, columns)
+    if is_bare and "question" in find_fields(record, columns):
+        record = {**record, columns.get("passages", "passages"): []}
+    return example_fields(record, columns, default_id=default_id)
+
+
 def fields_of(record: Any, columns: Columns) -> dict[str, Any]:
     """Returns the record's values under our names, with numbered columns gathered into lists."""
     if not isinstance(record, Mapping):
