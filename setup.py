@@ -14,6 +14,13 @@ SERVE = ["fastapi>=0.130,<1", "httptools>=0.6,<1", "prometheus-client>=0.21,<1",
 HAYSTACK = ["haystack-ai>=3,<4"]
 LANGCHAIN = ["langchain-core>=1,<2"]
 ONNX = ["onnx>=1.17,<2", "onnxruntime>=1.22,<2"]
+DOCUMENTS = [
+    "beautifulsoup4>=4.13,<5",
+    "docutils>=0.22,<1",
+    "mammoth>=1.11,<2",  # Earlier ones read the files that a document links to.
+    "markdown-it-py>=4,<5",
+    "pypdfium2>=5,<6",
+]
 PARSE = ["stanza>=1.15,<2"]
 
 setup(
@@ -79,6 +86,7 @@ setup(
         "cuda12": [f"jax[cuda12]{JAX}"],
         "tpu": [f"jax[tpu]{JAX}"],
         "gcs": ["etils[epath-gcs]>=1.13,<2"],
+        "documents": DOCUMENTS,
         "parse": PARSE,
         "serve": SERVE,
         "onnx": ONNX,
@@ -88,14 +96,17 @@ setup(
         "mlflow": MLFLOW,
         "notebooks": ["jupyterlab>=4,<5", PAPERMILL],
         "benchmarks": [
+            *DOCUMENTS,
             *ONNX,
             *SERVE,
             "aiohttp>=3.10,<4",
             "bm25s>=0.2,<1",
             "ctranslate2>=4.5,<5",
+            "reportlab>=4,<6",
             "torch>=2.6,<3",
         ],
         "dev": [
+            *DOCUMENTS,
             *HAYSTACK,
             *LANGCHAIN,
             *MLFLOW,
@@ -115,6 +126,7 @@ setup(
             "playwright>=1.50,<2",
             "pytest>=9,<10",
             "pytest-xdist>=3.8,<4",
+            "reportlab>=4,<6",
             "ruff>=0.17,<0.18",
             "torch>=2.6,<3",
         ],

@@ -2,6 +2,7 @@
 from .answer import Added, Answer, QuestionSpan, Span
 from .config.loading import load_config
 from .dataset.reading import read_examples
+from .documents.index import Documents
 from .errors import InfrastructureError, InputError
 from .evaluation.scoring import score
 from .example import Example
@@ -24,6 +25,7 @@ __all__ = [
     "Added",
     "Answer",
     "Composer",
+    "Documents",
     "Example",
     "Features",
     "Featurizer",

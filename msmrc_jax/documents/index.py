@@ -1,0 +1,173 @@
+"""`Documents`: a BM25 index of some files, kept in SQLite in the user's cache."""
+
+import collections
+import hashlib
+import json
+import logging
+import os
+import re
+import sqlite3
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from msmrc_jax import __version__, storage
+from msmrc_jax.documents import files
+from msmrc_jax.documents.quotes import Quote, context
+from msmrc_jax.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+# Raise this when files are read or cut in another way.
+_INDEX_VERSION = 1
+_SCHEMA = """
+PRAGMA secure_delete = ON;
+PRAGMA synchronous = OFF;
+CREATE TABLE IF NOT EXISTS files (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp, problem);
+CREATE VIRTUAL TABLE IF NOT EXISTS quotes USING fts5 (terms, quote UNINDEXED, tokenize = porter);
+"""
+# A quote's row number is its file's times this, plus its own.
+_ROWS_PER_FILE = 1 << 32
+_LOCK_SECONDS = 120
+_MAX_TERMS = 64
+_STOP_WORDS = """a an and are as at be by can could did do does for from has have how i if in is it
+me my of on or s should t that the there to was we were what when where which who why will with
+would you your"""
+# Chinese and Japanese have no spaces, so each character is a term.
+_IDEOGRAPH = re.compile("[\u3040-\u9fff]")
+
+
+class Documents:
+    """Searches files by their words. Get one from `Documents.open`; threads may share it.
+
+    Attributes:
+        skipped: Why each file could not be read, by its name.
+    """
+
+    def __init__(self, database: Path, names: Mapping[Path, str]) -> None:
+        """`names` has what the user calls each file, by its absolute path."""
+        self.skipped: dict[str, str] = {}
+        self._names: dict[int, str] = {}
+        self._lock = threading.Lock()
+        self._database = sqlite3.connect(database, _LOCK_SECONDS, check_same_thread=False)
+        self._database.executescript(_SCHEMA)
+        self._update(names)
+
+    @classmethod
+    def open(cls, *paths: str | os.PathLike[str]) -> "Documents":
+        """Opens files and folders, and reads whichever files are new or have changed."""
+        roots = [Path(path).expanduser() for path in paths]
+        names = _document_names(roots)
+        identity = [__version__, _INDEX_VERSION, *sorted(str(root.resolve()) for root in roots)]
+        folder = storage.default_cache_dir() / "documents"
+        storage.make_private_folder(folder)
+        database = folder / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
+        try:
+            documents = cls(database, names)
+        except sqlite3.OperationalError as error:
+            raise InputError(
+                f"{database}: {error}; set MSMRC_CACHE_DIR to another folder"
+            ) from None
+        except sqlite3.DatabaseError:  # It is damaged, and only a cache.
+            database.unlink()
+            documents = cls(database, names)
+        for name, problem in documents.skipped.items():
+            logger.warning("%s was not read: %s", name, problem)
+        if len(documents.skipped) == len(names):
+            raise InputError("none of the documents could be read")
+        return documents
+
+    def search(self, question: str, top_k: int = 20) -> list[dict[str, Any]]:
+        """The passages most like the question, best first, as `Reader.answer` takes them."""
+        return [quote.to_passage() for quote in self.quotes(question, top_k)]
+
+    def quotes(self, question: str, top_k: int) -> list[Quote]:
+        words = dict.fromkeys(re.findall(r"\w+", _spaced(question).lower()))
+        terms = [word for word in words if word not in _STOP_WORDS.split()] or list(words)
+        query = " OR ".join(f'"{term}"' for term in terms[:_MAX_TERMS]) or '""'
+        select = "SELECT rowid, quote FROM quotes WHERE quotes MATCH ? ORDER BY rank LIMIT ?"
+        with self._lock:
+            rows = self._database.execute(select, (query, max(top_k, 0))).fetchall()
+        quotes = []
+        for row, stored in rows:
+            text, headings, line, page = json.loads(stored)
+            if name := self._names.get(row // _ROWS_PER_FILE):  # Another process may add files.
+                quotes.append(Quote(text, name, tuple(headings), line, page))
+        return quotes
+
+    def _update(self, names: Mapping[Path, str]) -> None:
+        stamps = {os.fsencode(path): _stamp(path) for path in names}
+        with self._database:
+            for number, path, stamp in self._database.execute(
+                "SELECT id, path, stamp FROM files"
+            ).fetchall():
+                if stamps.get(path) == stamp:
+                    del stamps[path]
+                else:
+                    self._database.execute("DELETE FROM files WHERE id = ?", (number,))
+                    rows = (number * _ROWS_PER_FILE, (number + 1) * _ROWS_PER_FILE - 1)
+                    self._database.execute("DELETE FROM quotes WHERE rowid BETWEEN ? AND ?", rows)
+        for path in tqdm(stamps, "Reading", unit=" files", disable=None, delay=1, leave=False):
+            self._add(path, stamps[path])
+        for number, path, problem in self._database.execute("SELECT id, path, problem FROM files"):
+            if name := names.get(Path(os.fsdecode(path))):
+                self._names[number] = name
+                self.skipped |= {name: problem} if problem else {}
+
+    def _add(self, path: bytes, stamp: str) -> None:
+        quotes = []
+        problem = None
+        try:
+            quotes = files.read_quotes(Path(os.fsdecode(path)))
+        except ModuleNotFoundError as error:
+            advice = 'In a clone of this project, run: pip install ".[documents]"'
+            raise InputError(f"reading documents needs {error.name}. {advice}") from error
+        except InputError as error:
+            problem = str(error)
+        except OSError as error:  # This may pass, so the file is tried again next time.
+            problem = error.strerror
+            stamp = ""
+        with self._database:
+            insert = "INSERT OR IGNORE INTO files VALUES (NULL, ?, ?, ?)"
+            added = self._database.execute(insert, (path, stamp, problem))
+            if added.rowcount and added.lastrowid:  # Or another process was first.
+                rows = enumerate(quotes, added.lastrowid * _ROWS_PER_FILE)
+                insert = "INSERT INTO quotes (rowid, terms, quote) VALUES (?, ?, ?)"
+                self._database.executemany(insert, ((row, *_columns(quote)) for row, quote in rows))
+
+
+def _document_names(roots: list[Path]) -> dict[Path, str]:
+    names: dict[Path, str] = {}
+    others: collections.Counter[str] = collections.Counter()
+    for root in roots:
+        if not (root.is_dir() or root.is_file()):
+            raise InputError(f"{root}: no such file or folder; check the path")
+        for path in files.find_files(root):
+            if path.suffix.lower() in files.SUFFIXES:
+                names.setdefault(Path(os.path.abspath(path)), str(path))
+            else:
+                others[path.suffix.lower() or path.name] += 1
+    if others:
+        kinds = ", ".join(kind for kind, _ in others.most_common(8))
+        logger.info("Files of other kinds are not read: %d (%s).", others.total(), kinds)
+    if not names:
+        places = ", ".join(map(str, roots))
+        raise InputError(f"no documents in {places}; the kinds are {' '.join(files.SUFFIXES)}")
+    return names
+
+
+def _stamp(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _columns(quote: Quote) -> tuple[str, str]:
+    terms = _spaced(f"{context(quote.file, quote.headings)} {quote.text}")
+    return terms, json.dumps([quote.text, quote.headings, quote.line, quote.page])
+
+
+def _spaced(text: str) -> str:
+    return text if text.isascii() else _IDEOGRAPH.sub(r" \g<0> ", text)
