@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import logging
 import os
+import shlex
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
@@ -13,7 +14,9 @@ from tqdm import tqdm
 
 from msmrc_jax.answer import Answer
 from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.asking import Asker
 from msmrc_jax.cli import destinations, flags, output
+from msmrc_jax.cli.asking import open_asker
 from msmrc_jax.cli.journal import Entry, Journal, journal_of
 from msmrc_jax.dataset.reading import Fault, fingerprint, read_records
 from msmrc_jax.devices import hosts
@@ -28,6 +31,7 @@ logger = logging.getLogger(__name__)
 Record = Example | Fault
 Result = tuple[Example, Answer] | Fault
 _KEY_VARIABLE = "MSMRC_API_KEY"
+_DOCUMENT_SUFFIXES = (".md", ".markdown", ".rst", ".html", ".htm", ".pdf", ".docx")
 
 
 def answer(arguments: argparse.Namespace) -> int:
@@ -60,6 +64,9 @@ def _records(arguments: argparse.Namespace) -> Iterator[Record]:
     if arguments.input is not None:
         if arguments.passage:
             raise InputError("--passage goes with --question; a file's records hold their own")
+        if os.path.isdir(arguments.input) or arguments.input.lower().endswith(_DOCUMENT_SUFFIXES):
+            command = shlex.join(["msmrc", "ask", arguments.input, "--question", "TEXT"])
+            raise InputError(f"--input takes a file of questions. To ask documents, run: {command}")
         return read_records(arguments.input, **flags.layout(arguments))
     if not arguments.passage:
         raise InputError("--question needs at least one --passage TEXT to read")
@@ -130,6 +137,8 @@ def _copy_earlier_entries(journal: Journal | None, file: TextIO) -> tuple[int, b
 
 
 def serve(arguments: argparse.Namespace) -> None:
+    if not arguments.model and not arguments.documents:
+        raise InputError("give a MODEL to serve, or --documents PATH")
     try:
         from msmrc_jax.serving import app, server
     except ModuleNotFoundError as error:
@@ -144,16 +153,23 @@ def serve(arguments: argparse.Namespace) -> None:
         api_key=_api_key(),
         columns=parse_columns(arguments.column),
         abstain=not arguments.no_abstain,
+        has_documents=bool(arguments.documents),
     )
     # A port that is taken is refused before the long part.
     with server.listen(arguments.host, arguments.port) as listener:
         if not options.api_key and not server.is_loopback(listener):
             logger.warning("Anyone who can reach this port may use it; set %s.", _KEY_VARIABLE)
-        with load_reader(arguments, data=None) as reader:
+        with _served(arguments) as reader:
             service = server.Server(reader, options)
             service.stop_on_signals()
             logger.info("Listening on %s, and warming up.", server.url_of(listener))
             service.run(listener)
+
+
+def _served(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[Reader | Asker]:
+    if not arguments.documents:
+        return load_reader(arguments, data=None)
+    return contextlib.nullcontext(open_asker(arguments))
 
 
 def _api_key() -> str:

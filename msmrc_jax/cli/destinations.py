@@ -36,6 +36,7 @@ def opened(name: str | None, arguments: argparse.Namespace) -> Iterator[TextIO]:
     if target.is_dir():
         raise InputError(f"{name} is a folder; give a file's name")
     sources = [*map(vars(arguments).get, _INPUT_ARGUMENTS), *arguments.plugin]
+    sources += vars(arguments).get("documents", [])
     if any(_is_part_of(target, source) for source in sources if source):
         raise InputError(f"{name} is an input of this command; write to another file")
     if _OTHER_FORMAT.search(name):

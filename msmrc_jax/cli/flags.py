@@ -12,6 +12,7 @@ from msmrc_jax.formats.names import parse_columns
 
 _OVERRIDE_PREFIX = "--config."
 _COMMON_SETTINGS = ("top_k", "abstain_threshold", "style", "ranker", "engine", "dtype", "workers")
+_DOCUMENTS_HELP = "folders or files of Markdown, text, reStructuredText, HTML, PDF or DOCX"
 
 
 class _Command(argparse.ArgumentParser):
@@ -69,12 +70,21 @@ def build_parser(shows_all: bool = False) -> argparse.ArgumentParser:
     sweep.value("--only", "INDEX_OR_NAME", "just this run")
     sweep.switch("--list", "print the runs as JSON, and train nothing")
 
+    ask = add_command("ask", "asking", "Answer from documents, with quotes. Needs no training.")
+    ask.value("documents", "PATH", _DOCUMENTS_HELP, nargs="+")
+    _add_questions(ask, "JSON Lines or CSV with a question in each record; - for standard input")
+    ask.add_argument(
+        "--output-format",
+        choices=("text", "jsonl", "data"),
+        help="marked quotes, our records, or a data file of questions and passages to add answers"
+        " to (default: text for a question in a terminal, else jsonl)",
+    )
+    _add_reader(ask, shows_all, model="--model")
+    _add_layout(ask)
+
     answer = add_command("answer", "answering", "Answer one question, or a file of them.")
-    questions = answer.add_mutually_exclusive_group(required=True)
-    questions.add_argument("--question", metavar="TEXT", help="one question")
-    questions.add_argument("--input", metavar="FILE", help="a data file; - for standard input")
+    _add_questions(answer, "a data file; - for standard input")
     answer.repeated("--passage", "TEXT", "a passage for the question; repeat for several")
-    answer.value("--output", "FILE", "write the answers here")
     answer.add_argument(
         "--output-format",
         choices=("text", "jsonl", "marco"),
@@ -91,7 +101,9 @@ def build_parser(shows_all: bool = False) -> argparse.ArgumentParser:
     serve.number("--max-batch", "the most questions in a batch", default=64)
     serve.number("--max-queue", "the most questions waiting, or in one list", default=1024)
     serve.number("--max-body-bytes", "the most bytes in a request", default=10_000_000)
-    _add_reader(serve, shows_all)
+    serve.repeated("--documents", "PATH", f"answer from these, as `ask` does: {_DOCUMENTS_HELP}")
+    serve.value("model", "MODEL", "the same as --model", nargs="?", default=argparse.SUPPRESS)
+    _add_reader(serve, shows_all, model="--model")
     serve.repeated("--column", "FIELD=NAME", "the records' own name for a field")
 
     evaluate = add_command("evaluate", "evaluating", "Answer labelled data, and score the answers.")
@@ -185,14 +197,24 @@ def _add_config(command: _Command, required: bool = True) -> None:
     command.repeated("--plugin", "FILE_OR_MODULE", "code that adds tasks, composers or losses")
 
 
-def _add_model(command: _Command) -> None:
-    command.value("model", "MODEL", "a run, an export, or a Hugging Face model")
+def _add_questions(command: _Command, input_help: str) -> None:
+    questions = command.add_mutually_exclusive_group(required=True)
+    questions.add_argument("--question", metavar="TEXT", help="one question")
+    questions.add_argument("--input", metavar="FILE", help=input_help)
+    command.value("--output", "FILE", "write the answers here")
+
+
+def _add_model(command: _Command, name: str = "model") -> None:
+    default = "" if name == "model" else " (default for documents: google/flan-t5-large)"
+    command.value(name, "MODEL", f"a run, an export, or a Hugging Face model{default}")
     command.number("--step", "a run's checkpoint (default: its best)", least=0)
     command.value("--revision", "NAME", "a Hugging Face model's commit, branch or tag")
     command.repeated("--plugin", "FILE_OR_MODULE", "code that adds tasks or composers")
 
 
-def _add_reader(command: _Command, shows_all: bool, may_abstain: bool = True) -> None:
+def _add_reader(
+    command: _Command, shows_all: bool, may_abstain: bool = True, model: str = "model"
+) -> None:
     """Adds a model, and a flag for each keyword of `Reader.load`."""
     if may_abstain:
         command.switch("--no-abstain", "always give the best answer")
@@ -209,7 +231,7 @@ def _add_reader(command: _Command, shows_all: bool, may_abstain: bool = True) ->
             choices=key.range.choices or None,
             help=meaning if is_common or shows_all else argparse.SUPPRESS,
         )
-    _add_model(command)
+    _add_model(command, model)
     command.add_argument("--help-all", action="help", help="also show the decoding settings")
 
 

@@ -27,8 +27,7 @@ def record_line(record: Mapping[str, Any]) -> str:
 
 def highlighted(example: Example, answer: Answer, file: TextIO) -> str:
     """The answer, and its spans marked in their passages: in colour if `file` is a terminal."""
-    is_coloured = file.isatty() and not os.environ.get("NO_COLOR")
-    opening, closing = ("\x1b[1;30;43m", "\x1b[0m") if is_coloured else ("[[", "]]")
+    opening, closing = marks_for(file)
     text = f"(none: {answer.reason})" if answer.text is None else escape_controls(answer.text)
     confidence = "" if answer.text is None else f"confidence {answer.confidence:.2f}, "
     lines = [
@@ -50,6 +49,12 @@ def highlighted(example: Example, answer: Answer, file: TextIO) -> str:
         lines.append(f"   or: {text}  (confidence {other.confidence:.2f})")
     lines += [f"   warning: {escape_controls(warning)}" for warning in answer.warnings]
     return "\n".join(lines) + "\n"
+
+
+def marks_for(file: TextIO) -> tuple[str, str]:
+    """What goes before and after marked text."""
+    is_coloured = file.isatty() and not os.environ.get("NO_COLOR")
+    return ("\x1b[1;30;43m", "\x1b[0m") if is_coloured else ("[[", "]]")
 
 
 def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:

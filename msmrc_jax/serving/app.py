@@ -15,11 +15,12 @@ from starlette.requests import ClientDisconnect
 
 from msmrc_jax import __version__
 from msmrc_jax.answer import Answer
+from msmrc_jax.asking import Reply
 from msmrc_jax.dataset.reading import Fault
 from msmrc_jax.errors import InputError
 from msmrc_jax.formats.names import Columns
 from msmrc_jax.serving import records
-from msmrc_jax.serving.batcher import RETRY_SOON, Batcher, ModelFault
+from msmrc_jax.serving.batcher import RETRY_SOON, Batcher, ModelFault, Result
 from msmrc_jax.serving.records import Call
 
 BODY_SECONDS = 60
@@ -27,7 +28,7 @@ BODY_SECONDS = 60
 _SMALL_BODY_BYTES = 20_000
 # The page sends this, since its records have our names whatever `--column` says.
 _PAGE_HEADER = "x-msmrc-page"
-_STATUS_OF = {Answer: 200, Fault: 422, ModelFault: 500}
+_STATUS_OF = {Answer: 200, Reply: 200, Fault: 422, ModelFault: 500}
 _PAGE_FILES = {"/": ("page.html", "text/html"), "/page.js": ("page.js", "text/javascript")}
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline';"
@@ -45,6 +46,7 @@ class Options:
     api_key: str = dataclasses.field(default="", repr=False)
     columns: Columns = dataclasses.field(default_factory=dict)
     abstain: bool = True  # For a call that does not say.
+    has_documents: bool = False  # Whether questions are asked of documents, and bring no passages.
 
 
 def create_app(batcher: Batcher, options: Options) -> FastAPI:
@@ -83,11 +85,14 @@ def create_app(batcher: Batcher, options: Options) -> FastAPI:
     async def page(request: Request) -> Response:
         name, media_type = _PAGE_FILES[request.scope["path"]]
         content = importlib.resources.files("msmrc_jax.serving").joinpath(name).read_bytes()
+        if options.has_documents:
+            content = content.replace(b"<form>", b"<form data-documents>")
         return Response(content, 200, {"Content-Security-Policy": _PAGE_POLICY}, media_type)
 
     for path in _PAGE_FILES:
         app.add_route(path, page)
-    records.describe_answer(app.openapi())  # FastAPI keeps this dict, and serves it.
+    # FastAPI keeps this dict, and serves it.
+    records.describe_answer(app.openapi(), options.has_documents)
     return app
 
 
@@ -102,7 +107,7 @@ async def _answer(request: Request, batcher: Batcher, options: Options) -> Respo
     if is_list and len(body) > options.max_queue:
         raise HTTPException(413, f"the list has {len(body):,} records, over {options.max_queue:,}")
     items = [
-        await run(records.read_record, record, number, columns, settings)
+        await run(records.read_record, record, number, columns, settings, options.has_documents)
         for number, record in enumerate(body if is_list else [body], 1)
     ]
 
@@ -118,13 +123,13 @@ async def _run_here(function: Callable[..., Any], /, *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def _reply(results: list[Answer | Fault], is_list: bool) -> Response:
+def _reply(results: list[Result], is_list: bool) -> Response:
     if is_list:
         return _as_json([result.to_dict() for result in results])
     return _as_json(results[0].to_dict(), _STATUS_OF[type(results[0])])
 
 
-def _outcome(result: Answer | Fault) -> str:
+def _outcome(result: Result) -> str:
     if isinstance(result, Fault):
         return "failed"
     return "abstained" if result.text is None else "answered"

@@ -13,6 +13,7 @@ from fastapi import HTTPException
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from msmrc_jax.answer import Answer
+from msmrc_jax.asking import Asker, Reply
 from msmrc_jax.dataset.reading import Fault
 from msmrc_jax.errors import InputError
 from msmrc_jax.inference.answering import characters_of
@@ -32,6 +33,8 @@ _MAX_BATCH_SIZE = 200_000
 _MAX_CHARACTERS = 200_000_000
 RETRY_SOON = {"Retry-After": "1"}
 
+Result = Answer | Reply | Fault
+
 
 class ModelFault(Fault):
     """A record that was sound, but on which the model failed."""
@@ -39,11 +42,11 @@ class ModelFault(Fault):
 
 class _Job(NamedTuple):
     call: Call
-    result: Future[Answer | Fault]
+    result: Future[Result]
     size: int
 
 
-_Queue = dict[Future[Answer | Fault], _Job]  # Oldest first.
+_Queue = dict[Future[Result], _Job]  # Oldest first.
 
 
 class Metrics:
@@ -69,7 +72,7 @@ class Batcher:
     short request passes a long one.
     """
 
-    def __init__(self, reader: Reader, max_batch: int, max_queue: int) -> None:
+    def __init__(self, reader: Reader | Asker, max_batch: int, max_queue: int) -> None:
         self.is_ready = False
         self.metrics = Metrics()
         self.metrics.waiting.set_function(lambda: sum(map(len, self._queues)))
@@ -80,14 +83,14 @@ class Batcher:
         self._is_closed = False
         self._changed = threading.Condition()
 
-    def submit(self, calls: Sequence[Call]) -> list[Future[Answer | Fault]]:
+    def submit(self, calls: Sequence[Call]) -> list[Future[Result]]:
         """Accepts all of the calls or none. Cancelling a call's future ends the work on it."""
         jobs = [
             _Job(call, Future(), characters_of(call.example) + _SIZE_OF_QUESTION) for call in calls
         ]
         queue = self._queues[bisect.bisect_left(_SIZE_LIMITS, sum(job.size for job in jobs))]
 
-        def withdraw(result: Future[Answer | Fault]) -> None:
+        def withdraw(result: Future[Result]) -> None:
             with self._changed:
                 queue.pop(result, None)
 
@@ -148,7 +151,7 @@ class Batcher:
 
         slice_hook.set(stop_if_abandoned)
         examples = [job.call.example for job in batch]
-        results: list[Answer | Fault]
+        results: list[Result]
         try:
             results = [*self._reader.answer_batch(examples, **dict(batch[0].call.settings))]
         except CancelledError:

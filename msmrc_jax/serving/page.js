@@ -82,6 +82,19 @@ function cards(result, { question, passages }) {
   return [best, ...others.map((other) => card("h3", `Or: ${other.answer}`, other, passages))];
 }
 
+function quoteCard({ text, file, line, page, headings, marks = [] }) {
+  const place = [page ? `${file}, page ${page}` : `${file}:${line}`, ...headings].join(" › ");
+  const spans = marks.map(([start, end]) => ({ start, end }));
+  const body = spans.length ? markedPassage(text, spans) : element("p", text);
+  return element("article", element("small", place), body);
+}
+
+function quoteCards({ answer, confidence, quotes }) {
+  const title = answer ?? (quotes.length ? "These quotes may help" : "Not in these documents");
+  const note = answer === null ? "" : `Confidence ${confidence.toFixed(2)}`;
+  return [element("article", element("h2", title), element("small", note)), ...quotes.map(quoteCard)];
+}
+
 function say(message) {
   if (byId("status").textContent === message) return;
   byId("status").textContent = message;
@@ -135,7 +148,7 @@ async function ask(signal) {
   const record = { question: byId("question").value, passages, top_k: 3 };
   const key = byId("key").value.trim();
   byId("result").replaceChildren();
-  if (!passages.length) return fail("Give some text to read.", byId("text"));
+  if (!passages.length && !hasDocuments) return fail("Give some text to read.", byId("text"));
   if (!record.question.trim()) return fail("Type a question.", byId("question"));
 
   const { status, body } = await post(record, key, signal);
@@ -144,9 +157,9 @@ async function ask(signal) {
     return fail(key ? "That API key is wrong." : "This server needs its API key.", byId("key"));
   }
   if (status === 422 && body.error) return fail(inPlainWords(body.error));
-  if (status !== 200 || !body.spans) return fail(FAILURES[status] ?? FAILURES.other);
+  if (status !== 200 || !(body.spans || body.quotes)) return fail(FAILURES[status] ?? FAILURES.other);
   say("");
-  byId("result").replaceChildren(...cards(body, record));
+  byId("result").replaceChildren(...(hasDocuments ? quoteCards(body) : cards(body, record)));
   if (!hasTypedSinceAsking) byId("result").focus({ preventScroll: true });
   byId("result").firstChild.scrollIntoView({ block: "nearest" });
 }
@@ -156,6 +169,9 @@ function ignoreAbort(error) {
 }
 
 const form = document.querySelector("form");
+const hasDocuments = "documents" in form.dataset;
+byId("text").required = !hasDocuments;
+byId("text").parentElement.hidden = hasDocuments;
 form.addEventListener("input", () => { hasTypedSinceAsking = true; });
 form.addEventListener("submit", (event) => {
   event.preventDefault();

@@ -11,7 +11,7 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats import json_text
 from msmrc_jax.formats.names import Columns
-from msmrc_jax.formats.records import example_fields, id_of
+from msmrc_jax.formats.records import example_fields, id_of, question_fields
 
 
 class CallSettings(BaseModel, frozen=True):
@@ -56,10 +56,13 @@ def parse_body(body: bytes) -> Any:
     return json_text.parse(text, advice="send one record, or a list of them")
 
 
-def read_record(record: Any, number: int, columns: Columns, settings: CallSettings) -> Call | Fault:
-    """Reads a record as `msmrc answer` does. `number` counts from 1, and stands in for an id."""
+def read_record(
+    record: Any, number: int, columns: Columns, settings: CallSettings, has_documents: bool
+) -> Call | Fault:
+    """Reads a record as `msmrc answer` or `ask` does. `number`, from 1, stands in for an id."""
+    fields = question_fields if has_documents else example_fields
     try:
-        example = Example(**example_fields(record, columns, default_id=number))
+        example = Example(**fields(record, columns, default_id=number))
         return Call(example, settings.updated(record), number)
     except InputError as error:
         record_id = id_of(record, columns)
@@ -96,11 +99,34 @@ class Result(Alternative):
     error: str | None = None
 
 
+class Question(CallSettings, frozen=True):
+    question: str
+    id: Any = None
+
+
+class MarkedQuote(BaseModel):
+    text: str
+    file: str
+    headings: list[str]
+    line: int | None = None
+    page: int | None = None
+    marks: list[tuple[int, int]] = []
+
+
+class QuotedResult(BaseModel):
+    id: Any
+    question: str = ""
+    answer: str | None
+    confidence: float
+    quotes: list[MarkedQuote] = []
+    error: str | None = None
+
+
 class Error(BaseModel):
     error: str
 
 
-def describe_answer(openapi: dict[str, Any]) -> None:
+def describe_answer(openapi: dict[str, Any], has_documents: bool) -> None:
     """Adds the parameters and bodies of `/answer`, which reads its request by itself."""
     components = openapi.setdefault("components", {}).setdefault("schemas", {})
 
@@ -109,12 +135,14 @@ def describe_answer(openapi: dict[str, Any]) -> None:
         components.update(schema.pop("$defs", {}))
         return {"description": description, "content": {"application/json": {"schema": schema}}}
 
+    records: Any = Question | list[Question] if has_documents else Record | list[Record]
+    results: Any = QuotedResult | list[QuotedResult] if has_documents else Result | list[Result]
     settings = CallSettings.model_json_schema()["properties"]
     openapi["paths"]["/answer"]["post"] |= {
         "parameters": [{"name": key, "in": "query", "schema": settings[key]} for key in settings],
-        "requestBody": body("As `msmrc answer` reads", Record | list[Record]) | {"required": True},
+        "requestBody": body("One record, or a list", records) | {"required": True},
         "responses": {
-            "200": body("In a list, a record that failed has `error`", Result | list[Result]),
+            "200": body("In a list, a record that failed has `error`", results),
             "default": body("The cause. After 429 or 503, wait `Retry-After` seconds", Error),
         },
     }

@@ -10,6 +10,7 @@ from types import FrameType
 
 import uvicorn
 
+from msmrc_jax.asking import Asker
 from msmrc_jax.errors import InputError
 from msmrc_jax.inference.reader import Reader
 from msmrc_jax.serving.app import Options, create_app
@@ -53,7 +54,7 @@ class _Uvicorn(uvicorn.Server):
 class Server:
     """`run` returns after a signal or `stop`, once accepted requests are answered or given up."""
 
-    def __init__(self, reader: Reader, options: Options) -> None:
+    def __init__(self, reader: Reader | Asker, options: Options) -> None:
         self._batcher = Batcher(reader, options.max_batch, options.max_queue)
         config = uvicorn.Config(
             create_app(self._batcher, options),
