@@ -13,6 +13,8 @@ from msmrc_jax import Example, InputError, Reader, read_examples, train
 from msmrc_jax.artifacts.stored import open_weights
 from msmrc_jax.dataset import packing
 from msmrc_jax.tasks.generators.compose import best_overlap_span
+from msmrc_jax.tasks.generators.evidence import evidence
+from msmrc_jax.tasks.scores import PassageScores, Scores
 from msmrc_jax.text.lexical import changes_negation
 from msmrc_jax.text.words import split_words
 
@@ -201,3 +203,24 @@ def test_a_generator_with_every_switch_trains_tunes_and_answers(toy, tmp_path):
         assert len(set(texts)) == len(texts) > 1
     first_only = Reader.load(run, read_passages=1).answer_batch(examples, abstain=False, top_k=3)
     assert all(answer.relevance[1:] == (None, None) for answer in first_only)
+
+
+@pytest.mark.parametrize(
+    ("answer", "marked", "expected"),
+    [
+        ("The well is 42 metres deep.", ". The well is", ["well is 42 metres"]),
+        ("The well is 42 metres deep.", "The city is old", ["42 metres"]),
+        ("It is 42 metres.", "The moat is", ["moat is 42 metres"]),
+        ("It is old and wide.", "The city is", ["city is old", "wide"]),
+        ("The well is very large.", "The well is", []),
+    ],
+)
+def test_the_citation_bears_out_the_answer_wherever_the_rationale_fell(answer, marked, expected):
+    text = "The city is old. The well is 42 metres deep. The moat is 42 metres wide."
+    words = split_words(text)
+    span = words.word_range(text.index(marked), text.index(marked) + len(marked))
+    word_scores = np.full(len(words), 0.1)
+    word_scores[span[0] + 1 : span[1]] = 0.9
+    passage = PassageScores(words, word_scores, 0.0, best_span=span)
+    scores = Scores(Example("how deep is the well", text), {0: passage})
+    assert [span.text for span in evidence(scores, answer)] == expected

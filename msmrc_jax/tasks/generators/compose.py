@@ -13,6 +13,7 @@ from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.supervision import yes_or_no
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.features import Features
+from msmrc_jax.tasks.generators.evidence import evidence
 from msmrc_jax.tasks.generators.features import pieces_read
 from msmrc_jax.tasks.scores import (
     Beam,
@@ -36,7 +37,7 @@ _UNREAD_LOGIT = -1e4
 
 
 class ReagComposer(Composer):
-    """Answers with generated text, and cites its rationale as the answer's one span."""
+    """Answers with generated text, and cites its rationale."""
 
     decoding: GeneratorDecoding
 
@@ -147,6 +148,8 @@ def _cited(answer: Answer, scores: Scores, settings: GeneratorDecoding, by_match
     answer = _citing_rationale(answer, _matched(scores, text) if by_match else scores)
     if not settings.lexical_check:
         return answer
+    if not by_match and settings.rationale == "expected_overlap":
+        answer = dataclasses.replace(answer, spans=evidence(scores, text) or answer.spans)
     if by_match and not any(lexical.bears_out(span.text, text) for span in answer.spans):
         # The answer may be only a part of what a passage has for one word.
         if place := lexical.find(text, _words_read(scores)):
