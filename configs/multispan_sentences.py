@@ -10,7 +10,7 @@ def get_config() -> ConfigDict:
     config.model.backbone = "deepset/tinyroberta-squad2"
     config.model.max_length = 384
     config.data.train = ()
-    config.train.epochs = 3
+    config.train.epochs = 4
     config.train.batch_size = 16
     config.train.frozen_share = 0.34
     config.train.learning_rate = 1.5e-4

@@ -151,6 +151,14 @@ def test_no_span_repeats_and_a_short_answer_is_no_sentence(toy):
     assert composed(toy, question, passage, ("", 1, "the yard"), style="short").text == "the yard"
 
 
+def test_a_sentence_never_says_the_question_twice_or_only_the_question(toy):
+    question = "how much does a small koi cost"
+    passage = "Ponds vary. Small young koi cost around $3. They eat."
+    asked = ("", 0, "a small koi cost")
+    for pointed in ([asked, (",", 1, "Small young koi cost around $3.")], [asked, ("", 1, "koi")]):
+        assert composed(toy, question, passage, *pointed).text == "Small young koi cost around $3."
+
+
 def test_function_words_are_taught_as_added_and_not_fetched(toy):
     task = toy.task("ordered", model__max_question_length=40)
     example = Example("how well", ["in 40 is"], ["The well is located in 40."], selected=[True])

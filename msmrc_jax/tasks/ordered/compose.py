@@ -1,6 +1,7 @@
 """Puts an answer together from spans of the question and of the best passage, in their order."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,8 +16,8 @@ from msmrc_jax.tasks.ordered import sentences
 from msmrc_jax.tasks.ordered.features import QUESTION, RowWords, question_words, row_words
 from msmrc_jax.tasks.scores import PassageScores, Scores, best_pointer_span
 from msmrc_jax.tasks.spans import joining
-from msmrc_jax.tasks.spans.compose import MultiSpanComposer
-from msmrc_jax.text.excerpts import whole, wording
+from msmrc_jax.tasks.spans.compose import MultiSpanComposer, deciding_sentence
+from msmrc_jax.text.excerpts import FUNCTION_WORDS, whole, wording
 from msmrc_jax.text.words import runs, split_words
 
 
@@ -127,12 +128,20 @@ def _answer(scores: Scores, settings: SpanDecoding) -> Answer | None:
     quotes = _quotes(scores, index, passage.spans)
     # As from any reader, `spans` are in the passage's order.
     spans = sorted((q.span for q in quotes if isinstance(q.span, Span)), key=lambda s: s.start)
-    if not any(wording(span.text) for span in spans):
+    is_sentence = passage.adds_words and (scores.example.style or settings.style) != "short"
+    quoted = {term for span in spans for term in wording(span.text)}
+    if is_sentence and quoted <= FUNCTION_WORDS.union(wording(scores.example.question)):
+        sentence, probability = deciding_sentence(scores, index)
+        confidence = probability * float(passage.word_scores.max())
+        return Answer(sentence.text, spans=(sentence,), parts=(sentence,), confidence=confidence)
+    if not quoted:
         return None
     parts: list[sentences.Part] = []
     for added, span in quotes:
-        parts += [Added(added, "words"), span] if added else [span]
-    if passage.adds_words and (scores.example.style or settings.style) != "short":
+        # A sentence may open with an article or "there is", but not with a comma or a verb.
+        fits = added and (parts or added in sentences.OPENINGS)
+        parts += [Added(added, "words"), span] if fits else [span]
+    if is_sentence:
         parts = sentences.as_sentence(parts, passage.words.text)
     text = joining.joined(sentences.spelt(parts), as_list=False).rstrip(",;:")
     lengths = [len(quote.span.text) for quote in quotes]
@@ -164,7 +173,19 @@ def _quotes(scores: Scores, index: int, all_pointed: Sequence[Pointed]) -> list[
         if quotes and sentences.opens(quotes[-1].span.text, text):
             quote = quote._replace(added=quotes.pop().added)
         quotes.append(quote)
-    return quotes
+    return _without_restated_question(quotes)
+
+
+def _without_restated_question(quotes: list[_Quote]) -> list[_Quote]:
+    """Drops a span of the question that the passage's mostly repeat, unless it is a subject."""
+    said = {term for _, span in quotes if isinstance(span, Span) for term in wording(span.text)}
+    kept = []
+    for quote, following in itertools.zip_longest(quotes, quotes[1:]):
+        content = set(wording(quote.span.text)) - FUNCTION_WORDS
+        is_subject = following and following.added not in ("", ",")
+        if isinstance(quote.span, Span) or is_subject or 2 * len(content & said) <= len(content):
+            kept.append(quote)
+    return kept
 
 
 def _part(scores: Scores, index: int, pointed: Pointed) -> Span | QuestionSpan:

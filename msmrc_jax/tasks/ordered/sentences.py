@@ -17,6 +17,7 @@ PHRASES = (
     *("are", "are the", "are in", "was", "was the", "was in", "were", "has", "have"),
     *("of", "of the", "of a", "in", "in the", "in a", "on", "at", "for", "to", "by", "from"),
 )
+OPENINGS = ("the", "a", "an", "it is", "there is", "there are", "in", "in the", "for", "to")
 _ADDABLE = frozenset(word for phrase in PHRASES for word in phrase.split())
 _SENTENCE_END = re.compile(r"[.!?。][\"”')]*\Z")
 # Only a plain word takes a capital: `pH`, `-j` and `gc.auto` are values.
