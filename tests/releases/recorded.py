@@ -1,6 +1,6 @@
 """Compares a stored model's answers with those that its release recorded.
 
-Joining and refusing improve between releases. What the weights, the composer and the stored
+Joining, citing and refusing improve between releases. What the weights, the composer and the stored
 calibration decide stays the same.
 """
 
@@ -18,8 +18,11 @@ def assert_answers_as_recorded(reader, questions, recorded, tolerance=1e-3, is_r
     examples = list(read_examples(questions))
     records = list(map(json.loads, Path(recorded).read_text().splitlines()))
     answers = reader.answer_batch(examples, abstain=False)
-    unjoined = answers if reader.model.spec.generative else _plainly_joined(reader, examples)
-    for example, answer, plain, record in zip(examples, answers, unjoined, records, strict=True):
+    is_generator = reader.model.spec.generative
+    unjoined = answers if is_generator else _decided(reader, examples, joining="plain")
+    marked = _decided(reader, examples, lexical_check=False) if is_generator else answers
+    rows = zip(examples, answers, unjoined, marked, records, strict=True)
+    for example, answer, plain, unchecked, record in rows:
         assert answer.id == record["id"]
         if "relevance" in record:
             for now, then in zip(answer.relevance, record["relevance"], strict=True):
@@ -36,13 +39,13 @@ def assert_answers_as_recorded(reader, questions, recorded, tolerance=1e-3, is_r
         is_alike = answer.text == record["answer"] and answer.score >= record["score"] - tolerance
         if is_alike and len(example.passages) == 1 and "confidence" in record:
             assert answer.confidence == pytest.approx(record["confidence"], abs=tolerance)
-            spans = [(span.start, span.end) for span in answer.spans]
-            assert spans == [(span["start"], span["end"]) for span in record["spans"]]
+            spans = [[(span.start, span.end) for span in one.spans] for one in (answer, unchecked)]
+            assert [(span["start"], span["end"]) for span in record["spans"]] in spans
 
 
-def _plainly_joined(reader, examples):
-    """The words that the composer chose, before they are made into one readable answer."""
-    decoding = dataclasses.replace(reader.policy.decoding, joining="plain")
+def _decided(reader, examples, **settings):
+    """The words that the model chose, before they are joined or held to its answer."""
+    decoding = dataclasses.replace(reader.policy.decoding, **settings)
     policy = dataclasses.replace(reader.policy, decoding=decoding, abstain=False)
     return reader.decide(list(reader.score_stream(examples)), policy)
 

@@ -126,6 +126,8 @@ def _answer(scores: Scores, settings: SpanDecoding) -> Answer | None:
     if passage.yes_no:
         return None
     quotes = _quotes(scores, index, passage.spans)
+    if passage.adds_words:
+        quotes = _without_restated_question(_without_repeats(quotes))
     # As from any reader, `spans` are in the passage's order.
     spans = sorted((q.span for q in quotes if isinstance(q.span, Span)), key=lambda s: s.start)
     is_sentence = passage.adds_words and (scores.example.style or settings.style) != "short"
@@ -155,7 +157,7 @@ class _Quote(NamedTuple):
 
 
 def _quotes(scores: Scores, index: int, all_pointed: Sequence[Pointed]) -> list[_Quote]:
-    """The spans as whole values, with none that repeats another."""
+    """The spans as whole values."""
     quotes: list[_Quote] = []
     for pointed in all_pointed:
         quote = _Quote(pointed.added, _part(scores, index, pointed))
@@ -167,13 +169,22 @@ def _quotes(scores: Scores, index: int, all_pointed: Sequence[Pointed]) -> list[
         text = quote.span.text
         # Punctuation may only follow a word.
         follows_word = bool(quotes) and quotes[-1].span.text[-1] not in ".,;:!?"
-        is_said = any(sentences.repeats(text, other.span.text) for other in quotes)
-        if is_said or not (wording(text) or follows_word):
+        if wording(text) or follows_word:
+            quotes.append(quote)
+    return quotes
+
+
+def _without_repeats(all_quotes: list[_Quote]) -> list[_Quote]:
+    """Drops a span that an earlier one holds, or that the next one opens with."""
+    quotes: list[_Quote] = []
+    for quote in all_quotes:
+        if any(sentences.repeats(quote.span.text, other.span.text) for other in quotes):
             continue
-        if quotes and sentences.opens(quotes[-1].span.text, text):
-            quote = quote._replace(added=quotes.pop().added)
-        quotes.append(quote)
-    return _without_restated_question(quotes)
+        if quotes and sentences.opens(quotes[-1].span.text, quote.span.text):
+            quotes[-1] = quote._replace(added=quotes[-1].added)
+        else:
+            quotes.append(quote)
+    return quotes
 
 
 def _without_restated_question(quotes: list[_Quote]) -> list[_Quote]:
