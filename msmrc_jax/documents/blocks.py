@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 Kind = Literal["heading", "paragraph", "item", "row", "code"]
 
-# A column's name is short, and has no number but a year.
-_COLUMN_NAME = re.compile(r"(?:\D|\b(?:19|20)\d\d\b|(?<=[A-Za-z])\d){0,60}")
+_MAX_NAME_CHARACTERS = 80
+_NUMBER = re.compile(r"\b(?!(?:19|20)\d\d\b)\d")  # But for a year.
+_WORD = re.compile(r"[^\W\d]{3}")
 
 
 class Block(NamedTuple):
@@ -27,15 +28,20 @@ class Row(NamedTuple):
 def table_blocks(rows: Sequence[Row], has_header: bool | None = None) -> Iterator[Block]:
     """Puts its column's name before each cell. With None, the first row's words decide."""
     if has_header is None:
-        has_header = all(map(_COLUMN_NAME.fullmatch, rows[0].cells))
+        has_header = _reads_as_header(rows[0].cells)
     names = dict(enumerate(rows[0].cells)) if has_header and len(rows) > 1 else {}
-    for row in rows[bool(names) :]:
-        cells = [
-            f"{names[column].rstrip(':')}: {cell}"
-            if names.get(column, cell) not in ("", cell)
-            else cell
-            for column, cell in enumerate(row.cells)
-            if cell
-        ]
-        if cells:
-            yield Block("row", "; ".join(cells), row.place)
+    for row in rows[1:] if names else rows:
+        cells = []
+        for column, cell in enumerate(row.cells):
+            name = names.get(column, "")[:_MAX_NAME_CHARACTERS].rstrip(":")
+            if cell:
+                cells.append(cell if name in ("", cell) else f"{name}: {cell}")
+        yield Block("row", "; ".join(cells), row.place)
+
+
+def _reads_as_header(cells: Sequence[str]) -> bool:
+    """Names are short, and are no quantities. Two columns may well be keys and their values."""
+    numbers = [cell for cell in cells if _NUMBER.search(cell)]
+    if numbers and (len(cells) < 3 or not all(map(_WORD.search, numbers))):
+        return False
+    return all(len(cell) <= _MAX_NAME_CHARACTERS for cell in cells)

@@ -11,7 +11,8 @@ from msmrc_jax.documents.quotes import Quote, cut_quotes
 from msmrc_jax.errors import InputError, summary
 from msmrc_jax.formats.files import DataFile
 
-MAX_BYTES = 100_000_000
+# docutils takes more than linear time, hence its low limit.
+MAX_BYTES = {".pdf": 100_000_000, ".docx": 100_000_000, ".rst": 1_000_000}
 MAX_TEXT_BYTES = 20_000_000
 
 # Each suffix's module and function. A module's library is imported only when a file needs it.
@@ -27,6 +28,7 @@ SUFFIXES = tuple(_READERS)
 _BINARY_SUFFIXES = (".pdf", ".docx")  # Their readers take a path, and the others the text.
 # Word keeps its lock on an open document in a file that starts with "~$".
 _HIDDEN = (".", "~$")
+_NOISE = re.compile(r"\0|\x1b\[[\d;]*m")  # A saved terminal has its colours.
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
@@ -52,13 +54,13 @@ def _is_visible(target: Path, root: Path) -> bool:
 def read_quotes(path: Path) -> list[Quote]:
     """Raises an `InputError` with the cause if the file can't be read."""
     suffix = path.suffix.lower()
-    limit = MAX_BYTES if suffix in _BINARY_SUFFIXES else MAX_TEXT_BYTES
+    limit = MAX_BYTES.get(suffix, MAX_TEXT_BYTES)
     with path.open("rb") as file:  # If that fails, it is no fault of the content.
         if file.seek(0, os.SEEK_END) > limit:
             raise InputError(f"it is over the limit of {limit:,} bytes")
     read = pkgutil.resolve_name(f"{__package__}.{_READERS[suffix]}")
     try:
-        blocks = read(path if suffix in _BINARY_SUFFIXES else _text_of(path))
+        blocks = read(path if suffix in _BINARY_SUFFIXES else _text_of(path, limit))
     except InputError:
         raise
     except Exception as error:  # The libraries' errors share no base class.
@@ -67,17 +69,17 @@ def read_quotes(path: Path) -> list[Quote]:
     return list(cut_quotes(cleaned, path.name, is_paged=suffix == ".pdf"))
 
 
-def _text_of(path: Path) -> str:
+def _text_of(path: Path, limit: int) -> str:
     file = DataFile(path.absolute())
     file.encoding_advice = "save it as UTF-8"
     try:
         with file.text() as stream:
-            text = stream.read(MAX_TEXT_BYTES + 1)  # It may have been compressed.
+            text = stream.read(limit + 1)  # It may have been compressed.
     except InputError as error:
         raise InputError(str(error).removeprefix(f"{file.name}: ")) from None
-    if "\0" in text or len(text) > MAX_TEXT_BYTES:
+    if text.count("\0") > len(text) / 20 or len(text) > limit:
         raise InputError("it is not text")
-    return text
+    return _NOISE.sub("", text).replace("\xa0", " ")
 
 
 def _clean(text: str) -> str:

@@ -64,6 +64,7 @@ class _Walker:
         self._line = line
         self._blocks: list[Block] = []
         self._pieces: list[str] = []
+        self._has_heading = False
         self._marker = ""  # The bullet or number that the next text starts with.
 
     def read(self, root: Tag) -> list[Block]:
@@ -96,6 +97,7 @@ class _Walker:
 
     def _add_element(self, tag: Tag, depth: int) -> None:
         if tag.name in _HEADINGS:
+            self._has_heading = True
             self._blocks.append(Block("heading", self._text(tag), self._line, int(tag.name[1])))
         elif tag.name == "pre":
             self._blocks.append(Block("code", tag.get_text().strip("\n"), self._line))
@@ -122,7 +124,7 @@ class _Walker:
         if tag.name not in ("ul", "ol") or (self._blocks and self._blocks[-1].text.endswith(":")):
             return False
         links = (text.find_parent("a") for text in tag.strings if text.strip())
-        prefix = "#" if any(block.kind == "heading" for block in self._blocks) else ""
+        prefix = "#" if self._has_heading else ""
         return all(link and str(link.get("href")).startswith(prefix) for link in links)
 
     def _add_table(self, table: Tag) -> None:

@@ -22,7 +22,7 @@ from msmrc_jax.errors import InputError
 logger = logging.getLogger(__name__)
 
 # Raise this when files are read or cut in another way.
-_INDEX_VERSION = 1
+_INDEX_VERSION = 2
 _SCHEMA = """
 PRAGMA secure_delete = ON;
 PRAGMA synchronous = OFF;

@@ -8,7 +8,9 @@ from msmrc_jax.documents.blocks import Block
 from msmrc_jax.documents.html import marked_line, read_html
 
 _MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-_FRONT_MATTER = re.compile(r"\A(---|\+\+\+)\n(?=[\w-]+ ?[:=]).*?\n\1$", re.DOTALL | re.MULTILINE)
+_FRONT_MATTER = re.compile(
+    r"\A(---|\+\+\+) *\n(?=[\w-]+ ?[:=]).*?\n\1 *$", re.DOTALL | re.MULTILINE
+)
 _TITLE = re.compile(r"""^title ?[:=] *["']?(.*[^"'\s])""", re.MULTILINE)
 # What site generators add to Markdown: template tags, attributes, call-outs and footnote marks.
 _SITE_MARKUP = re.compile(

@@ -2,8 +2,8 @@
 
 import dataclasses
 import itertools
+import math
 import re
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ _ABBREVIATION = re.compile(
     r"|^(?:Step )?[\d.]+)$"
 )
 _CLAUSE_END = re.compile(r"(?<=[,;:])\s+")
+_PIECE = re.compile(r"\S.{0,158}(?!\S)|\S{159}")  # Too few characters for too many words.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,7 +86,7 @@ def _sections(blocks: Iterable[Block]) -> Iterator[tuple[tuple[str, ...], list[B
             continue
         if not section and above and above[-1].level >= max(block.level, 1):
             section = [above.pop()._replace(kind="paragraph")]  # It heads nothing, so it is text.
-        titles = (" ".join(one.text.split())[:_MAX_HEADING_CHARACTERS] for one in above)
+        titles = (" ".join(one.text[:_MAX_HEADING_CHARACTERS].split()) for one in above)
         yield tuple(dict.fromkeys(titles)), section
         above = [*(heading for heading in above if heading.level < block.level), block]
         section = []
@@ -123,7 +124,7 @@ def _with_leads(
     blocks: Sequence[Block], parts: Sequence[list[_Unit]], lead: _Unit | None
 ) -> Iterator[_Unit]:
     """The parts of a long list, table or listing. An item that ends in a colon leads its own."""
-    leads = [(-1, lead)]
+    leads = [(-math.inf, lead)]
     for block, units in zip(blocks, parts, strict=True):
         leads = [(level, lead) for level, lead in leads if level < block.level]
         lead = leads[-1][1]
@@ -178,9 +179,7 @@ def _sentence_ends(text: str) -> Iterator[int]:
 def _cut(sentence: str) -> Iterator[str]:
     """Its clauses. Any that is still too long is wrapped so that each piece fits."""
     for clause in _CLAUSE_END.split(sentence):
-        yield from (
-            [clause] if _size(clause) <= MAX_WORDS else textwrap.wrap(clause, 2 * MAX_WORDS - 1)
-        )
+        yield from ([clause] if _size(clause) <= MAX_WORDS else _PIECE.findall(clause))
 
 
 def _packed(units: Sequence[_Unit]) -> Iterator[Sequence[_Unit]]:

@@ -65,6 +65,12 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path, encoding, newline):
     assert summary(read_quotes(tmp_path / "B.MD")) == summary(quotes_of(tmp_path, "a.md", text))
 
 
+def test_invisible_characters_change_nothing(tmp_path):
+    noisy = MARKDOWN.replace("---\n", "--- \n").replace("- ", "-\xa0")
+    noisy = noisy.replace("Up to", "\x1b[32mUp\0 to\x1b[0m")
+    assert quotes_of(tmp_path, "a.md", noisy) == quotes_of(tmp_path, "a.md", MARKDOWN)
+
+
 def test_html_loses_its_navigation_and_needs_no_end_tags(tmp_path):
     page = """<title>Wells</title><script>track()</script>
     <header><a href="/">Home</a></header><nav>Menu</nav><ul><li><a href="/shop">Shop</a></ul>

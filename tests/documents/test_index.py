@@ -1,6 +1,7 @@
 """Which files are read, when they are read again, and what a search finds."""
 
 import gzip
+import json
 import stat
 import sys
 import zipfile
@@ -128,3 +129,14 @@ def test_mistakes_are_explained(folder, tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "msmrc_jax.documents.markdown", raising=False)
     with pytest.raises(InputError, match=r"needs markdown_it.*\.\[documents\]"):
         Documents.open("notes")
+
+
+def test_a_search_of_real_documents_finds_the_answers(shared):
+    data = shared / "data" / "documents"
+    documents = Documents.open(data / "files")
+    lines = (data / "questions.jsonl").read_text(encoding="utf-8").splitlines()[::2]
+    is_found = []
+    for row in (row for row in map(json.loads, lines) if row["keys"]):
+        texts = [quote.text.lower() for quote in documents.quotes(row["question"], 30)]
+        is_found.append(any(all(key.lower() in text for key in row["keys"]) for text in texts))
+    assert sum(is_found) > 0.9 * len(is_found)
