@@ -15,7 +15,7 @@ _TITLE = re.compile(r"""^title ?[:=] *["']?(.*[^"'\s])""", re.MULTILINE)
 # What site generators add to Markdown: template tags, attributes, call-outs and footnote marks.
 _SITE_MARKUP = re.compile(
     r"(?P<code>`[^`\n]*`)|\{%.{0,300}?%\}|\{\{[<%].{0,300}?[>%]\}\}|\{[#:][^{}\n]*\}"
-    r"|^ *(?::::|!!!).*|\[![A-Z]+\]|\[\^\w+\]:?|^\[TOC\]$"
+    r"|^ *(?::::|!!!).*|\[![A-Z]+\]|\[\^\w+\]:?|^\[TOC\]$|(?<=\]\()\{\{.{0,300}?\}\}"
 )
 _FENCE = re.compile(r"[ >]*(```|~~~)[^`]*$")
 
