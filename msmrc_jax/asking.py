@@ -156,10 +156,10 @@ def _reply(ranking: Ranking, answer: Answer, abstain: bool) -> Reply:
     quotes_alone = Reply(example.id, example.question, ranking.quotes if is_quoted else ())
     if answer.text is None or not (support := _support(ranking, answer)):
         return quotes_alone
-    quote, marks = support
+    text, quote, marks = support
     start = marks[0][0]
     end = marks[-1][1]
-    text = _BULLET.sub(", ", answer.text).removeprefix(", ")
+    text = _BULLET.sub(", ", text).removeprefix(", ")
     is_whole = not _is_part_of_list(quote.text, start, end)
     if _YES_NO_QUESTION.match(example.question) and text.lower() not in ("yes", "no"):
         # A few words may say the opposite of their sentence.
@@ -173,19 +173,23 @@ def _reply(ranking: Ranking, answer: Answer, abstain: bool) -> Reply:
     return Reply(example.id, example.question, quotes, text, answer.confidence, marks)
 
 
-def _support(ranking: Ranking, answer: Answer) -> tuple[Quote, Marks] | None:
-    """The quote that the reader cites. If it cites headings, any quote with the answer's words."""
+def _support(ranking: Ranking, answer: Answer) -> tuple[str, Quote, Marks] | None:
+    """The answer without headings, and the quote that it cites, or else any that has its words."""
+    text = str(answer.text)
     if len({span.passage for span in answer.spans}) == 1:
         index = answer.spans[0].passage
         quote = ranking.quotes[index]
-        offset = len(ranking.example.passages[index]) - len(quote.text)
-        marks = sorted((span.start - offset, span.end - offset) for span in answer.spans)
-        if marks[0][0] >= 0:
-            return quote, tuple(marks)
-    words = re.compile(rf"(?<!\w){re.escape(str(answer.text))}(?!\w)", re.IGNORECASE)
+        headings = ranking.example.passages[index].removesuffix(quote.text)
+        offset = len(headings)
+        marks = sorted((max(span.start - offset, 0), span.end - offset) for span in answer.spans)
+        if all(end > 0 for _, end in marks):
+            if any(span.start < offset for span in answer.spans):
+                text = text.split(f"{headings.split()[-1]} ", 1)[-1]
+            return text, quote, tuple(marks)
+    words = re.compile(rf"(?<!\w){re.escape(text)}(?!\w)", re.IGNORECASE)
     for quote in ranking.quotes:
         if found := words.search(quote.text):
-            return quote, (found.span(),)
+            return text, quote, (found.span(),)
     return None
 
 

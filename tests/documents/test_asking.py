@@ -75,6 +75,7 @@ def test_a_sure_answer_puts_its_quote_first():
         ("how deep is the well and who dug it", "42 metres", None),
         ("is the well deep", "42 metres", WELL),
         ("what is measured at the well", "Depth", None),
+        ("what is measured at the well", "well > Depth: The well", "The well"),
     ],
 )
 def test_an_answer_is_whole_and_in_its_quote_or_the_quotes_stand_alone(question, said, expected):
