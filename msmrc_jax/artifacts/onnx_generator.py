@@ -1,14 +1,18 @@
 """T5 or BART as three graphs for ONNX Runtime. Their callers look up the tokens' embeddings."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
+import scipy.linalg
 
 from msmrc_jax.artifacts.onnx_layers import RUNTIME, Graph, Tensor, quantize
 from msmrc_jax.models.attention.inputs import MASKED
 from msmrc_jax.models.families import family_of
 from msmrc_jax.models.generator import Searcher
 from msmrc_jax.tasks.model import Params
+
+_ROTATED_CHANNELS = 32
 
 
 def encoder(searcher: Searcher, params: Params, int8: bool) -> Graph:
@@ -67,7 +71,7 @@ def decoder(searcher: Searcher, params: Params, int8: bool) -> Graph:
     kernel = backbone["tokens"]["embedding"].T if sizes.tied else head["kernel"]
     is_valid = np.arange(sizes.padded_vocab_size) < searcher.valid_ids
     logit_bias = np.where(is_valid, head.get("bias", 0), MASKED).astype(np.float32)
-    stack.output("logits", stack.dense({"kernel": kernel, "bias": logit_bias}, x))
+    stack.output("logits", stack.dense_with_outliers({"kernel": kernel, "bias": logit_bias}, x))
     return stack
 
 
@@ -82,6 +86,23 @@ class _TokenwiseGraph(Graph):
         quantized = self.node("QuantizeLinear", self.node("Div", x, peak), step, zero)
         inputs = (quantized, kernel, step, kernel_scale, zero)
         return self.node("Mul", self.node("MatMulIntegerToFloat", *inputs, domain=RUNTIME), peak)
+
+    def dense_with_outliers(self, params: Params, x: Tensor) -> Tensor:
+        """For an input whose few huge channels would leave int8 no precision for the others.
+
+        Each channel is scaled by how much it matters, and a rotation then spreads it over its
+        neighbours. The kernel undoes both.
+        """
+        if not self.int8:
+            return self.dense(params, x)
+        kernel = params["kernel"]
+        norms = np.maximum(np.linalg.norm(kernel, axis=1), 1e-6)
+        size = math.gcd(len(kernel), _ROTATED_CHANNELS)
+        rotation = scipy.linalg.hadamard(size, np.float32) * size**-0.5  # Its own inverse.
+        blocks = self.node("Reshape", self.node("Mul", x, norms), [-1, size])
+        rotated = self.node("Reshape", self.node("MatMul", blocks, rotation), self.node("Shape", x))
+        undone = rotation @ (kernel / norms[:, None]).reshape(-1, size, kernel.shape[1])
+        return self.dense(params | {"kernel": undone.reshape(kernel.shape)}, rotated)
 
 
 class _Stack(_TokenwiseGraph):
@@ -160,7 +181,7 @@ class _Stack(_TokenwiseGraph):
 
     def _mlp(self, params: Params, x: Tensor, _: int) -> Tensor:
         up = self.dense(params["up"], x)
-        if not self.sizes.gated:
-            return self.dense(params["down"], self.activate(up, self.sizes.activation))
-        gate = self.activate(self.dense(params["gate"], x), self.sizes.activation)
-        return self.dense(params["down"], self.node("Mul", up, gate))
+        if self.sizes.gated:
+            gate = self.activate(self.dense(params["gate"], x), self.sizes.activation)
+            return self.dense_with_outliers(params["down"], self.node("Mul", up, gate))
+        return self.dense_with_outliers(params["down"], self.activate(up, self.sizes.activation))

@@ -36,7 +36,7 @@ class Graph:
     def __init__(self, sizes: Architecture, int8: bool) -> None:
         self.sizes = sizes
         self.weights: dict[Tensor, np.ndarray] = {}  # The constants that are matrices.
-        self._int8 = int8
+        self.int8 = int8
         self._graph = helper.make_graph([], "reader", [], [])
         self._names = (f"t{number}" for number in itertools.count())
 
@@ -86,7 +86,7 @@ class Graph:
         return self.dense(params["out"], x, exact=True)
 
     def dense(self, params: Params, x: Tensor, exact: bool = False) -> Tensor:
-        if self._int8 and not exact:
+        if self.int8 and not exact:
             product = self.int8_product(x, params["kernel"])
         else:
             product = self.node("MatMul", x, params["kernel"])

@@ -30,7 +30,7 @@ Questions = Sequence[list[Row]]
 
 _SEQUENCES_PER_CORE_IN_SLICE = 4
 # The most questions that one thread searches at once, and the most tokens in their inputs.
-_SEARCH_QUESTIONS = 8
+_SEARCH_QUESTIONS = 16
 _SEARCH_TOKENS = 4096
 
 
