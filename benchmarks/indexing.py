@@ -1,6 +1,6 @@
 """What indexing costs, beside the libraries' own text extraction.
 
-    python benchmarks/indexing.py [--kind pdf] [--pages 10000] [--rounds 3]
+    python benchmarks/indexing.py [--kind pdf | --copy PDF ...] [--pages 10000] [--rounds 3]
 
 It writes made-up documents of 20 pages, each with a heading, 400 words, a list and a table. Every
 timing is a new process's, without its imports, and the rounds interleave the sides.
@@ -13,6 +13,7 @@ import multiprocessing
 import os
 import random
 import resource
+import shutil
 import statistics
 import string
 import tempfile
@@ -92,6 +93,13 @@ def write_folder(folder: Path, kind: str, count: int) -> None:
             path.write_text(MARKDOWN.render(text) if kind == "html" else text)
 
 
+def copy_folder(folder: Path, files: list[Path], count: int) -> None:
+    folder.mkdir()
+    pages = sum(len(pypdfium2.PdfDocument(file)) for file in files)
+    for number, file in enumerate(files * max(round(count / pages), 1)):
+        shutil.copyfile(file, folder / f"{number}.pdf")
+
+
 def extract(folder: Path) -> None:
     for path in folder.iterdir():
         if path.suffix == ".pdf":
@@ -109,46 +117,66 @@ def index(folder: Path) -> None:
     Documents.open(folder).search("a first question")
 
 
-def timed(work: Callable[[Path], None], folder: Path) -> tuple[float, float]:
-    """The processor's seconds, which a busy machine moves least, and the peak megabytes."""
-    start = time.process_time()
+class Cost(NamedTuple):
+    seconds: float
+    processor_seconds: float  # Of all its processes.
+    megabytes: float  # As if every worker were at the highest peak of any, all at once.
+
+
+def timed(work: Callable[[Path], None], folder: Path) -> Cost:
+    start = time.perf_counter()
+    processor_start = time.process_time()
     work(folder)
-    return time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    seconds = time.perf_counter() - start
+    own = resource.getrusage(resource.RUSAGE_SELF)
+    workers = resource.getrusage(resource.RUSAGE_CHILDREN)
+    processor_seconds = time.process_time() - processor_start + workers.ru_utime + workers.ru_stime
+    return Cost(seconds, processor_seconds, (own.ru_maxrss + 4 * workers.ru_maxrss) / 1e3)
 
 
-def in_new_process(work: Callable[[Path], None], folder: Path) -> tuple[float, float]:
+def in_new_process(work: Callable[[Path], None], folder: Path) -> Cost:
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(timed, work, folder).result()
+
+
+def one_round(whole: Path, tenth: Path) -> dict[tuple[str, str], float]:
+    """Each figure, by its name and its target."""
+    extraction = in_new_process(extract, whole)
+    first = in_new_process(index, whole)
+    second = in_new_process(index, whole)
+    smaller = in_new_process(index, tenth)
+    work = first.processor_seconds
+    return {
+        ("Indexing, in seconds", "none"): first.seconds,
+        ("Peak memory, in MB", "under 1,000"): first.megabytes,
+        ("Time over extraction's", "at most 2"): first.seconds / extraction.seconds,
+        ("Processor time over extraction's", "none"): work / extraction.processor_seconds,
+        ("A first start over a second", "at least 50"): first.seconds / second.seconds,
+        ("Processor time over a tenth's", "at most 12"): work / smaller.processor_seconds,
+    }
 
 
 def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     flags.add_argument("--kind", choices=("pdf", "md", "html"), default="pdf")
+    flags.add_argument("--copy", nargs="+", type=Path, help="repeat these PDFs, and make none up")
     flags.add_argument("--pages", type=int, default=10_000)
     flags.add_argument("--rounds", type=int, default=3)
     args = flags.parse_args()
     rounds = []
     with tempfile.TemporaryDirectory() as scratch:
-        whole = Path(scratch, "whole")
-        tenth = Path(scratch, "tenth")
-        write_folder(whole, args.kind, args.pages)
-        write_folder(tenth, args.kind, args.pages // 10)
+        folders = {Path(scratch, "whole"): args.pages, Path(scratch, "tenth"): args.pages // 10}
+        for folder, pages in folders.items():
+            if args.copy:
+                copy_folder(folder, args.copy, pages)
+            else:
+                write_folder(folder, args.kind, pages)
         for number in range(args.rounds):
             os.environ["MSMRC_CACHE_DIR"] = f"{scratch}/cache{number}"
-            extraction, _ = in_new_process(extract, whole)
-            first, megabytes = in_new_process(index, whole)
-            second, _ = in_new_process(index, whole)
-            smaller, _ = in_new_process(index, tenth)
-            rounds.append([first, megabytes, first / extraction, first / second, first / smaller])
-    rows = [
-        ("Indexing, in seconds", "none"),
-        ("Peak memory, in MB", "under 1,000"),
-        ("Indexing over extraction", "at most 2"),
-        ("A first start over a second", "at least 50"),
-        ("Ten times the documents over one", "at most 12"),
-    ]
-    for (name, target), values in zip(rows, zip(*rounds, strict=True), strict=True):
-        print(f"| {name} | {statistics.median(values):.2f} | {target} |")
+            rounds.append(one_round(*folders))
+    for name, target in rounds[0]:
+        median = statistics.median(figures[name, target] for figures in rounds)
+        print(f"| {name} | {median:.2f} | {target} |")
 
 
 if __name__ == "__main__":

@@ -196,3 +196,11 @@ def test_refusals_are_counted_as_the_reader_makes_them(tmp_path):
     balanced_accuracy = 50 * (rightly / 4 + (8 - wrongly) / 8)
     output = run("benchmarks/refusals.py", model, data)
     assert f"| {wrongly} of 8 | {rightly} of 4 | {balanced_accuracy:.1f} |" in output
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["pdf", "md", "html"])
+def test_indexing(kind):
+    figures = measured(run("benchmarks/indexing.py", f"--kind={kind}", "--pages=40", "--rounds=1"))
+    assert float(figures["under 1,000"]) < 1000
+    assert float(figures["at most 2"]) > 0

@@ -2,15 +2,16 @@
 
 import collections
 import hashlib
+import itertools
 import json
 import logging
 import os
 import re
 import sqlite3
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -18,6 +19,7 @@ from msmrc_jax import __version__, storage
 from msmrc_jax.documents import files
 from msmrc_jax.documents.quotes import Quote, context
 from msmrc_jax.errors import InputError
+from msmrc_jax.workers import WorkerPool, available_cores
 
 logger = logging.getLogger(__name__)
 
@@ -32,12 +34,21 @@ CREATE VIRTUAL TABLE IF NOT EXISTS quotes USING fts5 (terms, quote UNINDEXED, to
 # A quote's row number is its file's times this, plus its own.
 _ROWS_PER_FILE = 1 << 32
 _LOCK_SECONDS = 120
+_BYTES_BEFORE_WORKERS = 1_000_000
+_MAX_WORKERS = 4
 _MAX_TERMS = 64
 _STOP_WORDS = """a an and are as at be by can could did do does for from has have how i if in is it
 me my of on or s should t that the there to was we were what when where which who why will with
 would you your"""
 # Chinese and Japanese have no spaces, so each character is a term.
 _IDEOGRAPH = re.compile("[\u3040-\u9fff]")
+
+
+class _Content(NamedTuple):
+    """A file's rows for the index, or why it has none."""
+
+    rows: list[tuple[str, str]]
+    problem: str | None
 
 
 class Documents:
@@ -110,33 +121,48 @@ class Documents:
                     self._database.execute("DELETE FROM files WHERE id = ?", (number,))
                     rows = (number * _ROWS_PER_FILE, (number + 1) * _ROWS_PER_FILE - 1)
                     self._database.execute("DELETE FROM quotes WHERE rowid BETWEEN ? AND ?", rows)
-        for path in tqdm(stamps, "Reading", unit=" files", disable=None, delay=1, leave=False):
-            self._add(path, stamps[path])
+        contents = _read_all([Path(os.fsdecode(path)) for path in stamps])
+        bar = tqdm(contents, "Reading", len(stamps), unit=" files", disable=None, delay=1)
+        for (path, stamp), content in zip(stamps.items(), bar, strict=True):
+            self._add(path, stamp, content)
         for number, path, problem in self._database.execute("SELECT id, path, problem FROM files"):
             if name := names.get(Path(os.fsdecode(path))):
                 self._names[number] = name
                 self.skipped |= {name: problem} if problem else {}
 
-    def _add(self, path: bytes, stamp: str) -> None:
-        quotes = []
-        problem = None
-        try:
-            quotes = files.read_quotes(Path(os.fsdecode(path)))
-        except ModuleNotFoundError as error:
-            advice = 'In a clone of this project, run: pip install ".[documents]"'
-            raise InputError(f"reading documents needs {error.name}. {advice}") from error
-        except InputError as error:
-            problem = str(error)
-        except OSError as error:  # This may pass, so the file is tried again next time.
-            problem = error.strerror
-            stamp = ""
+    def _add(self, path: bytes, stamp: str, content: _Content) -> None:
         with self._database:
             insert = "INSERT OR IGNORE INTO files VALUES (NULL, ?, ?, ?)"
-            added = self._database.execute(insert, (path, stamp, problem))
+            added = self._database.execute(insert, (path, stamp, content.problem))
             if added.rowcount and added.lastrowid:  # Or another process was first.
-                rows = enumerate(quotes, added.lastrowid * _ROWS_PER_FILE)
+                rows = enumerate(content.rows, added.lastrowid * _ROWS_PER_FILE)
                 insert = "INSERT INTO quotes (rowid, terms, quote) VALUES (?, ?, ?)"
-                self._database.executemany(insert, ((row, *_columns(quote)) for row, quote in rows))
+                self._database.executemany(insert, ((number, *row) for number, row in rows))
+
+
+def _read_all(paths: list[Path]) -> Iterator[_Content]:
+    """In order. Worker processes share a large job, and keep only a little ahead."""
+    is_large = sum(path.stat().st_size for path in paths) > _BYTES_BEFORE_WORKERS
+    workers = min(available_cores(), len(paths), _MAX_WORKERS) if is_large else 1
+    if workers == 1:
+        yield from (_read(None, path) for path in paths)
+        return
+    with WorkerPool(None, workers) as pool:
+        futures = (pool.submit(_read, path) for path in paths)
+        ahead = collections.deque(itertools.islice(futures, 4 * workers))
+        while ahead:
+            yield ahead.popleft().result()
+            ahead.extend(itertools.islice(futures, 1))
+
+
+def _read(_: None, path: Path) -> _Content:
+    try:
+        return _Content(list(map(_columns, files.read_quotes(path))), None)
+    except ModuleNotFoundError as error:
+        advice = 'In a clone of this project, run: pip install ".[documents]"'
+        raise InputError(f"reading documents needs {error.name}. {advice}") from error
+    except (InputError, OSError) as error:
+        return _Content([], getattr(error, "strerror", str(error)))
 
 
 def _document_names(roots: list[Path]) -> dict[Path, str]:
@@ -160,8 +186,9 @@ def _document_names(roots: list[Path]) -> dict[Path, str]:
 
 
 def _stamp(path: Path) -> str:
+    """Changes with the file's content, and with whether we may read it."""
     status = path.stat()
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {os.access(path, os.R_OK)}"
 
 
 def _columns(quote: Quote) -> tuple[str, str]:

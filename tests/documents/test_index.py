@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from msmrc_jax import Documents, InputError, Reader
-from msmrc_jax.documents import docx, files, pdf
+from msmrc_jax.documents import docx, files, index, pdf
 from tests.documents.making import paragraph, write_docx, write_pdf
 from tests.inference.models import MULTISPAN, NUMBERS, QUOTED
 
@@ -64,6 +64,17 @@ def test_only_a_changed_file_is_read_again(folder, read):
     (folder / "mill.txt").unlink()
     assert found("millet") == []
     assert read[2:] == ["mill.txt"]
+
+
+def test_workers_read_a_large_folder_alike(folder, read, monkeypatch):
+    monkeypatch.setattr(index, "_BYTES_BEFORE_WORKERS", 0)
+    monkeypatch.setattr(index, "available_cores", lambda: 2)
+    (folder / "cut.pdf").write_bytes(b"%PDF-1.4\n")
+    for number in range(20):
+        (folder / f"{number}.txt").write_text(f"Sack{number} is full.")
+    assert list(Documents.open("notes").skipped) == ["notes/cut.pdf"]
+    assert [found(f"sack{n}") for n in range(20)] == [[f"notes/{n}.txt"] for n in range(20)]
+    assert read == []  # By this process.
 
 
 def test_the_cache_is_private_and_may_be_damaged(folder, tmp_path):
