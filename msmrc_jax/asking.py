@@ -163,7 +163,7 @@ def _reply(ranking: Ranking, answer: Answer, abstain: bool) -> Reply:
     is_whole = not _is_part_of_list(quote.text, start, end)
     if _YES_NO_QUESTION.match(example.question) and text.lower() not in ("yes", "no"):
         # A few words may say the opposite of their sentence.
-        text = sentences_around(quote.text, start, end).removeprefix("• ")
+        text = _ITEM.sub(r"\g<words>", sentences_around(quote.text, start, end))
         is_whole = True
     is_whole &= not _SECOND_QUESTION.search(example.question)
     is_whole &= not any("length limit" in warning for warning in answer.warnings)

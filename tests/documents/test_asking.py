@@ -73,6 +73,7 @@ def test_a_sure_answer_puts_its_quote_first():
         ("what do I bring to the well", "• a bucket\n• a long rope", "a bucket, a long rope"),
         ("which rope for the well", "long", "long"),
         ("how deep is the well and who dug it", "42 metres", None),
+        ("do I bring a rope", "long", "a long rope"),
         ("is the well deep", "42 metres", WELL),
         ("what is measured at the well", "Depth", None),
         ("what is measured at the well", "well > Depth: The well", "The well"),
