@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from msmrc_jax import load_config
+from msmrc_jax import asking, load_config
 from msmrc_jax.cli import flags, process
 from msmrc_jax.cli.main import main
 from msmrc_jax.config import loading
+from tests.documents.test_asking import RANKER
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,6 +39,11 @@ def home(toy, tmp_path, monkeypatch):
     Path("test.jsonl").symlink_to(toy.test)
     Path("runs").mkdir()
     Path("runs/quickstart").symlink_to(toy.multispan)
+    Path("handbook").mkdir()
+    Path("handbook/well.md").write_text("The well is 42 metres deep.")
+    monkeypatch.setattr(asking, "DEFAULT_MODEL", "runs/quickstart")
+    monkeypatch.setattr(asking, "DEFAULT_RANKER", str(RANKER))
+    monkeypatch.setattr(asking, "_DEFAULT_MODEL_SETTINGS", {})
     tiny = toy.config(train__steps=2, train__evaluate_every=0, train__tune=False)
     monkeypatch.setattr(loading, "call_config_file", lambda *_: tiny)
 
@@ -70,7 +76,7 @@ def test_the_commands_and_programs_of_a_first_day_run(home, capsys):
             assert main(words) == 0, words
     assert "<article" in Path("report.html").read_text()
     assert "| mine " in capsys.readouterr().out
-    for page in ("README.md", "docs/answering.md", "docs/analysis.md"):
+    for page in ("README.md", "docs/answering.md", "docs/analysis.md", "docs/documents.md"):
         for program in blocks(page, "python"):
             exec(program, {})
             assert capsys.readouterr().out
@@ -79,12 +85,14 @@ def test_the_commands_and_programs_of_a_first_day_run(home, capsys):
     assert json.loads(capsys.readouterr().out)["labelled"] == 1
 
 
-def test_the_tutorial_goes_from_a_spreadsheet_to_an_answer(home, toy, capsys):
+def test_the_tutorial_goes_from_a_folder_to_an_answer(home, toy, capsys):
+    for written in ("train.jsonl", "test.jsonl"):
+        Path(written).unlink()
     exec(blocks("docs/tutorial.md", "python")[0], {})
     for words in commands("docs/tutorial.md"):
         assert main(words) == 0, words
     assert Path("report.html").read_text().count("<article") == 30
-    assert "spans" in json.loads(capsys.readouterr().out.splitlines()[-1])
+    assert "quotes" in json.loads(capsys.readouterr().out.splitlines()[-1])
 
 
 def test_the_example_config_file(tmp_path):
