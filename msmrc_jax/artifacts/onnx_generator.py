@@ -101,8 +101,8 @@ class _TokenwiseGraph(Graph):
         rotation = scipy.linalg.hadamard(size, np.float32) * size**-0.5  # Its own inverse.
         blocks = self.node("Reshape", self.node("Mul", x, norms), [-1, size])
         rotated = self.node("Reshape", self.node("MatMul", blocks, rotation), self.node("Shape", x))
-        undone = rotation @ (kernel / norms[:, None]).reshape(-1, size, kernel.shape[1])
-        return self.dense(params | {"kernel": undone.reshape(kernel.shape)}, rotated)
+        undone = (kernel.T / norms).reshape(-1, size) @ rotation
+        return self.dense(params | {"kernel": undone.reshape(-1, len(kernel)).T}, rotated)
 
 
 class _Stack(_TokenwiseGraph):
