@@ -80,11 +80,11 @@ def test_the_server_loses_nothing(flags):
 
 
 @pytest.mark.full
-def test_generation_agrees_with_its_peers(flags, toy, tmp_path):
+def test_generation_agrees_with_transformers(flags, toy, tmp_path):
     # Untrained, a generator writes ids that its tokenizer lacks, which only we leave out.
     run("-m", "msmrc_jax", "export", toy.reag, tmp_path / "export")
     flags = [*flags, f"--generator={tmp_path / 'export'}"]
-    output = speed("generation", "ctranslate2", "--questions=8", *flags)
+    output = speed("generation", "--questions=8", *flags)
     assert "The same result as ours: transformers" in output
 
 
@@ -107,16 +107,19 @@ def test_a_baseline_runs_the_code_of_its_own_checkout(flags, tmp_path):
 
 
 @pytest.mark.full
-def test_a_trained_generator_is_scored_on_the_timed_questions(toy, data, tmp_path):
+def test_sentences_are_scored_on_the_questions_that_were_asked(toy, data, tmp_path):
     pytest.importorskip("ctranslate2", reason="the benchmarks extra is not installed")
-    from benchmarks.speed.trained_generator import SETTINGS
+    from benchmarks.speed.options import Options
+    from benchmarks.speed.sentences import SETTINGS, labelled_examples
 
     export = tmp_path / "export"
     run("-m", "msmrc_jax", "export", toy.reag, export)
-    output = speed("trained-generator", f"--generator={export}", f"--data={data}", "--questions=8")
-    timed = list(read_examples(data))[1:16:2]
-    answers = Reader.load(export, **SETTINGS).answer_batch(timed, abstain=False)
-    assert f"as trained | {score(answers, timed)['rouge_l']:.1f} (" in output
+    flags = (f"--generator={export}", f"--data={data}", "--questions=8")
+    output = speed("sentences", "sentence-batches", "sentence-beams", *flags)
+    asked = labelled_examples(Options(data=str(data), questions=8, rounds=1))
+    answers = Reader.load(export, beams=1, **SETTINGS).answer_batch(asked, abstain=False)
+    assert f"| {score(answers, asked)['rouge_l']:.1f} | 100% |" in output
+    assert output.count("| 16 questions |") == 3
 
 
 @pytest.mark.full

@@ -13,8 +13,10 @@ CPU_PARTS = {
     "spans": ("answering", "spans"),
     "shortlist": ("answering", "shortlist"),
     "generation": ("answering", "generation"),
-    "ctranslate2": ("answering", "ctranslate2"),
-    "trained-generator": ("trained_generator", "compare"),
+    "sentences": ("sentences", "one_at_a_time"),
+    "sentence-batches": ("sentences", "in_batches"),
+    "sentence-beams": ("sentences", "with_beams"),
+    "ask": ("asking", "compare"),
     "serving": ("serving", "compare"),
     "host": ("host", "compare"),
 }

@@ -17,7 +17,6 @@ _MAX_ANSWER_TOKENS = 50
 _QUESTIONS_IN_ROUND = 48
 # The peers compile nothing, so this many questions warm them up.
 _WARM_UP_QUESTIONS = 3
-_SPARE_ROUNDS = 4
 _MIN_AGREEMENT = 0.9
 
 
@@ -65,23 +64,6 @@ def generation(options: Options) -> None:
     _check_agreement(records)
 
 
-def ctranslate2(options: Options) -> None:
-    """Both sides stop as CTranslate2 does: once as many answers have ended as there are beams."""
-    if not importlib.util.find_spec("ctranslate2"):
-        print("CTranslate2 is not installed, so it is left out.")
-        return
-    loaders: dict[str, AnswererLoader] = {
-        OURS: partial(_generators(options)[OURS], early_stopping=True)
-    }
-    for precision in ("float32", "int8"):
-        loaders[f"CTranslate2 {precision}"] = partial(
-            torch_answering.ctranslate2, options.generator, _BEAMS, _MAX_ANSWER_TOKENS, precision
-        )
-    records = race_in_batches(loaders, options.data, options, long_warm_up=True)
-    harness.print_rates(f"Beam-{_BEAMS} generation with early stopping", "Questions", records)
-    _check_agreement(records)
-
-
 def _span_readers(options: Options, scratch: str) -> dict[str, AnswererLoader]:
     # A later version opens what an earlier one wrote, so both sides get the same weights.
     export = untrained.export_span_reader(options.encoder, scratch, options.baseline)
@@ -111,19 +93,13 @@ def _generators(options: Options) -> dict[str, AnswererLoader]:
 
 
 def race_in_batches(
-    loaders: Mapping[str, AnswererLoader], source: str, options: Options, long_warm_up: bool = False
+    loaders: Mapping[str, AnswererLoader], source: str, options: Options
 ) -> dict[str, Record]:
-    """One round does not meet every shape of a search's pool, so a `long_warm_up` has more."""
-    per_round = options.questions or _QUESTIONS_IN_ROUND
-    first, *timed = rounds.deal(source, per_round, options.rounds)
-    spare = []
-    if long_warm_up:
-        dealt = per_round * (options.rounds + 1)
-        spare = rounds.deal(source, per_round, _SPARE_ROUNDS - 1, skip=dealt)
+    first, *timed = rounds.deal(source, options.questions or _QUESTIONS_IN_ROUND, options.rounds)
     contenders = {}
     for name, load in loaders.items():
         if name.startswith(OURS):
-            contenders[name] = partial(rounds.in_batches, load, [first, *timed], spare=spare)
+            contenders[name] = partial(rounds.in_batches, load, [first, *timed])
         else:
             warm_up = first[:_WARM_UP_QUESTIONS]
             contenders[name] = partial(rounds.in_batches, load, [warm_up, *timed])

@@ -32,6 +32,21 @@ def trained_generator(name: str, **settings: Any) -> Answerer:
     return lambda questions: [Reply(answer.text or "") for answer in _answers(reader, questions)]
 
 
+def answer_or_refuse(name: str, max_tokens: int) -> Answerer:
+    """One question at a time. A refusal has no text."""
+    search = {"beams": 1, "max_answer_length": max_tokens, "engine": "onnx_int8"}
+    reader = Reader.load(name, null_answer="yes", yes_no=True, **search)
+    return lambda questions: [Reply(reader.answer(*question).text or "") for question in questions]
+
+
+def prompt_of(name: str) -> str:
+    """The text that the model reads, as a template, so that a peer can give it the same."""
+    reader = Reader.load(name, ranker="order")
+    (row,) = reader.task.featurizer.features(Example("zebra", "walrus"), [0]).rows
+    text = reader.model.tokenizer.decode(row["tokens"][:-1].tolist())
+    return text.replace("zebra", "{question}").replace("walrus", "{passage}")
+
+
 def _answers(reader: Reader, questions: Sequence[Question]) -> list[Answer]:
     examples = (Example(question.text, question.passages) for question in questions)
     return reader.answer_batch(examples, abstain=False)

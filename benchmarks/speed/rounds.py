@@ -24,10 +24,10 @@ Answerer = Callable[[Sequence[Question]], list[Reply]]
 AnswererLoader = Callable[[], Answerer]
 
 
-def deal(source: str, per_round: int, timed_rounds: int, skip: int = 0) -> list[list[Question]]:
+def deal(source: str, per_round: int, timed_rounds: int) -> list[list[Question]]:
     """Other questions for each round, so that none is cheaper for having been seen."""
     round_count = timed_rounds + 1
-    examples = itertools.islice(read_examples(source), skip, skip + per_round * round_count)
+    examples = itertools.islice(read_examples(source), per_round * round_count)
     questions = [Question(example.question, example.passages) for example in examples]
     return in_turn(questions, round_count)
 
@@ -38,23 +38,18 @@ def in_turn(items: list[T], round_count: int) -> list[list[T]]:
 
 
 def in_batches(
-    load: AnswererLoader,
-    rounds: Sequence[Sequence[Question]],
-    warm_up_early: bool = False,
-    spare: Sequence[Sequence[Question]] = (),
+    load: AnswererLoader, rounds: Sequence[Sequence[Question]], warm_up_early: bool = False
 ) -> Work:
-    """Each round's questions are asked in one call. Round 0 also asks the `spare` rounds'.
+    """Each round's questions are asked in one call.
 
     With `warm_up_early`, round 0's are also asked while loading, when contenders don't take turns.
     """
     answer = load()
     if warm_up_early:
         answer(rounds[0])
+    return lambda number: Round(len(rounds[number]), answer(rounds[number]))
 
-    def work(number: int) -> Round:
-        if number == 0:
-            for questions in spare:
-                answer(questions)
-        return Round(len(rounds[number]), answer(rounds[number]))
 
-    return work
+def one_at_a_time(load: AnswererLoader) -> Answerer:
+    answer = load()
+    return lambda questions: [answer([question])[0] for question in questions]

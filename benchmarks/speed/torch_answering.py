@@ -19,6 +19,11 @@ _CTRANSLATE2_BATCH = 32
 _MAX_LENGTH = 512
 _MAX_SPAN = 30
 T5_TEMPLATE = "question: {question} context: {passage}"
+_NULL_TEMPLATE = (
+    'Read this and answer the question. If the question is unanswerable, say "unanswerable".'
+    " {passage} {question}?"
+)
+_NULL_THRESHOLD = 0.3
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -110,13 +115,32 @@ def generate(
     return answer
 
 
+def answer_or_refuse(name: str, max_tokens: int) -> Answerer:
+    """One question at a time. It encodes once, and generates nothing if it refuses."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = _load(transformers.AutoModelForSeq2SeqLM, name, "cpu", "float32")
+    null_ids = torch.tensor([tokenizer.encode("unanswerable", add_special_tokens=False)])
+
+    @torch.inference_mode()
+    def answer(question: Question) -> Reply:
+        encoded = model.encoder(torch.tensor(_prompts(tokenizer, [question], _NULL_TEMPLATE)))
+        mean_loss = model(encoder_outputs=encoded, labels=null_ids).loss
+        if torch.exp(-mean_loss * null_ids.numel()) > _NULL_THRESHOLD:
+            return Reply("")
+        (ids,) = model.generate(encoder_outputs=encoded, max_new_tokens=max_tokens)
+        return Reply(tokenizer.decode(ids, skip_special_tokens=True))
+
+    return lambda questions: list(map(answer, questions))
+
+
 def ctranslate2(
     name: str,
+    template: str,
     beams: int,
     max_tokens: int,
+    length_penalty: float,
     precision: str,
-    template: str = T5_TEMPLATE,
-    length_penalty: float = 1.0,
+    parallel_batches: int = 1,
 ) -> Answerer:
     """Its search is the one that transformers and we call early stopping."""
     from ctranslate2 import Translator, converters
@@ -124,7 +148,10 @@ def ctranslate2(
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     with tempfile.TemporaryDirectory() as folder:
         converters.TransformersConverter(name).convert(folder, force=True)
-        model = Translator(folder, compute_type=precision, intra_threads=os.cpu_count() or 1)
+        threads = (os.cpu_count() or 1) // parallel_batches
+        model = Translator(
+            folder, compute_type=precision, inter_threads=parallel_batches, intra_threads=threads
+        )
 
     def answer(questions: Sequence[Question]) -> list[Reply]:
         results = model.translate_batch(
@@ -132,7 +159,7 @@ def ctranslate2(
             beam_size=beams,
             length_penalty=length_penalty,
             max_decoding_length=max_tokens,
-            max_batch_size=_CTRANSLATE2_BATCH,
+            max_batch_size=min(_CTRANSLATE2_BATCH, -(-len(questions) // parallel_batches)),
         )
         ids = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
         texts = tokenizer.batch_decode(ids, skip_special_tokens=True)
@@ -183,6 +210,7 @@ def _prompts(
     texts = [
         template.format(question=q.text.strip(), passage=" ".join(q.passages)) for q in questions
     ]
+    texts = [text.replace("??", "?") for text in texts]  # A template may bring its own.
     return tokenizer(texts, truncation=True, max_length=_MAX_LENGTH)["input_ids"]
 
 
