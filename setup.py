@@ -86,7 +86,7 @@ setup(
         "cuda12": [f"jax[cuda12]{JAX}"],
         "tpu": [f"jax[tpu]{JAX}"],
         "gcs": ["etils[epath-gcs]>=1.13,<2"],
-        "documents": DOCUMENTS,
+        "documents": [*DOCUMENTS, *ONNX],  # On a CPU, that is the default reader's faster engine.
         "parse": PARSE,
         "serve": SERVE,
         "onnx": ONNX,

@@ -1,5 +1,6 @@
 """Finds a folder's documents, and reads each with the reader of its format."""
 
+import logging
 import os
 import pkgutil
 import re
@@ -10,6 +11,8 @@ from pathlib import Path
 from msmrc_jax.documents.quotes import Quote, cut_quotes
 from msmrc_jax.errors import InputError, summary
 from msmrc_jax.formats.files import DataFile
+
+logger = logging.getLogger(__name__)
 
 # docutils takes more than linear time, hence its low limit.
 MAX_BYTES = {".pdf": 100_000_000, ".docx": 100_000_000, ".rst": 1_000_000}
@@ -38,11 +41,15 @@ def find_files(root: Path) -> Iterator[Path]:
         yield root
         return
     inside = root.resolve()
-    for folder, subfolders, names in os.walk(root):
+    for folder, subfolders, names in os.walk(root, onerror=_warn_unread):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith(_HIDDEN))
         for path in (Path(folder, name) for name in sorted(names) if not name.startswith(_HIDDEN)):
             if path.is_file() and (not path.is_symlink() or _is_visible(path.resolve(), inside)):
                 yield path
+
+
+def _warn_unread(error: OSError) -> None:
+    logger.warning("%s was not read: %s", error.filename, error.strerror)
 
 
 def _is_visible(target: Path, root: Path) -> bool:

@@ -24,7 +24,7 @@ from msmrc_jax.workers import WorkerPool, available_cores
 logger = logging.getLogger(__name__)
 
 # Raise this when files are read or cut in another way.
-_INDEX_VERSION = 2
+_INDEX_VERSION = 3
 _SCHEMA = """
 PRAGMA secure_delete = ON;
 PRAGMA synchronous = OFF;
@@ -173,7 +173,8 @@ def _document_names(roots: list[Path]) -> dict[Path, str]:
             raise InputError(f"{root}: no such file or folder; check the path")
         for path in files.find_files(root):
             if path.suffix.lower() in files.SUFFIXES:
-                names.setdefault(Path(os.path.abspath(path)), str(path))
+                name = os.fsencode(path).decode(errors="backslashreplace")
+                names.setdefault(Path(os.path.abspath(path)), name)
             else:
                 others[path.suffix.lower() or path.name] += 1
     if others:

@@ -19,14 +19,14 @@ from msmrc_jax.documents.lines import BULLET, MAX_HEADING_WORDS, Cell, Line, blo
 from msmrc_jax.errors import InputError
 
 MAX_PAGES = 10_000
-# These three are in font sizes.
-_CELL_GAP = 1.1
+# These five are in font sizes.
+_SAME_LINE = 0.6
+_MAX_PITCH = 1.6
+_MAX_CELL_HEIGHT = 10
 _MAX_LETTER_WIDTH = 0.56
 _MIN_LETTER_WIDTH = 0.33
 _MIN_LINES = 5  # Of a column of text, or of a table of contents.
 _PROSE_WORDS = 6
-# A table may be written cell by cell, so a run may belong to a row this far back.
-_MAX_WRAPPED_LINES = 8
 
 # PDFium writes U+FFFE for a hyphen that ends a line, and then no line break.
 _LINE = re.compile(r"[^\s\ufffe](?:[^\r\n\ufffe]*[^\s\ufffe])?\ufffe?")
@@ -50,7 +50,7 @@ class _Run(NamedTuple):
     is_code: bool
 
 
-_Row = list[_Run]  # On one baseline, from the left.
+_Row = list[_Run]  # From the left.
 
 
 def read_pdf(path: Path) -> list[Block]:
@@ -109,10 +109,11 @@ class _TextPage:
             least_right = left + _MIN_LETTER_WIDTH * size * (gap.start() - start)
             start = gap.end()
             left = self._extent(start)[0]
-            if not -size < left - least_right < _CELL_GAP * size:
+            least_gap = _cell_gap(self._text[gap.start() - 1], self._text[start]) * size
+            if not -size < left - least_right < least_gap:
                 width = left - self._extent(gap.start() - 1)[1]
                 # A line may jump back to another column. Hebrew and Arabic go back a little.
-                edges += () if -3 * size < width < _CELL_GAP * size else gap.span()
+                edges += () if -3 * size < width < least_gap else gap.span()
         return edges
 
     def _run(self, start: int, end: int) -> _Run:
@@ -170,25 +171,53 @@ def _columns(runs: list[_Run]) -> Iterator[list[_Run]]:
 
 
 def _rows(runs: list[_Run]) -> list[_Row]:
+    """A table is mostly written cell by cell, so a run that is up and to the right starts one."""
     rows: list[_Row] = []
     for run in runs:
-        for row in reversed(rows[-_MAX_WRAPPED_LINES:]):
-            last = row[-1]
-            gap = run.cell.left - last.cell.right
-            if abs(last.y - run.y) < 0.6 * max(last.size, run.size) and gap > -run.size:
-                is_numbered = (
-                    run.is_bold and len(row) == 1 and last.cell.text.replace(".", "").isdecimal()
-                )
-                is_marker = is_numbered or _ONLY_MARKER.fullmatch(last.cell.text)
-                if gap > _CELL_GAP * run.size and not is_marker:
-                    row.append(run)
-                else:
-                    cell = Cell(f"{last.cell.text} {run.cell.text}", last.cell.left, run.cell.right)
-                    row[-1] = max(last, run, key=lambda one: len(one.cell.text))._replace(cell=cell)
-                break
+        row = rows[-1] if rows else [run]
+        last = row[-1]
+        rise = (run.y - last.y) / (max(last.size, run.size) or 1)
+        gap = run.cell.left - last.cell.right
+        if rows and gap > -run.size and -_SAME_LINE < rise < _MAX_CELL_HEIGHT:
+            is_number = run.is_bold and last.cell.text.replace(".", "").isdecimal()
+            is_marker = is_number or _ONLY_MARKER.fullmatch(last.cell.text)
+            is_near = gap < _cell_gap(last.cell.text[-1], run.cell.text[0]) * run.size
+            if rise < _SAME_LINE and (is_near or is_marker):
+                row[-1] = _joined(last, run)
+            else:
+                _gather_first_cell(rows, run)
+                rows[-1].append(run)
+        elif len(row) > 1 and -_MAX_PITCH < rise < 0 and run.cell.left > row[-2].cell.right:
+            row[-1] = _joined(last, run)
         else:
             rows.append([run])
     return rows
+
+
+def _gather_first_cell(rows: list[_Row], beside: _Run) -> None:
+    """Joins the last rows, if they turn out to be the lines of one cell."""
+    top = 2 * beside.y - rows[-1][0].y + _SAME_LINE * beside.size  # The next cell may be centred.
+    y = rows[-1][0].y
+    while len(rows) > 1 and len(rows[-1]) == len(rows[-2]) == 1:
+        (above,) = rows[-2]
+        if not y < above.y < min(top, y + _MAX_PITCH * above.size):
+            return
+        if above.cell.right > beside.cell.left:
+            return
+        y = above.y
+        rows[-2:] = [[_joined(above, rows[-1][0])]]
+
+
+def _joined(first: _Run, second: _Run) -> _Run:
+    left = min(first.cell.left, second.cell.left)
+    right = max(first.cell.right, second.cell.right)
+    cell = Cell(f"{first.cell.text} {second.cell.text}", left, right)
+    return max(first, second, key=lambda run: len(run.cell.text))._replace(cell=cell, y=second.y)
+
+
+def _cell_gap(before: str, after: str) -> float:
+    """The least gap between cells, in font sizes. Justified prose has wide spaces of its own."""
+    return 1.1 if after.islower() or not before.isalnum() else 0.65
 
 
 def _drop_margins(pages: list[list[_Row]]) -> None:

@@ -235,6 +235,16 @@ def test_pdf_columns_are_read_in_turn_even_if_written_across(tmp_path):
     assert block.text == " ".join(lines["left"] + lines["next"])
 
 
+def test_a_pdfs_cells_may_wrap_and_be_centred(tmp_path):
+    page = [
+        *[(72, 700, "Who"), (150, 706, "Day"), (150, 694, "rate"), (176, 700, "Note")],
+        *[(72, 676, "Adult from"), (72, 664, "elsewhere"), (150, 670, "£2")],
+        *[(176, 682, "Paid at"), (176, 670, "the gate"), (176, 658, "in cash")],
+    ]
+    (quote,) = read_quotes(write_pdf(tmp_path / "a.pdf", [page]))
+    assert quote.text == "Who: Adult from elsewhere; Day rate: £2; Note: Paid at the gate in cash"
+
+
 def test_a_pdfs_table_of_contents_is_left_out(tmp_path):
     contents = [(72, 700 - 12 * page, f"Topic {'.' * 60} {page}") for page in range(2, 8)]
     path = write_pdf(tmp_path / "a.pdf", [contents, [(72, 700, "The well is deep.")]])

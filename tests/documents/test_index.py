@@ -55,6 +55,11 @@ def test_a_question_is_never_read_as_a_query(folder):
     assert found("?!") == found("_") == found("zebra") == []
 
 
+def test_a_name_that_is_not_utf8_can_be_written_out(folder):
+    (folder / "caf\udce9.txt").write_text("Coffee is free.")
+    assert found("coffee") == ["notes/caf\\xe9.txt"]
+
+
 def test_only_a_changed_file_is_read_again(folder, read):
     assert found("barley") == ["notes/mill.txt"]
     assert found("barley", folder) == [str(folder / "mill.txt")]
