@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from msmrc_jax.answer import Answer
 from msmrc_jax.artifacts import hub
 from msmrc_jax.artifacts.stored import open_model
+from msmrc_jax.devices.platforms import prefers_onnx
 from msmrc_jax.documents.index import Documents
 from msmrc_jax.documents.quotes import Quote, sentences_around
 from msmrc_jax.example import Example
@@ -94,7 +95,8 @@ class Asker:
         """`settings` are keywords of `Reader.load`, but their `ranker` ranks the quotes."""
         self._documents = documents
         model = model or DEFAULT_MODEL
-        settings = (_DEFAULT_MODEL_SETTINGS if model == DEFAULT_MODEL else {}) | dict(settings)
+        defaults = _DEFAULT_MODEL_SETTINGS | ({"engine": "onnx_int8"} if prefers_onnx() else {})
+        settings = (defaults if model == DEFAULT_MODEL else {}) | dict(settings)
         ranker = settings.pop("ranker", DEFAULT_RANKER)
         self._runtime = Runtime(workers=settings.pop("workers", 1))
         self._open_model = functools.partial(open_model, model, step, revision, settings)

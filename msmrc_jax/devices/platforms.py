@@ -5,6 +5,7 @@ The CPU's values are measured. The accelerators' follow from their tile sizes an
 
 import dataclasses
 import re
+from importlib.util import find_spec
 from typing import Any
 
 import jax
@@ -48,7 +49,7 @@ class Platform:
     prediction_chunking: Chunking = Chunking(questions=64, characters=100_000)
     # Worker processes start by themselves after this much text. None: only when asked for.
     prediction_characters_before_workers: int | None = None
-    generator_engine: str = "onnx"  # What `decode.engine=auto` takes for one, if it is installed.
+    generates_in_onnx: bool = True  # What `decode.engine=auto` does, if ONNX Runtime is installed.
     # A generator's chunks. The encoder's output for one stays on the device during its search.
     search_chunking: Chunking = Chunking(questions=256, characters=2_000_000, overlapped=False)
     search_pool_sizes: tuple[int, ...] = (1, 4, 16)  # Questions that a generator searches at once.
@@ -90,7 +91,7 @@ GPU = Platform(
     prediction_chunking=Chunking(questions=512, characters=500_000),
     # One core tokenises this in about the time that workers take to start.
     prediction_characters_before_workers=4_000_000,
-    generator_engine="jax",
+    generates_in_onnx=False,
     search_chunking=Chunking(questions=512, characters=2_000_000),
     search_pool_sizes=(1, 16, 64),
     search_draft_rows=256,
@@ -115,3 +116,8 @@ def platform_of(device: Any = None) -> Platform:
     if re.fullmatch(r"[1-7]\.\d", str(getattr(device, "compute_capability", ""))):
         return _OLD_GPU
     return _PLATFORMS.get(device.platform, _OTHER_ACCELERATOR)
+
+
+def prefers_onnx() -> bool:
+    """Whether ONNX Runtime is installed, and runs a generator faster than JAX does here."""
+    return platform_of().generates_in_onnx and all(map(find_spec, ("onnx", "onnxruntime")))

@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-from importlib.util import find_spec
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from msmrc_jax.config.answering import Decoding, ModelSpec
 from msmrc_jax.devices import numerics
-from msmrc_jax.devices.platforms import platform_of
+from msmrc_jax.devices.platforms import platform_of, prefers_onnx
 from msmrc_jax.errors import InputError
 from msmrc_jax.models.families import FAMILIES, family_of
 from msmrc_jax.tasks.compose import Composer
@@ -84,8 +83,7 @@ class Task:
         if self.decoding.engine != "auto":
             return self.decoding.engine
         suits = self.suits_onnx_generator and self.model.numerics.dtype == "float32"
-        is_installed = find_spec("onnx") and find_spec("onnxruntime")
-        return platform_of().generator_engine if suits and is_installed else "jax"
+        return "onnx" if suits and prefers_onnx() else "jax"
 
     def describe(self) -> str:
         """How the model is computed, in a few words for the log."""

@@ -164,7 +164,7 @@ def test_auto_is_onnx_only_for_a_generator_in_float32_on_a_cpu(monkeypatch, pret
     assert engine_of(REAG) == "onnx"
     assert engine_of(MULTISPAN) == engine_of(REAG, dtype="bfloat16") == "jax"
     with monkeypatch.context() as without_extra:
-        without_extra.setattr("msmrc_jax.tasks.task.find_spec", lambda name: None)
+        without_extra.setattr("msmrc_jax.devices.platforms.find_spec", lambda name: None)
         assert engine_of(REAG) == "jax"
     pretend_gpu()
     assert engine_of(REAG, dtype="float32") == "jax"
