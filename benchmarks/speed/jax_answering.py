@@ -23,7 +23,7 @@ def generator(name: str, beams: int, max_tokens: int, **settings: Any) -> Answer
     # A baseline checkout may lack some of these settings.
     config = load_config()
     known = {key: as_peers[key] for key in as_peers if key in config.model or key in config.decode}
-    return trained_generator(name, **search, **known | settings)
+    return trained_generator(name, engine="jax", **search, **known | settings)
 
 
 def trained_generator(name: str, **settings: Any) -> Answerer:
