@@ -95,8 +95,10 @@ class Asker:
         """`settings` are keywords of `Reader.load`, but their `ranker` ranks the quotes."""
         self._documents = documents
         model = model or DEFAULT_MODEL
-        defaults = _DEFAULT_MODEL_SETTINGS | ({"engine": "onnx_int8"} if prefers_onnx() else {})
-        settings = (defaults if model == DEFAULT_MODEL else {}) | dict(settings)
+        defaults = dict(_DEFAULT_MODEL_SETTINGS) if model == DEFAULT_MODEL else {}
+        if defaults and prefers_onnx():
+            defaults["engine"] = "onnx_int8"
+        settings = defaults | dict(settings)
         ranker = settings.pop("ranker", DEFAULT_RANKER)
         self._runtime = Runtime(workers=settings.pop("workers", 1))
         self._open_model = functools.partial(open_model, model, step, revision, settings)
