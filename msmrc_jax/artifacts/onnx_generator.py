@@ -78,8 +78,7 @@ def decoder(searcher: Searcher, params: Params, int8: bool) -> Graph:
 class _TokenwiseGraph(Graph):
     def int8_product(self, x: Tensor, kernel: np.ndarray) -> Tensor:
         """Each token has its own scale, so neither a draft nor the batch changes its rounding."""
-        # Inputs centre on 128, so two products overflow AVX2's 16 bits only at the very extremes.
-        kernel, kernel_scale = quantize(kernel, 127)
+        kernel, kernel_scale = quantize(kernel)
         step = np.float32(1 / 127)
         zero = np.uint8(128)
         peak = self.node("ReduceMax", self.node("Abs", x), [-1])

@@ -111,7 +111,7 @@ class Graph:
 
     def int8_product(self, x: Tensor, kernel: np.ndarray) -> Tensor:
         """In standard operators, which give all of `x` one scale."""
-        kernel, kernel_scale = quantize(kernel, _MAX_QUANTIZED_WEIGHT)
+        kernel, kernel_scale = quantize(kernel)
         quantized, scale, zero_point = self.node_with_outputs(3, "DynamicQuantizeLinear", x)
         product = self.node("MatMulInteger", quantized, kernel, zero_point, np.int8(0))
         product = self.node("Cast", product, to=TensorProto.FLOAT)
@@ -127,7 +127,7 @@ class Graph:
         return name
 
 
-def quantize(kernel: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns integers from `-limit` to `limit`, and each column's scale."""
-    scale = np.maximum(np.abs(kernel).max(axis=0), 1e-12).astype(np.float32) / limit
+def quantize(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the kernel as integers, and each column's scale."""
+    scale = np.maximum(np.abs(kernel).max(axis=0), 1e-12).astype(np.float32) / _MAX_QUANTIZED_WEIGHT
     return np.round(kernel / scale).astype(np.int8), scale

@@ -136,6 +136,18 @@ def test_rationale_feedback_and_fusion_match_jax_as_questions_leave_a_batch():
     assert len({len(ids[0]) for ids, _, _ in found if ids}) > 1
 
 
+@pytest.mark.parametrize("family", ["t5", "bart"])
+def test_a_generators_scores_in_int8_are_close_to_those_in_float32(tmp_path, family):
+    model = open_model(make_checkpoint(tmp_path, family))
+    settings = {"beams": 1, "max_answer_length": 1, "null_answer": "no"}
+    found, expected = (
+        [scores for _, scores, _ in searched(model, questions(3), engine=engine, **settings)]
+        for engine in ("onnx_int8", "onnx")
+    )
+    assert found != expected
+    np.testing.assert_allclose(found, expected, atol=0.02)
+
+
 def test_in_int8_neither_drafts_nor_the_batch_change_a_generated_answer(monkeypatch):
     examples = questions(30)
     quantized = Reader.load(REAG, engine="onnx_int8", beams=1)
