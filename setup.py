@@ -15,7 +15,6 @@ HAYSTACK = ["haystack-ai>=3,<4"]
 LANGCHAIN = ["langchain-core>=1,<2"]
 ONNX = ["onnx>=1.17,<2", "onnxruntime>=1.22,<2"]
 DOCUMENTS = [
-    *ONNX,
     "beautifulsoup4>=4.13,<5",
     "docutils>=0.22,<1",
     "mammoth>=1.11,<2",  # Earlier ones read the files that a document links to.
