@@ -73,6 +73,7 @@ def build_parser(shows_all: bool = False) -> argparse.ArgumentParser:
     ask = add_command("ask", "asking", "Answer from documents, with quotes. Needs no training.")
     ask.value("documents", "PATH", _DOCUMENTS_HELP, nargs="+")
     _add_questions(ask, "JSON Lines or CSV with a question in each record; - for standard input")
+    ask.value("--output", "FILE", "write the answers here")
     ask.add_argument(
         "--output-format",
         choices=("text", "jsonl", "data"),
@@ -85,6 +86,7 @@ def build_parser(shows_all: bool = False) -> argparse.ArgumentParser:
     answer = add_command("answer", "answering", "Answer one question, or a file of them.")
     _add_questions(answer, "a data file; - for standard input")
     answer.repeated("--passage", "TEXT", "a passage for the question; repeat for several")
+    answer.value("--output", "FILE", "write the answers here")
     answer.add_argument(
         "--output-format",
         choices=("text", "jsonl", "marco"),
@@ -201,7 +203,6 @@ def _add_questions(command: _Command, input_help: str) -> None:
     questions = command.add_mutually_exclusive_group(required=True)
     questions.add_argument("--question", metavar="TEXT", help="one question")
     questions.add_argument("--input", metavar="FILE", help=input_help)
-    command.value("--output", "FILE", "write the answers here")
 
 
 def _add_model(command: _Command, name: str = "model") -> None:

@@ -19,7 +19,9 @@ def installation(monkeypatch, tmp_path):
 def test_stanza_is_installed_for_just_the_shipped_configs_that_need_it(installation):
     for name in config_names():
         extras = installation.extras("tpu", [], ["train", f"--config={name}"])
-        assert ("parse" in extras) == (load_config(name).decode.composer == "syntactic"), name
+        is_evaluated_so = name.startswith("multispan_table")
+        parses = is_evaluated_so or load_config(name).decode.composer == "syntactic"
+        assert ("parse" in extras) == parses, name
     assert f"processors='{PROCESSORS}'" in (CHECKOUT / "launch/install.sh").read_text()
 
 
