@@ -206,7 +206,7 @@ def _summary(table: PublishedTable, entries: list[_Entry]) -> dict[str, Any]:
 def _departures(table: PublishedTable, entry: _Entry) -> Iterator[str]:
     """Each setting of the run or of its evaluation that the paper's config does not have."""
     run = entry.run
-    if not run.is_finished:
+    if run.selected_by is None:
         yield "no finished training on record"
     system = "BART" if entry.system == _GENERATOR else entry.system
     paper = flatten(load_config(table.configs.get(system, next(iter(table.configs.values())))))

@@ -26,7 +26,6 @@ class Run:
     name: str  # Its path under the folder that was searched.
     folder: Path
     family: str
-    is_finished: bool
     selected_by: str | None  # The dev figure that chose its checkpoint, once training has finished.
     config: dict[str, Any]  # All that it was trained with.
     decoding: dict[str, Any]  # What it answers with, after any tuning.
@@ -44,7 +43,6 @@ class Run:
             name=name,
             folder=folder,
             family=metadata.spec.architecture.family,
-            is_finished=bool(record and record.finished),
             selected_by=record.selects_by if record and record.finished else None,
             config=config,
             decoding=settings,
