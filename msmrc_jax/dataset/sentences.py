@@ -1,15 +1,14 @@
 """`data.references=sentences`: sentences teach the long style, and other answers the short."""
 
-import collections
 import dataclasses
 import re
 
 from msmrc_jax.example import Example
+from msmrc_jax.text.casing import cased_like
 from msmrc_jax.text.excerpts import FUNCTION_WORDS
 from msmrc_jax.text.words import terms
 
 _ASKING_WORDS = frozenset("what which who when where why how many much do does did".split())  # noqa: SIM905
-_WORD = re.compile(r"(?P<opens>^|[.!?]\s+)?\b(?P<word>\w+)")
 # The spaces that a tokenizer leaves around punctuation.
 _STRAY_SPACE = re.compile(r" (?=[,.;:!?)%](?:\s|$)|['’]s\b)|(?<=\() ")
 _QUOTED = re.compile(r'" ([^"]*) "')
@@ -42,16 +41,6 @@ def _restates(answer: str, question: str) -> bool:
 def _as_written(sentence: str, sources: list[str]) -> str:
     """Undoes the lower case and the tokenising of some data sets, which a model would copy."""
     if sentence.islower():
-        spellings = collections.defaultdict[str, collections.Counter[str]](collections.Counter)
-        cased = [source for source in sources if not source.islower()]
-        for match in (match for source in cased for match in _WORD.finditer(source)):
-            if match["opens"] is None:
-                spellings[match["word"].lower()][match["word"]] += 1
-
-        def as_in_sources(match: re.Match[str]) -> str:
-            counts = spellings.get(match[0])
-            return counts.most_common(1)[0][0] if counts else match[0]
-
-        sentence = re.sub(r"\w+", as_in_sources, sentence)
+        sentence = cased_like(sentence, sources)
         sentence = _STRAY_SPACE.sub("", _QUOTED.sub(r'"\1"', sentence))
     return re.sub(r"^[a-z]+(?= )", lambda word: word[0].capitalize(), sentence.strip())

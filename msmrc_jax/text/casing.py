@@ -1,13 +1,15 @@
-"""Flips the case of text, so that a model can't tell data sets apart by it.
+"""Changes the case of text, so that a model can't tell data sets apart by it.
 
 Every character stays where it is, so offsets into the text still hold.
 """
 
+import collections
 import re
+import statistics
 
 from msmrc_jax.text.tokenizer import Tokenizer
 
-_WORD = re.compile(r"(?P<opens>^|[.!?]\s+)?\b(?P<word>[^\W\d_]+)")
+_WORD_START = r"(?P<opens>^|[.!?]\s+)?\b"
 
 
 def lower_cased(text: str) -> str:
@@ -32,4 +34,14 @@ def with_capitals(text: str, tokenizer: Tokenizer) -> str:
         needs_capital = match["opens"] is not None or piece_count(capitalised) < piece_count(word)
         return (match["opens"] or "") + (capitalised if needs_capital else word)
 
-    return _WORD.sub(cased, text)
+    return re.sub(_WORD_START + r"(?P<word>[^\W\d_]+)", cased, text)
+
+
+def cased_like(text: str, sources: list[str]) -> str:
+    """Gives each lower-case word the spelling that it most often has inside a source's sentence."""
+    spellings = collections.defaultdict[str, list[str]](list)
+    for source in (source for source in sources if not source.islower()):
+        for match in re.finditer(_WORD_START + r"(?P<word>\w+)", source):
+            if match["opens"] is None:
+                spellings[match["word"].lower()].append(match["word"])
+    return re.sub(r"\w+", lambda word: statistics.mode(spellings[word[0]] or [word[0]]), text)
