@@ -35,7 +35,7 @@ class OrderedFeaturizer(MultiSpanFeaturizer):
     | in_question | For each token, whether it is the question's |
     | span_number | For each token, the span that holds it, counted from 1, or else 0 |
     | start_N, end_N | The place of span N in the row. Past the last span, both are 0 |
-    | added_N | The class of the function words that are added before span N |
+    | added_N | With `model.adds_words`, the class of the function words before span N |
     | span_count | The number of spans. Of a passage's rows, only the best has any |
     """
 
@@ -57,7 +57,8 @@ class OrderedFeaturizer(MultiSpanFeaturizer):
                 own_tiles = tiles[best] if number == best else []
                 sources = (question, in_rows[number])
                 row |= self._labels(row, features.question_tokens, sources, own_tiles)
-                row |= self._added_labels(answer, own_tiles)
+                if self.config.model.adds_words:
+                    row |= self._added_labels(answer, own_tiles)
         return rows
 
     def _tiles(self, sources: list[list[str]], answer: list[str]) -> list[Tile]:
