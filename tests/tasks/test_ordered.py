@@ -73,6 +73,7 @@ def test_a_model_that_points_at_its_labels_gives_the_sentence_with_each_parts_so
     features = task.featurizer.features(example, [0])
     rows = task.featurizer.label(features, collections.Counter())
     assert len(rows) > 2 and sum(row["span_count"] > 0 for row in rows) == 1
+    assert "added_0" not in rows[0]
     outputs = []
     for row in rows:
         targets = [row[f"{side}_{n}"] for n in range(9) for side in ("start", "end")]
@@ -101,7 +102,7 @@ def test_a_part_is_a_whole_value(toy, words):
     assert answer.text == ">= 10.1 %" and len(answer.parts) == 1
 
 
-def composed(toy, question, passage, *pointed, style=None):
+def composed(toy, question, passage, *pointed, style=None, probability=0.9):
     """The answer of a model that points at these `(added, source, text)`."""
     task = toy.task("ordered")
     spans = []
@@ -109,11 +110,17 @@ def composed(toy, question, passage, *pointed, style=None):
         whole = (question, passage)[source]
         start = whole.index(text)
         words = split_words(whole).word_range(start, start + len(text))
-        spans.append(Pointed(source, *words, 0.9, added))
+        spans.append(Pointed(source, *words, probability, added))
     words = split_words(passage)
     scores = OrderedScores(words, np.full(len(words), 0.5), 0.0, spans=spans, adds_words=True)
     example = Example(question, passage, style=style)
-    return task.composer.answers([Scores(example, {0: scores})], task.decoding)[0]
+    (answer,) = task.composer.answers([Scores(example, {0: scores})], task.decoding)
+    for part in answer.parts:
+        if part.source != "added":
+            source = question if part.source == "question" else passage
+            assert part.text and source[part.start : part.end] == part.text
+    assert set(answer.spans) == {part for part in answer.parts if part.source == "passage"}
+    return answer
 
 
 def test_a_sentence_marks_all_that_is_added():
@@ -157,6 +164,73 @@ def test_a_sentence_never_says_the_question_twice_or_only_the_question(toy):
     asked = ("", 0, "a small koi cost")
     for pointed in ([asked, (",", 1, "Small young koi cost around $3.")], [asked, ("", 1, "koi")]):
         assert composed(toy, question, passage, *pointed).text == "Small young koi cost around $3."
+
+
+def joined(toy, first, added, second, sources):
+    """The answer of two spans, each from the question (0) or from within a passage's sentence."""
+    texts = ["so", "So"]
+    for source, text in zip(sources, (first, second), strict=True):
+        texts[source] += f" {text} then"
+    return composed(toy, *texts, ("", sources[0], first), (added, sources[1], second))
+
+
+@pytest.mark.parametrize(
+    ("first", "added", "second", "expected"),
+    [
+        ("Turtles can", "", "can live long", "Turtles can live long."),
+        ("Leon County", "", "county is big", "Leon County is big."),
+        ("Gout is caused by", "", "caused by acid", "Gout is caused by acid."),
+        ("Ada is", "is in", "Ohio", "Ada is in Ohio."),
+        ("Ada is", "are", "small", "Ada is small."),
+        ("Ada", "is in", "in Ohio", "Ada is in Ohio."),
+        ("Ada", "is the", "a village", "Ada is a village."),
+        ("Ada", "is the", "was near Lima", "Ada was near Lima."),
+        ("Ada is", "is", "is small", "Ada is small."),
+        ("Ada,", ", and", "Lima", "Ada, and Lima."),
+        ("Vitamin A", "is a", "nutrient", "Vitamin A is a nutrient."),
+        ("Green tea", "is", "tea from Japan", "Green tea is tea from Japan."),
+        ("Model 6", "", "6 ounces", "Model 6 6 ounces."),
+    ],
+)
+@pytest.mark.parametrize("sources", [(0, 1), (1, 0), (1, 1)])
+def test_no_word_is_doubled_where_parts_meet(toy, first, added, second, expected, sources):
+    assert joined(toy, first, added, second, sources).text.lower() == expected.lower()
+
+
+@pytest.mark.parametrize(
+    ("first", "kept"),
+    [
+        *((f"A fee{stop}", "A fee") for stop in (".", "...", " .", "!", "?")),
+        ("About 2.5.", "About 2.5"),
+        ("Vitamin C.", "Vitamin C"),
+        *((name, name) for name in ("The U.S.", "Acme Inc.", "Yahoo!")),
+    ],
+)
+def test_a_span_loses_its_stop_inside_a_sentence(toy, first, kept):
+    assert joined(toy, first, "is the", "answer", (1, 0)).text == f"{kept} is the answer."
+    answer = joined(toy, first, "", "is best", (1, 0))
+    assert answer.text == f"{kept} is best."
+    assert answer.spans[0].sentence.startswith(f"So {first}")
+
+
+def test_a_stop_stays_between_two_sentences(toy):
+    passage = "it is cheap. we know. they sell it."
+    answer = composed(toy, "why", passage, ("", 1, "it is cheap."), ("", 1, "they sell it."))
+    assert answer.text == "It is cheap. they sell it."
+
+
+def test_unsure_pointers_quote_a_sentence_of_which_they_took_most(toy):
+    question = "gout what part is affected"
+    passage = "It hurts. Often it can affect only one toe. Rest helps."
+
+    def text(quote, **options):
+        return composed(toy, question, passage, ("", 0, "gout"), ("is", 1, quote), **options).text
+
+    most = "can affect only one toe."
+    assert text(most, probability=0.2) == "Often it can affect only one toe."
+    assert text(most).startswith("Gout")
+    assert text(most, probability=0.2, style="short").startswith("gout")
+    assert text("one toe.", probability=0.2) == "Gout is one toe."
 
 
 def test_function_words_are_taught_as_added_and_not_fetched(toy):

@@ -20,6 +20,9 @@ from msmrc_jax.tasks.spans.compose import MultiSpanComposer, deciding_sentence
 from msmrc_jax.text.excerpts import FUNCTION_WORDS, whole, wording
 from msmrc_jax.text.words import runs, split_words
 
+# Below this confidence, the question's words seldom fit the passage's.
+_UNSURE = 0.4
+
 
 class Pointed(NamedTuple):
     """The words `first:stop` of the question or of the passage."""
@@ -128,32 +131,60 @@ def _answer(scores: Scores, settings: SpanDecoding) -> Answer | None:
     quotes = _quotes(scores, index, passage.spans)
     if passage.adds_words:
         quotes = _without_restated_question(_without_repeats(quotes))
-    # As from any reader, `spans` are in the passage's order.
-    spans = sorted((q.span for q in quotes if isinstance(q.span, Span)), key=lambda s: s.start)
+    parts = _parts(quotes)
+    if passage.adds_words:
+        # A trimmed span is cut anew, so that it still knows its sentence.
+        parts = [
+            scores.excerpt(index, p.start, p.end, p.score) if isinstance(p, Span) else p
+            for p in sentences.mended(parts)
+        ]
     is_sentence = passage.adds_words and (scores.example.style or settings.style) != "short"
-    quoted = {term for span in spans for term in wording(span.text)}
+    quoted = {term for span in _spans(parts) for term in wording(span.text)}
     if is_sentence and quoted <= FUNCTION_WORDS.union(wording(scores.example.question)):
-        sentence, probability = deciding_sentence(scores, index)
-        confidence = probability * float(passage.word_scores.max())
-        return Answer(sentence.text, spans=(sentence,), parts=(sentence,), confidence=confidence)
+        return _best_sentence(scores, index)
     if not quoted:
         return None
-    parts: list[sentences.Part] = []
-    for added, span in quotes:
-        # A sentence may open with an article or "there is", but not with a comma or a verb.
-        fits = added and (parts or added in sentences.OPENINGS)
-        parts += [Added(added, "words"), span] if fits else [span]
-    if is_sentence:
-        parts = sentences.as_sentence(parts, passage.words.text)
-    text = joining.joined(sentences.spelt(parts), as_list=False).rstrip(",;:")
     lengths = [len(quote.span.text) for quote in quotes]
     confidence = float(np.average([quote.span.score for quote in quotes], weights=lengths))
-    return Answer(text, spans=tuple(spans), parts=tuple(parts), confidence=confidence)
+    if is_sentence:
+        if confidence < _UNSURE and any(isinstance(part, QuestionSpan) for part in parts):
+            parts = _own_sentences(scores, index, _spans(parts)) or parts
+        parts = sentences.as_sentence(parts, passage.words.text)
+    text = joining.joined(sentences.spelt(parts), as_list=False).rstrip(",;:")
+    return Answer(text, spans=_spans(parts), parts=tuple(parts), confidence=confidence)
+
+
+def _spans(parts: Sequence[sentences.Part]) -> tuple[Span, ...]:
+    """As from any reader, these are in the passage's order."""
+    return tuple(sorted((p for p in parts if isinstance(p, Span)), key=lambda span: span.start))
+
+
+def _own_sentences(scores: Scores, index: int, spans: Sequence[Span]) -> list[sentences.Part]:
+    """The passage's sentences that hold these spans, if the spans are most of them."""
+    words = scores.passages[index].words
+    first, stop = words.word_range(spans[0].start, spans[-1].end)
+    quote = scores.span(index, *words.sentences_over(first, stop))
+    return [quote] if 2 * sum(len(span.text) for span in spans) > len(quote.text) else []
+
+
+def _best_sentence(scores: Scores, index: int) -> Answer:
+    sentence, probability = deciding_sentence(scores, index)
+    confidence = probability * float(scores.passages[index].word_scores.max())
+    return Answer(sentence.text, spans=(sentence,), parts=(sentence,), confidence=confidence)
 
 
 class _Quote(NamedTuple):
     added: str
     span: Span | QuestionSpan
+
+
+def _parts(quotes: list[_Quote]) -> list[sentences.Part]:
+    parts: list[sentences.Part] = []
+    for added, span in quotes:
+        # A sentence may open with an article or "there is", but not with a comma or a verb.
+        fits = added and (parts or added in sentences.OPENINGS)
+        parts += [Added(added, "words"), span] if fits else [span]
+    return parts
 
 
 def _quotes(scores: Scores, index: int, all_pointed: Sequence[Pointed]) -> list[_Quote]:
