@@ -96,7 +96,8 @@ def config_flag(folder: Path, settings: Mapping[str, Any]) -> str:
 def run_msmrc(*arguments: str, checkout: str = "") -> None:
     """Runs a command on the CPU, with the package in `checkout`, or else with this process's."""
     package_parent = checkout or str(Path(msmrc_jax.__file__).parents[1])
-    environment = os.environ | {"PYTHONPATH": package_parent, "JAX_PLATFORMS": "cpu"}
+    path = os.pathsep.join(filter(None, [package_parent, os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path, "JAX_PLATFORMS": "cpu"}
     # -P keeps the working folder, which may be another checkout, off the path.
     command = [sys.executable, "-P", "-m", "msmrc_jax", *arguments]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
