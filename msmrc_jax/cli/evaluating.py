@@ -24,7 +24,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
     if arguments.selected_passage and any(len(example.passages) > 1 for example in examples):
         examples = evaluating.with_selected_passage(examples, arguments.data)
         data_name += ", selected passage"
-        data_fingerprint += " selected"
+        data_fingerprint += evaluating.SELECTED
 
     with contextlib.ExitStack() as stack:
         # Opened first, so that a wrong name is refused before the long part.

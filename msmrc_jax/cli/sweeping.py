@@ -78,16 +78,23 @@ def _run_each(runs: list[SweepRun], workdir: str, table: SweepTable) -> None:
 def _evaluate(run: SweepRun, folder: str, table: SweepTable) -> None:
     """Saves the run's figures under each of its decodings, unless they are saved already."""
     from msmrc_jax.cli.evaluating import evaluate
-    from msmrc_jax.evaluation.evaluating import saved
+    from msmrc_jax.evaluation.evaluating import SELECTED, labelled, saved
 
-    is_well_formed = run.config.data.references != "answers" and any(
-        example.well_formed_answers for example in read_examples(table.test)
+    examples = list(read_examples(table.test))
+    has_sentences = any(example.well_formed_answers for example in examples)
+    is_well_formed = has_sentences and run.config.data.references != "answers"
+    references = "well_formed" if is_well_formed else "answers"
+    selects = table.selected_passage and any(
+        len(example.passages) > 1 for example in labelled(examples, references, table.test)
     )
-    line = ["evaluate", folder, table.test, "--save", "--no-abstain"]
-    line += ["--references=well_formed"] * is_well_formed
-    line += ["--selected-passage"] * table.selected_passage
-    data = fingerprint(table.test)
-    done = [one.settings for one in saved(storage.as_path(folder)) if data in one.fingerprint]
+    line = ["evaluate", folder, table.test, "--save", "--no-abstain", f"--references={references}"]
+    line += ["--selected-passage"] * selects
+    work = (fingerprint(table.test) + SELECTED * selects, references, False)
+    done = [
+        earlier.settings
+        for earlier in saved(storage.as_path(folder))
+        if (earlier.fingerprint, earlier.references, earlier.abstain) == work
+    ]
     for decoding in run.decodings:
         wanted = {f"decode.{name}": value for name, value in decoding.items()}
         if not any(wanted.items() <= settings.items() for settings in done):

@@ -26,6 +26,7 @@ from msmrc_jax.evaluation.score_inputs import to_prediction, to_reference
 from msmrc_jax.evaluation.scoring import score_in_order
 from msmrc_jax.example import Example, references_of
 
+SELECTED = " selected"  # Ends the fingerprint of data that is cut to its selected passages.
 _FOLDER = "evaluations"
 _SAME_WORK = ("fingerprint", "references", "abstain", "passages_per_question", "step")
 

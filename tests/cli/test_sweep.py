@@ -140,6 +140,20 @@ def test_one_command_evaluates_each_decoding_once_and_prints_the_table(
     assert saved == {path: path.stat().st_mtime_ns for path in saved} and len(saved) == 4
 
 
+@pytest.mark.parametrize("flags", [["--selected-passage"], ["--no-abstain"]])
+def test_another_kind_of_evaluation_of_the_same_file_is_not_taken_for_the_sweeps(
+    msmrc, toy, tmp_path, monkeypatch, flags
+):
+    folder = shutil.copytree(toy.multispan, tmp_path / "runs" / "mine,seed=0")
+    assert msmrc("evaluate", folder, toy.test, "--save", *flags)[0] == 0
+    monkeypatch.setattr(experiment, "train", lambda config, workdir: None)
+    line = sweep_line(tmp_path, [{"name": "mine"}])
+    with (tmp_path / "sweep.py").open("a") as file:
+        file.write("\ndef get_table(): return {'selected_passage': True}")
+    assert msmrc(*line, "--test", toy.test)[0] == 0
+    assert len(list(folder.glob("evaluations/*.json"))) == 2
+
+
 @pytest.mark.full
 def test_a_sweep_trains_resumes_and_is_compared(msmrc, toy, tmp_path):
     config = flatten(toy.config(train__steps=60, train__tune=False))
