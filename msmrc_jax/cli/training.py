@@ -59,14 +59,14 @@ def plan(arguments: argparse.Namespace) -> None:
         print(json.dumps(result))
         return
     left_out = result.pop("left_out", None)
-    assumes = result.pop("assumes")
+    assumes = result.pop("assumes", None)
     if "hours" in result:
         result["hours"] = f"{result['hours']:,.2f}"
     result["mesh"] = " ".join(f"{axis}={size}" for axis, size in result["mesh"].items())
     result["parameters"] = f"{result['parameters']:,}"
     result["model_flops_per_step"] = f"{result['model_flops_per_step']:.3g}"
     print(Table([{"plan": name, "figure": value} for name, value in result.items()]))
-    print(f"The hours assume {assumes}.")
+    print(f"The hours assume {assumes}." if assumes else "For steps and hours, give data.train.")
     if left_out:
         print(f"Left out: {left_out}")
     if not result["fits"]:

@@ -27,11 +27,14 @@ _LEFT_OUT = "no time for compiling, evaluating, saving or an anchor's forward pa
 
 
 def duration(task: Task, mesh: Mesh, store: Store | None) -> dict[str, Any]:
-    """The "steps" and "hours", and what they "assume". `store` has the rows, if at hand."""
+    """The "steps" and "hours", and what they "assume"; empty with no data.
+
+    `store` has the rows, if they are at hand.
+    """
     train = task.config.train
     work = _measured_work(task, store) if store else _assumed_work(task)
     if work is None:
-        return {"assumes": "nothing: for steps and hours, give data.train"}
+        return {}
     steps_per_epoch, step_flops, about_data = work
     steps = train.steps or math.ceil(train.epochs * steps_per_epoch)
     chip = chip_named(mesh.devices.flat[0].device_kind)
