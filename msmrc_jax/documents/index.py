@@ -1,6 +1,7 @@
 """`Documents`: a BM25 index of some files, kept in SQLite in the user's cache."""
 
 import collections
+import contextlib
 import hashlib
 import itertools
 import json
@@ -9,7 +10,8 @@ import os
 import re
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,6 +51,9 @@ class _Content(NamedTuple):
 
     rows: list[tuple[str, str]]
     problem: str | None
+
+
+_CRASHED = _Content([], "it crashed the process that read it, so it may be broken")
 
 
 class Documents:
@@ -124,7 +129,8 @@ class Documents:
         contents = _read_all([Path(os.fsdecode(path)) for path in stamps])
         bar = tqdm(contents, "Reading", len(stamps), unit=" files", disable=None, delay=1)
         for (path, stamp), content in zip(stamps.items(), bar, strict=True):
-            self._add(path, stamp, content)
+            # Lack of memory may be the cause of a crash, so the next start tries again.
+            self._add(path, "" if content is _CRASHED else stamp, content)
         for number, path, problem in self._database.execute("SELECT id, path, problem FROM files"):
             if name := names.get(Path(os.fsdecode(path))):
                 self._names[number] = name
@@ -141,13 +147,25 @@ class Documents:
 
 
 def _read_all(paths: list[Path]) -> Iterator[_Content]:
-    """In order. Worker processes share a large job, and keep only a little ahead."""
+    """In order. Workers share a large job, and read any PDF, since PDFium may crash."""
     is_large = sum(path.stat().st_size for path in paths) > _BYTES_BEFORE_WORKERS
     workers = min(available_cores(), len(paths), _MAX_WORKERS) if is_large else 1
-    if workers == 1:
+    if workers == 1 and not any(path.suffix.lower() == ".pdf" for path in paths):
         yield from (_read(None, path) for path in paths)
         return
-    with WorkerPool(None, workers) as pool:
+    contents = _read_until_crash(paths, workers)
+    for index, path in enumerate(paths):
+        content = next(contents, None)
+        if content is None:  # Any file in flight may be the cause, so this one is tried alone.
+            (content,) = list(_read_until_crash([path], 1)) or [_CRASHED]
+            contents = _read_until_crash(paths[index + 1 :], workers)
+        yield content
+    contents.close()
+
+
+def _read_until_crash(paths: list[Path], workers: int) -> Generator[_Content, None, None]:
+    """The workers keep only a little ahead, which bounds the memory."""
+    with WorkerPool(None, workers) as pool, contextlib.suppress(BrokenExecutor):
         futures = (pool.submit(_read, path) for path in paths)
         ahead = collections.deque(itertools.islice(futures, 4 * workers))
         while ahead:

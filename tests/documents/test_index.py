@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import multiprocessing
+import os
 import stat
 import sys
 import zipfile
@@ -10,6 +12,7 @@ import pytest
 
 from msmrc_jax import Documents, InputError, Reader
 from msmrc_jax.documents import docx, files, index, pdf
+from msmrc_jax.documents.index import _read
 from tests.documents.making import paragraph, write_docx, write_pdf
 from tests.inference.models import MULTISPAN, NUMBERS, QUOTED
 
@@ -82,6 +85,29 @@ def test_workers_read_a_large_folder_alike(folder, read, monkeypatch):
     assert read == []  # By this process.
 
 
+def read_or_crash(state, path):
+    if path.name == "crash.pdf":
+        assert multiprocessing.parent_process(), "the crash would end the user's process"
+        os._exit(1)
+    return _read(state, path)
+
+
+@pytest.mark.parametrize("bytes_before_workers", [0, 10**9])
+def test_a_pdf_that_crashes_its_reader_is_named(folder, monkeypatch, bytes_before_workers):
+    monkeypatch.setattr(index, "_BYTES_BEFORE_WORKERS", bytes_before_workers)
+    monkeypatch.setattr(index, "available_cores", lambda: 2)
+    monkeypatch.setattr(index, "_read", read_or_crash)
+    for name in ("a.pdf", "crash.pdf", "z.pdf"):
+        write_pdf(folder / name, [[(72, 700, "Oats are rolled.")]])
+    documents = Documents.open("notes")
+    assert list(documents.skipped) == ["notes/crash.pdf"]
+    assert "crashed" in documents.skipped["notes/crash.pdf"]
+    assert {quote.file for quote in documents.quotes("oats", 5)} == {"notes/a.pdf", "notes/z.pdf"}
+    assert not multiprocessing.active_children()
+    monkeypatch.setattr(index, "_read", _read)
+    assert len(found("oats")) == 3  # It is tried again.
+
+
 def test_the_cache_is_private_and_may_be_damaged(folder, tmp_path):
     found("barley")
     cache = tmp_path / "cache" / "documents"
@@ -106,6 +132,8 @@ def test_hidden_files_and_links_that_leave_are_skipped(folder, tmp_path):
 
 
 def test_a_file_that_cant_be_read_is_named_and_the_rest_are_read(folder, monkeypatch):
+    # The limits are lowered only in this process, so no worker may read.
+    monkeypatch.setattr(index, "_read_all", lambda paths: (_read(None, path) for path in paths))
     monkeypatch.setattr(pdf, "MAX_PAGES", 2)
     monkeypatch.setattr(docx, "MAX_UNZIPPED_BYTES", 5000)
     monkeypatch.setattr(files, "MAX_TEXT_BYTES", 500)
