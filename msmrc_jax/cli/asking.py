@@ -20,7 +20,7 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats import layouts, tables
 from msmrc_jax.formats.files import DataFile, FileRecord
-from msmrc_jax.formats.layouts import delimited
+from msmrc_jax.formats.layouts import delimited, workbook
 from msmrc_jax.formats.names import Columns, has_field, parse_columns
 from msmrc_jax.formats.records import id_of, question_fields
 
@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 _QUESTIONS_AT_ONCE = 8
 _MAX_WIDTH = 100
+_WANTED_HEADER = "a question column; add one, or use --column question=NAME"
 
 
 def ask(arguments: argparse.Namespace) -> int:
@@ -73,12 +74,16 @@ def _questions(arguments: argparse.Namespace) -> Iterator[Example | Fault]:
 
 
 def _rows(file: DataFile, format: str | None, columns: Columns) -> Iterator[FileRecord]:
-    """Unlike a data file, a CSV of questions needs no column of passages."""
-    if format or not file.name.lower().endswith((".csv", ".tsv")):
-        return layouts.read_rows(file, format or layouts.detect(file, columns), columns)
+    """Unlike a data file, a table of questions needs no column of passages."""
     is_header = functools.partial(has_field, field="question", columns=columns)
-    cells = delimited.cells_under_header(file, is_header, "a question column")
-    return tables.read_table(cells, file.name, columns)
+    is_delimited = file.name.lower().endswith((".csv", ".tsv"))
+    format = format or ("csv" if is_delimited else layouts.detect(file, columns))
+    if format == "xlsx":
+        return workbook.read(file, columns, is_header, _WANTED_HEADER)
+    if format == "csv":
+        cells = delimited.cells_under_header(file, is_header, _WANTED_HEADER)
+        return tables.read_table(cells, file.name, columns)
+    return layouts.read_rows(file, format, columns)
 
 
 def _outputs(

@@ -6,6 +6,7 @@ import socket
 import types
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 from msmrc_jax import Answer, Documents, Example, Span, asking, read_examples
@@ -130,6 +131,20 @@ def test_questions_and_passages_are_written_as_a_data_file_with_no_reader(msmrc)
     labelled, unlabelled = read_examples("data.jsonl")
     assert (labelled.passages, labelled.answers) == ((f"well > Depth: {WELL}",), ("42 metres",))
     assert (unlabelled.passages, unlabelled.answers) == ((f"well > Tools: {TOOLS}",), None)
+
+
+@pytest.mark.parametrize("flags", [["--input=q.xlsx"], ["--input=q.txt", "--format=csv"]])
+def test_a_table_needs_only_a_column_of_questions(msmrc, flags):  # noqa: F811
+    def ask(header):
+        book = openpyxl.Workbook()
+        book.active.append([header])
+        book.active.append(["which rope"])
+        book.save("q.xlsx")
+        Path("q.txt").write_text(f"{header}\nwhich rope\n")
+        return msmrc("ask", "notes", *flags, "--output-format=data", *TINY)
+
+    assert json.loads(ask("Question")[1])["question"] == "which rope"
+    assert "a question column; add one" in ask("Topic")[2]
 
 
 def test_mistakes_are_explained(msmrc):  # noqa: F811
