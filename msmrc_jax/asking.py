@@ -23,7 +23,6 @@ logger = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "google/flan-t5-large"
 DEFAULT_RANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-NOT_HERE = "not in these documents"
 
 _DEFAULT_MODEL_SETTINGS: dict[str, Any] = {"beams": 1, "null_answer": "yes"}
 _CANDIDATES = 30
@@ -128,9 +127,8 @@ class Asker:
         """Takes the keywords of `Reader.answer_batch`."""
         is_read = [ranking.logit > _HOPELESS_LOGIT or not abstain for ranking in rankings]
         examples = [one.example for one in itertools.compress(rankings, is_read)]
-        answers = iter(
-            self._reader.answer_batch(examples, abstain=abstain, **settings) if examples else []
-        )
+        read = self._reader.answer_batch(examples, abstain=abstain, **settings) if examples else []
+        answers = iter(read)
         return [
             _reply(ranking, next(answers) if was_read else Answer(None), abstain)
             for ranking, was_read in zip(rankings, is_read, strict=True)
@@ -147,8 +145,7 @@ def _distinct(ranked: Iterable[Quote]) -> tuple[Quote, ...]:
     """The best quotes, without any that better ones have already said."""
     kept: list[Quote] = []
     for quote in ranked:
-        said = "\n".join(better.text for better in kept)
-        if len(kept) < _QUOTES and quote.text not in said:
+        if len(kept) < _QUOTES and quote.text not in "\n".join(better.text for better in kept):
             kept.append(quote)
     return tuple(kept)
 

@@ -11,7 +11,7 @@ from typing import TextIO
 
 from tqdm import tqdm
 
-from msmrc_jax.asking import NOT_HERE, Asker, Ranking, Reply
+from msmrc_jax.asking import Asker, Ranking, Reply
 from msmrc_jax.cli import destinations, flags, output
 from msmrc_jax.dataset.reading import Fault
 from msmrc_jax.documents.index import Documents
@@ -42,9 +42,8 @@ def ask(arguments: argparse.Namespace) -> int:
         asker = open_asker(arguments)
         hide_bar = True if is_one_question or file.isatty() else None
         waiting = iter(tqdm(records, "Asking", unit=" questions", disable=hide_bar))
-        while chunk := list(
-            itertools.islice(waiting, _QUESTIONS_AT_ONCE if style == "jsonl" else 1)
-        ):
+        chunk_size = _QUESTIONS_AT_ONCE if style == "jsonl" else 1
+        while chunk := list(itertools.islice(waiting, chunk_size)):
             for text in _outputs(asker, chunk, style, file, abstain=not arguments.no_abstain):
                 print(text, end="", file=file, flush=True)
     return int(any(isinstance(record, Fault) for record in records))
@@ -125,7 +124,7 @@ def _conversation(asker: Asker, ranking: Ranking, file: TextIO, abstain: bool) -
     elif reply.quotes:
         yield "No short answer is sure enough. The quotes above may hold it.\n\n"
     else:
-        yield f"A: {NOT_HERE}\n\n"
+        yield "A: not in these documents\n\n"
 
 
 def _shown(quote: Quote, marks: Sequence[tuple[int, int]], file: TextIO) -> str:

@@ -11,6 +11,7 @@ from msmrc_jax.documents.html import read_html
 from msmrc_jax.errors import InputError
 
 MAX_UNZIPPED_BYTES = 100_000_000
+_BLOCK_START = re.compile(r"(?<!<t[dh]>)(?=<(p|h\d|li|tr|pre)>)")
 _DOCX_STYLES = r"""
 p[style-name='Title'] => h1:fresh
 p[style-name^='toc'] => !
@@ -22,11 +23,8 @@ p[style-name^='List Number'] => ol > li:fresh
 
 def read_docx(path: Path) -> list[Block]:
     """A DOCX has neither lines nor pages, so each paragraph or table row counts as a line."""
-    with zipfile.ZipFile(path) as archive:
+    with path.open("rb") as file, zipfile.ZipFile(file) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNZIPPED_BYTES:
             raise InputError(f"unzipped, it is over the limit of {MAX_UNZIPPED_BYTES:,} bytes")
-    with path.open("rb") as file:
         page = mammoth.convert_to_html(file, style_map=_DOCX_STYLES, convert_image=lambda _: [])
-    return read_html(
-        re.sub(r"(?<!<t[dh]>)(?=<(p|h\d|li|tr|pre)>)", "\n", page.value).replace("\n", "", 1)
-    )
+    return read_html(_BLOCK_START.sub("\n", page.value).replace("\n", "", 1))

@@ -53,9 +53,8 @@ def _warn_unread(error: OSError) -> None:
 
 
 def _is_visible(target: Path, root: Path) -> bool:
-    if not target.is_relative_to(root):
-        return False
-    return not any(part.startswith(_HIDDEN) for part in target.relative_to(root).parts)
+    parts = target.parts[len(root.parts) :]
+    return target.is_relative_to(root) and not any(part.startswith(_HIDDEN) for part in parts)
 
 
 def read_quotes(path: Path) -> list[Quote]:
@@ -90,6 +89,4 @@ def _text_of(path: Path, limit: int) -> str:
 
 
 def _clean(text: str) -> str:
-    if text.isascii():
-        return text
     return unicodedata.normalize("NFC", _UNDECODED.sub("\ufffd", text).replace("\xad", ""))

@@ -1,7 +1,6 @@
 """Reads HTML's content, without its navigation. Three other formats are turned into HTML first."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from bs4 import BeautifulSoup, NavigableString, Tag
@@ -40,27 +39,19 @@ class _Soup(BeautifulSoup):
         return super().handle_starttag(name, *arguments, **keywords)
 
 
-def read_html(
-    text: str, line_of: Callable[[Tag], int | None] = lambda tag: tag.sourceline
-) -> list[Block]:
-    """`line_of` gives a tag's line in the user's file, where that is known."""
+def read_html(text: str, is_converted: bool = False) -> list[Block]:
+    """HTML that was converted from another format has that file's lines in `data-line`."""
     soup = _Soup(f"<html>{text}", "html.parser")
-    walker = _Walker(line_of, 1)
+    for tag in soup.find_all() if is_converted else ():
+        tag.sourceline = _number(tag, "data-line", default=0)
     title = [Block("heading", soup.title.get_text(), 1)] if soup.title else []
-    return title + walker.read(soup.find("main") or soup.find(role="main") or soup)
-
-
-def marked_line(tag: Tag) -> int | None:
-    """The line of a tag that was made from another format."""
-    line = str(tag.get("data-line"))
-    return int(line) if line.isdecimal() else None
+    return title + _Walker(1).read(soup.find("main") or soup.find(role="main") or soup)
 
 
 class _Walker:
     """Gathers inline text until a tag ends its block."""
 
-    def __init__(self, line_of: Callable[[Tag], int | None], line: int) -> None:
-        self._line_of = line_of
+    def __init__(self, line: int) -> None:
         self._line = line
         self._blocks: list[Block] = []
         self._pieces: list[str] = []
@@ -74,8 +65,7 @@ class _Walker:
 
     def _walk(self, parent: Tag, depth: int) -> None:
         """`depth` counts the list items around `parent`."""
-        start = str(parent.get("start"))
-        number = int(start) if start.isdecimal() else 1
+        number = _number(parent, "start", default=1)
         for node in parent.children:
             if type(node) is NavigableString:  # Comments are of a subclass.
                 self._pieces.append(node)
@@ -89,7 +79,7 @@ class _Walker:
                 self._walk(node, depth)
             else:
                 self._end_block(depth)
-                self._line = self._line_of(node) or self._line
+                self._line = node.sourceline or self._line
                 if node.name == "li":
                     self._marker = f"{number}. " if parent.name == "ol" else "• "
                     number += 1
@@ -135,32 +125,28 @@ class _Walker:
         grid: list[dict[int, str]] = [{} for _ in tags]
         rows: list[Row] = []
         has_header = None
-        for number, tag in enumerate(tags):
-            cells = [
-                cell for cell in tag.children if isinstance(cell, Tag) and not _is_unread(cell)
-            ]
+        for number, (tag, filled) in enumerate(zip(tags, grid, strict=True)):
+            cells = [cell for cell in tag.find_all(recursive=False) if not _is_unread(cell)]
             column = 0
             for cell in cells:
-                while column in grid[number]:
+                while column in filled:
                     column += 1
                 columns = range(column, column + _span(cell, "colspan"))
                 spanned = dict.fromkeys(columns, self._text(cell))
                 for row in grid[number : number + _span(cell, "rowspan")]:
                     row.update(spanned)
-            texts = [
-                grid[number].get(index, "") for index in range(max(grid[number], default=0) + 1)
-            ]
+            texts = [filled.get(index, "") for index in range(max(filled, default=0) + 1)]
             is_header = all(cell.name == "th" or not cell.get_text().strip() for cell in cells)
             if number == 0 and tag.th:
                 has_header = is_header
             elif is_header and has_header and len(rows) == 1:  # The header has several rows.
                 pairs = zip(rows.pop().cells, texts, strict=False)
                 texts = [" ".join(dict.fromkeys(pair)).strip() for pair in pairs]
-            rows.append(Row(texts, self._line_of(tag) or self._line))
+            rows.append(Row(texts, tag.sourceline or self._line))
         self._blocks += table_blocks(rows, has_header) if rows else []
 
     def _text(self, tag: Tag) -> str:
-        blocks = _Walker(self._line_of, self._line).read(tag)
+        blocks = _Walker(self._line).read(tag)
         return " ".join(word for block in blocks for word in block.text.split())
 
 
@@ -184,5 +170,9 @@ def _is_unread(tag: Tag) -> bool:
 
 
 def _span(cell: Tag, name: str) -> int:
-    value = str(cell.get(name))[:4]
-    return min(max(int(value), 1), _MAX_SPAN) if value.isdecimal() else 1
+    return min(_number(cell, name, default=1) or 1, _MAX_SPAN)
+
+
+def _number(tag: Tag, attribute: str, default: int) -> int:
+    value = str(tag.get(attribute))[:9]
+    return int(value) if value.isdecimal() else default

@@ -26,15 +26,15 @@ from msmrc_jax.workers import WorkerPool, available_cores
 logger = logging.getLogger(__name__)
 
 # Raise this when files are read or cut in another way.
-_INDEX_VERSION = 3
+_INDEX_VERSION = 4
 _SCHEMA = """
 PRAGMA secure_delete = ON;
 PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS files (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp, problem);
-CREATE VIRTUAL TABLE IF NOT EXISTS quotes USING fts5 (terms, quote UNINDEXED, tokenize = porter);
+CREATE VIRTUAL TABLE IF NOT EXISTS quotes
+    USING fts5 (terms, quote UNINDEXED, file UNINDEXED, tokenize = porter);
 """
-# A quote's row number is its file's times this, plus its own.
-_ROWS_PER_FILE = 1 << 32
+_DELETE_ORPHANS = "DELETE FROM quotes WHERE file NOT IN (SELECT id FROM files)"
 _LOCK_SECONDS = 120
 _BYTES_BEFORE_WORKERS = 1_000_000
 _MAX_WORKERS = 4
@@ -84,9 +84,8 @@ class Documents:
         try:
             documents = cls(database, names)
         except sqlite3.OperationalError as error:
-            raise InputError(
-                f"{database}: {error}; set MSMRC_CACHE_DIR to another folder"
-            ) from None
+            advice = "set MSMRC_CACHE_DIR to another folder"
+            raise InputError(f"{database}: {error}; {advice}") from None
         except sqlite3.DatabaseError:  # It is damaged, and only a cache.
             database.unlink()
             documents = cls(database, names)
@@ -104,33 +103,29 @@ class Documents:
         words = dict.fromkeys(re.findall(r"\w+", _spaced(question).lower()))
         terms = [word for word in words if word not in _STOP_WORDS.split()] or list(words)
         query = " OR ".join(f'"{term}"' for term in terms[:_MAX_TERMS]) or '""'
-        select = "SELECT rowid, quote FROM quotes WHERE quotes MATCH ? ORDER BY rank LIMIT ?"
+        select = "SELECT file, quote FROM quotes WHERE quotes MATCH ? ORDER BY rank LIMIT ?"
         with self._lock:
             rows = self._database.execute(select, (query, max(top_k, 0))).fetchall()
         quotes = []
-        for row, stored in rows:
+        for number, stored in rows:
             text, headings, line, page = json.loads(stored)
-            if name := self._names.get(row // _ROWS_PER_FILE):  # Another process may add files.
+            if name := self._names.get(number):  # Another process may add files.
                 quotes.append(Quote(text, name, tuple(headings), line, page))
         return quotes
 
     def _update(self, names: Mapping[Path, str]) -> None:
         stamps = {os.fsencode(path): _stamp(path) for path in names}
-        with self._database:
-            for number, path, stamp in self._database.execute(
-                "SELECT id, path, stamp FROM files"
-            ).fetchall():
-                if stamps.get(path) == stamp:
-                    del stamps[path]
-                else:
-                    self._database.execute("DELETE FROM files WHERE id = ?", (number,))
-                    rows = (number * _ROWS_PER_FILE, (number + 1) * _ROWS_PER_FILE - 1)
-                    self._database.execute("DELETE FROM quotes WHERE rowid BETWEEN ? AND ?", rows)
-        contents = _read_all([Path(os.fsdecode(path)) for path in stamps])
-        bar = tqdm(contents, "Reading", len(stamps), unit=" files", disable=None, delay=1)
-        for (path, stamp), content in zip(stamps.items(), bar, strict=True):
+        stored = dict(self._database.execute("SELECT path, stamp FROM files"))
+        if stale := [(path,) for path in stored if stored[path] != stamps.get(path)]:
+            with self._database:
+                self._database.executemany("DELETE FROM files WHERE path = ?", stale)
+                self._database.execute(_DELETE_ORPHANS)
+        unread = [path for path in stamps if stamps[path] != stored.get(path)]
+        contents = _read_all([Path(os.fsdecode(path)) for path in unread])
+        bar = tqdm(contents, "Reading", len(unread), unit=" files", disable=None, delay=1)
+        for path, content in zip(unread, bar, strict=True):
             # Lack of memory may be the cause of a crash, so the next start tries again.
-            self._add(path, "" if content is _CRASHED else stamp, content)
+            self._add(path, "" if content is _CRASHED else stamps[path], content)
         for number, path, problem in self._database.execute("SELECT id, path, problem FROM files"):
             if name := names.get(Path(os.fsdecode(path))):
                 self._names[number] = name
@@ -140,10 +135,9 @@ class Documents:
         with self._database:
             insert = "INSERT OR IGNORE INTO files VALUES (NULL, ?, ?, ?)"
             added = self._database.execute(insert, (path, stamp, content.problem))
-            if added.rowcount and added.lastrowid:  # Or another process was first.
-                rows = enumerate(content.rows, added.lastrowid * _ROWS_PER_FILE)
-                insert = "INSERT INTO quotes (rowid, terms, quote) VALUES (?, ?, ?)"
-                self._database.executemany(insert, ((number, *row) for number, row in rows))
+            if added.rowcount:  # Or another process was first.
+                rows = ((*row, added.lastrowid) for row in content.rows)
+                self._database.executemany("INSERT INTO quotes VALUES (?, ?, ?)", rows)
 
 
 def _read_all(paths: list[Path]) -> Iterator[_Content]:

@@ -53,10 +53,9 @@ def read_text(text: str) -> list[Block]:
         if is_code or (len(cells) == 2 and MARKER.fullmatch(cells[0].text)):
             cells = [Cell(row.strip(), cells[0].left, len(row))]
         below = "".join(rows[number + 1 : number + 2]).strip()
-        level = (
-            _heading_level(cells[0].text, below, not lines) if is_alone and len(cells) == 1 else 0
-        )
-        lines.append(Line(cells, number + 1, is_apart, 0 if is_code else level, is_code))
+        may_head = is_alone and len(cells) == 1 and not is_code
+        level = _heading_level(cells[0].text, below, not lines) if may_head else 0
+        lines.append(Line(cells, number + 1, is_apart, level, is_code))
     return list(blocks_of(lines, "\n"))
 
 
@@ -110,9 +109,8 @@ def _continues(group: Sequence[Line], line: Line) -> bool:
     first = group[0]
     if len(first.cells) > 1:  # A table takes further rows, and cells that wrap.
         touched = sum(_overlap(cell, line.cells[0]) > 0 for cell in first.cells)
-        return len(line.cells) > 1 or (
-            touched <= 1 and not line.is_apart and not line.heading_level
-        )
+        is_wrapped_cell = touched <= 1 and not line.is_apart and not line.heading_level
+        return len(line.cells) > 1 or is_wrapped_cell
     if line.is_apart or len(line.cells) > 1 or (first.heading_level and line.place > first.place):
         return False
     if (line.heading_level, line.is_code) != (first.heading_level, first.is_code):

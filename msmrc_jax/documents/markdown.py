@@ -5,7 +5,7 @@ import re
 from markdown_it import MarkdownIt
 
 from msmrc_jax.documents.blocks import Block
-from msmrc_jax.documents.html import marked_line, read_html
+from msmrc_jax.documents.html import read_html
 
 _MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 _FRONT_MATTER = re.compile(
@@ -37,4 +37,4 @@ def read_markdown(text: str) -> list[Block]:
         elif token.map:
             token.attrSet("data-line", token.map[0] + 1 + (token.type == "fence"))
     page = _MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {})
-    return titles + read_html(page.replace("<pre><code", "<pre"), marked_line)
+    return titles + read_html(page.replace("<pre><code", "<pre"), is_converted=True)

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import ctypes
-import functools
 import itertools
 import math
 import re
@@ -89,9 +88,8 @@ class _TextPage:
                 continue
             start, end = line.span()
             run = self._run(start, end)
-            is_dense = (
-                0 < run.cell.right - run.cell.left < _MAX_LETTER_WIDTH * run.size * (end - start)
-            )
+            width = run.cell.right - run.cell.left
+            is_dense = 0 < width < _MAX_LETTER_WIDTH * run.size * (end - start)
             pieces = pdfium.FPDFText_CountRects(self._page, self._index(start), end - start)
             is_whole = is_dense and pieces < 2 and ".." not in line[0].replace(" ", "")
             edges = [] if is_whole or run.is_code else self._wide_gaps(start, end, run.size)
@@ -124,9 +122,9 @@ class _TextPage:
         points = pdfium.FPDFText_GetFontSize(self._page, self._index(start))
         size = round(2 * points * math.hypot(matrix.c, matrix.d)) / 2
         cell = Cell(self._text[start:end], self._extent(start)[0], self._extent(end - 1)[1])
-        is_bold, is_code = _style(self._font(start))
+        is_bold, is_code = self._style(start)
         if is_bold or is_code:
-            ends_bold, ends_in_code = _style(self._font(end - 1))
+            ends_bold, ends_in_code = self._style(end - 1)
             return _Run(cell, baseline, size, is_bold and ends_bold, is_code and ends_in_code)
         return _Run(cell, baseline, size, False, False)
 
@@ -135,20 +133,16 @@ class _TextPage:
         pdfium.FPDFText_GetLooseCharBox(self._page, self._index(offset), box)
         return (box.bottom, box.top) if self._is_turned else (box.left, box.right)
 
-    def _font(self, offset: int) -> bytes:
+    def _style(self, offset: int) -> tuple[bool, bool]:
+        """Whether the character is bold, and whether it is monospaced."""
         name = self._name
         pdfium.FPDFText_GetFontInfo(self._page, self._index(offset), name, len(name), None)
-        return name.value
+        return bool(_BOLD.search(name.value)), bool(_MONOSPACED.search(name.value))
 
     def _index(self, offset: int) -> int:
         if self._has_every_character:
             return offset
         return pdfium.FPDFText_GetCharIndexFromTextIndex(self._page, offset)
-
-
-@functools.lru_cache(maxsize=256)
-def _style(font: bytes) -> tuple[bool, bool]:
-    return bool(_BOLD.search(font)), bool(_MONOSPACED.search(font))
 
 
 def _columns(runs: list[_Run]) -> Iterator[list[_Run]]:
@@ -228,9 +222,8 @@ def _drop_margins(pages: list[list[_Row]]) -> None:
     for rows, edge in zip(pages, edges, strict=True):
         for index, (text, height) in sorted(edge.items(), reverse=True):
             is_running = counts[text, height] >= (2 if "#" in text or len(pages) < 6 else 3)
-            is_title = (
-                rows is pages[0] and index == 0 and rows[0][0].size == title_size > rows[-1][0].size
-            )
+            is_first = rows is pages[0] and index == 0
+            is_title = is_first and rows[0][0].size == title_size > rows[-1][0].size
             if (is_running and not is_title) or _PAGE_NUMBER.fullmatch(text):
                 del rows[index]
 

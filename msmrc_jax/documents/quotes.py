@@ -143,11 +143,7 @@ def _with_leads(
 def _split(block: Block, place_break: str) -> Iterator[_Unit]:
     """A block's sentences, or the commands of its code. One too long to quote is cut."""
     is_code = block.kind == "code"
-    ends = (
-        [end.end() for end in re.finditer(r"(?<!\\)\n", block.text)]
-        if is_code
-        else _sentence_ends(block.text)
-    )
+    ends = _line_ends(block.text) if is_code else _sentence_ends(block.text)
     place = block.place
     gap = "\n"
     for start, end in itertools.pairwise([0, *ends, len(block.text)]):
@@ -164,10 +160,13 @@ def _split(block: Block, place_break: str) -> Iterator[_Unit]:
 
 def sentences_around(text: str, start: int, end: int) -> str:
     """Widens some characters of a quote to whole sentences."""
-    line_ends = [line_break.end() for line_break in re.finditer("\n", text)]
-    edges = [0, *_sentence_ends(text), *line_ends, len(text)]
+    edges = [0, *_sentence_ends(text), *_line_ends(text), len(text)]
     first = max(edge for edge in edges if edge <= start)
     return text[first : min(edge for edge in edges if edge >= end)].strip()
+
+
+def _line_ends(text: str) -> Iterator[int]:
+    return (end.end() for end in re.finditer(r"(?<!\\)\n", text))  # A backslash continues a line.
 
 
 def _sentence_ends(text: str) -> Iterator[int]:
@@ -190,12 +189,10 @@ def _packed(units: Sequence[_Unit]) -> Iterator[Sequence[_Unit]]:
         first = units[start]
         room = MAX_WORDS - first.size - (first.lead.size if first.lead else 0)
         stop = start + 1
-        while (
-            stop < len(units)
-            and units[stop].size <= room
-            and not (first.is_row or units[stop].is_row)
-        ):
+        while stop < len(units) and not first.is_row:
             room -= units[stop].size
+            if room < 0 or units[stop].is_row:
+                break
             stop += 1
         if stop > covered:
             yield units[start:stop]

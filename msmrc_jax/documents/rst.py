@@ -7,7 +7,7 @@ import docutils.core
 from docutils import nodes
 
 from msmrc_jax.documents.blocks import Block
-from msmrc_jax.documents.html import marked_line, read_html
+from msmrc_jax.documents.html import read_html
 
 _DIRECTIVE = re.compile(r"^( *)\.\. ([\w:-]+)::(.*)((?:\n\1[ \t]+:[\w-]+:.*)*)", re.MULTILINE)
 _UNREAD_DIRECTIVE = re.compile(
@@ -22,15 +22,10 @@ _RST_TAGS = {
     "table": "table",
     "row": "tr",
     "entry": "td",
-    "literal_block": "pre",
-    "doctest_block": "pre",
-    "term": "dt",
-    "field_name": "dt",
-    "option_group": "dt",
+    **dict.fromkeys(("literal_block", "doctest_block"), "pre"),
+    **dict.fromkeys(("term", "field_name", "option_group"), "dt"),
+    **dict.fromkeys(("definition", "field_body", "description"), "dd"),
     "option_string": "span",
-    "definition": "dd",
-    "field_body": "dd",
-    "description": "dd",
     "superscript": "sup",
 }
 _RST_SETTINGS = {
@@ -48,7 +43,7 @@ _RST_SETTINGS = {
 def read_rst(text: str) -> list[Block]:
     source = _DIRECTIVE.sub(_without_sphinx, text)
     tree = docutils.core.publish_doctree(source, settings_overrides=_RST_SETTINGS)
-    return read_html(_rst_html(tree, 0), marked_line)
+    return read_html(_rst_html(tree, 0), is_converted=True)
 
 
 def _without_sphinx(directive: re.Match[str]) -> str:
