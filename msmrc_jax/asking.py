@@ -167,6 +167,7 @@ def _reply(ranking: Ranking, answer: Answer, abstain: bool) -> Reply:
         text = _ITEM.sub(r"\g<words>", sentences_around(quote.text, start, end))
         is_whole = True
     is_whole &= not _SECOND_QUESTION.search(example.question)
+    is_whole &= "\ufffd" not in text or "\ufffd" in quote.text  # The model could not spell it.
     is_whole &= not any("length limit" in warning for warning in answer.warnings)
     if abstain and not (is_whole and answer.confidence >= _SURE_CONFIDENCE):
         return quotes_alone

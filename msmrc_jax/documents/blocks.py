@@ -8,6 +8,7 @@ Kind = Literal["heading", "paragraph", "item", "row", "code"]
 
 _MAX_NAME_CHARACTERS = 80
 _NUMBER = re.compile(r"\b(?!(?:19|20)\d\d\b)\d")  # But for a year.
+_SENTENCE = re.compile(r"(\S+ ){2,}\w{4,}\.$")  # A shorter last word may be an abbreviation.
 _WORD = re.compile(r"[^\W\d]{3}")
 
 
@@ -40,8 +41,8 @@ def table_blocks(rows: Sequence[Row], has_header: bool | None = None) -> Iterato
 
 
 def _reads_as_header(cells: Sequence[str]) -> bool:
-    """Names are short, and are no quantities. Two columns may well be keys and their values."""
+    """Names are short, and no quantities or sentences. Two columns may be keys and their values."""
     numbers = [cell for cell in cells if _NUMBER.search(cell)]
     if numbers and (len(cells) < 3 or not all(map(_WORD.search, numbers))):
         return False
-    return all(len(cell) <= _MAX_NAME_CHARACTERS for cell in cells)
+    return all(len(cell) <= _MAX_NAME_CHARACTERS and not _SENTENCE.match(cell) for cell in cells)

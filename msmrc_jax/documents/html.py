@@ -16,10 +16,12 @@ _UNREAD_TAG = re.compile("title|script|style|noscript|template|svg|nav|button|se
 _UNREAD_ROLE = re.compile("navigation|banner|contentinfo|search|menu(bar)?|complementary|dialog")
 # A whole class or id. `has-sidebar` may be on the content itself.
 _UNREAD_NAME = re.compile(
-    r"(site-|page-|main-|top-?)?(nav(bar|igation)?|menu|sidebar|footer|breadcrumbs?|pagination)"
-    r"|toc|toctree-wrapper|headerlink|hash-link|skip-?link|linenos?|mw-editsection|sr-only"
+    r"(site-|page-|main-|top-?)?(nav(bar|igation|header|footer)?|menu|sidebar|footer)"
+    r"|breadcrumbs?|pagination|toc|toctree-l1|skip-?link|linenos?|mw-editsection|sr-only"
+    r"|headerlink|hash-link|copiable-(anchor|link)|index-cp|indextable"
     r"|cookie-(banner|notice|consent)|footnote-(ref(erence)?|backref)|(foot|end)note-ref-\d+"
 )
+_PAGER = re.compile(r"\s*(Next|Previous|Up): ")  # What stands before a link to another page.
 _HIDDEN_STYLE = re.compile(r"display:\s*none")
 # HTML lets these end tags be left out, which Python's parser does not know.
 _ENDED_BY = {
@@ -90,7 +92,7 @@ class _Walker:
             self._has_heading = True
             self._blocks.append(Block("heading", self._text(tag), self._line, int(tag.name[1])))
         elif tag.name == "pre":
-            self._blocks.append(Block("code", tag.get_text().strip("\n"), self._line))
+            self._blocks.append(Block("code", tag.get_text().rstrip("\n"), self._line))
         elif tag.name == "dt":
             self._blocks.append(Block("paragraph", self._text(tag).rstrip(":") + ":", self._line))
         elif tag.name == "table" and not tag.find(["table", "h1", "h2"]) and tag.find("tr"):
@@ -164,6 +166,7 @@ def _is_unread(tag: Tag) -> bool:
         _UNREAD_TAG.fullmatch(tag.name)
         or _UNREAD_ROLE.fullmatch(attributes.get("role", ""))
         or (any(map(_UNREAD_NAME.fullmatch, names)) and not tag.h1)
+        or (tag.name == "p" and _PAGER.fullmatch(str(next(tag.strings, ""))) and tag.a)
         or attributes.get("hidden") in ("", "hidden")
         or _HIDDEN_STYLE.search(attributes.get("style", ""))
     )

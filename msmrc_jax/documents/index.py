@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from msmrc_jax import __version__, storage
 from msmrc_jax.documents import files
-from msmrc_jax.documents.quotes import Quote, context
+from msmrc_jax.documents.quotes import Quote
 from msmrc_jax.errors import InputError
 from msmrc_jax.workers import WorkerPool, available_cores
 
@@ -205,7 +205,7 @@ def _stamp(path: Path) -> str:
 
 
 def _columns(quote: Quote) -> tuple[str, str]:
-    terms = _spaced(f"{context(quote.file, quote.headings)} {quote.text}")
+    terms = _spaced(quote.to_passage()["text"])
     return terms, json.dumps([quote.text, quote.headings, quote.line, quote.page])
 
 

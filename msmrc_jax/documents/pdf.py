@@ -123,10 +123,8 @@ class _TextPage:
         size = round(2 * points * math.hypot(matrix.c, matrix.d)) / 2
         cell = Cell(self._text[start:end], self._extent(start)[0], self._extent(end - 1)[1])
         is_bold, is_code = self._style(start)
-        if is_bold or is_code:
-            ends_bold, ends_in_code = self._style(end - 1)
-            return _Run(cell, baseline, size, is_bold and ends_bold, is_code and ends_in_code)
-        return _Run(cell, baseline, size, False, False)
+        ends_bold, ends_in_code = self._style(end - 1) if is_bold or is_code else (False, False)
+        return _Run(cell, baseline, size, is_bold and ends_bold, is_code and ends_in_code)
 
     def _extent(self, offset: int) -> tuple[float, float]:
         box = self._box

@@ -21,6 +21,8 @@ _ABBREVIATION = re.compile(
     r"(?:(?:^|[\s(.])(?:[A-Za-z]|Mrs?|Ms|Dr|Prof|St|No|Fig|Inc|Rev|Sec|vs|cf|al|approx)"
     r"|^(?:Step )?[\d.]+)$"
 )
+_CONTENTS = re.compile("(table of )?contents", re.IGNORECASE)
+_LATER_ITEM = re.compile(r"(?!1\.)\d+\. ")
 _CLAUSE_END = re.compile(r"(?<=[,;:])\s+")
 _PIECE = re.compile(r"\S.{0,158}(?!\S)|\S{159}")  # Too few characters for too many words.
 
@@ -41,10 +43,10 @@ class Quote:
 
     def to_passage(self) -> dict[str, Any]:
         """What a model reads: the text, after the headings that say what it is about."""
-        return self.to_dict() | {"text": f"{context(self.file, self.headings)}: {self.text}"}
+        return self.to_dict() | {"text": f"{_context(self.file, self.headings)}: {self.text}"}
 
 
-def context(file: str, headings: Sequence[str]) -> str:
+def _context(file: str, headings: Sequence[str]) -> str:
     """The file's name in words, its title, and the two nearest headings, without repeats."""
     name = re.sub(r"[\W_]+", " ", re.split(r"[/\\]", file)[-1].rpartition(".")[0])
     said = ""
@@ -69,7 +71,7 @@ def cut_quotes(blocks: Iterable[Block], file: str, is_paged: bool) -> Iterator[Q
     for headings, section in _sections(blocks):
         for units in _packed(_units(section, "\f" if is_paged else "\n")):
             lead = units[0].lead
-            text = _joined([lead, *units] if lead else units).text
+            text = (f"{lead.text}\n" if lead else "") + _joined(units).text
             place = {"page" if is_paged else "line": units[0].place}
             yield Quote(text, file, headings, **place)
 
@@ -84,7 +86,8 @@ def _sections(blocks: Iterable[Block]) -> Iterator[tuple[tuple[str, ...], list[B
         if block.kind != "heading":
             section.append(block)
             continue
-        if not section and above and above[-1].level >= max(block.level, 1):
+        is_empty = not section and above and above[-1].level >= max(block.level, 1)
+        if is_empty and not _CONTENTS.fullmatch(above[-1].text):
             section = [above.pop()._replace(kind="paragraph")]  # It heads nothing, so it is text.
         titles = (" ".join(one.text[:_MAX_HEADING_CHARACTERS].split()) for one in above)
         yield tuple(dict.fromkeys(titles)), section
@@ -102,7 +105,8 @@ def _units(section: Iterable[Block], place_break: str) -> list[_Unit]:
             units += itertools.chain(*parts)
             last_sentences = list(itertools.chain(*parts[-2:]))
             continue
-        lead = _lead(last_sentences, is_table=kind == "row")
+        resumes = kind == "item" and _LATER_ITEM.match(blocks[0].text)  # No sentence led to it.
+        lead = None if resumes else _lead(last_sentences, is_table=kind == "row")
         whole = _joined([*filter(None, [lead]), *itertools.chain(*parts)])
         if kind != "row" and whole.size <= MAX_WORDS:
             units[len(units) - bool(lead) :] = [whole._replace(lead=lead and units[-1].lead)]
@@ -114,9 +118,8 @@ def _units(section: Iterable[Block], place_break: str) -> list[_Unit]:
 
 def _lead(sentences: Sequence[_Unit], is_table: bool) -> _Unit | None:
     """The sentence that leads to a list or a command. A table may take up to three."""
-    choices = [
-        _joined(sentences[-count:]) for count in range(3 if is_table else 1, 0, -1) if sentences
-    ]
+    counts = (3, 2, 1) if is_table else (1,)
+    choices = [_joined(sentences[-count:]) for count in counts if sentences]
     return next((lead for lead in choices if lead.size <= _MAX_LEAD_WORDS), None)
 
 
@@ -129,13 +132,15 @@ def _with_leads(
         leads = [(level, lead) for level, lead in leads if level < block.level]
         lead = leads[-1][1]
         whole = _joined(units)
+        if block.kind == "row" and whole.size > MAX_WORDS:  # Its first cell says what it is about.
+            key = units[0].text.partition("; ")[0]
+            lead = _lead([units[0]._replace(text=key, size=_size(key))], is_table=False)
+            yield units.pop(0)._replace(is_row=True)
         room = MAX_WORDS - (lead.size if lead else 0)
-        for unit in (
-            [whole] if whole.size <= (MAX_WORDS if block.kind != "item" else room) else units
-        ):
-            yield unit._replace(
-                lead=lead if unit.size <= room else None, is_row=block.kind == "row"
-            )
+        is_whole = whole.size <= (room if block.kind == "item" else MAX_WORDS)
+        for unit in [whole] if is_whole else units:
+            own_lead = lead if unit.size <= room else None
+            yield unit._replace(lead=own_lead, is_row=block.kind == "row")
         if block.kind == "item" and whole.text.endswith(":"):
             leads.append((block.level, _lead(units, is_table=False)))
 

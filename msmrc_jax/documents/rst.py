@@ -13,18 +13,17 @@ _DIRECTIVE = re.compile(r"^( *)\.\. ([\w:-]+)::(.*)((?:\n\1[ \t]+:[\w-]+:.*)*)",
 _UNREAD_DIRECTIVE = re.compile(
     r"toctree|contents|index|raw|meta|image|math|highlight|(literal)?include|auto\w+|\w*module"
 )
-_ROLE = re.compile(r"(?::[\w:-]+:)?`~?([^`<]*)(?:<[^`]*>)?`_*")
+_ROLE = re.compile(r"(?::[\w:-]+:)?`[~!]?([^`]*?)(?:\s<[^`<]*>)?`_*")
 _RST_TAGS = {
     "bullet_list": "ul",
     "enumerated_list": "ol",
     "list_item": "li",
-    "paragraph": "p",
     "table": "table",
     "row": "tr",
     "entry": "td",
     **dict.fromkeys(("literal_block", "doctest_block"), "pre"),
     **dict.fromkeys(("term", "field_name", "option_group"), "dt"),
-    **dict.fromkeys(("definition", "field_body", "description"), "dd"),
+    **dict.fromkeys(("definition", "field_body", "description", "block_quote"), "dd"),
     "option_string": "span",
     "superscript": "sup",
 }
@@ -54,11 +53,11 @@ def _without_sphinx(directive: re.Match[str]) -> str:
     if _UNREAD_DIRECTIVE.fullmatch(name):
         start = ".. unread"
     elif name in ("code", "code-block", "sourcecode"):
-        start = ".. code::"
+        start = "::"  # docutils would place `code` at its last line.
     elif name.startswith(("version", "deprecated")):
         start = f"{name.removeprefix('version').capitalize()} in version{argument}"
     else:
-        start = argument.strip() or ".. container::"
+        start = argument.strip() if argument.strip() and name != "only" else ".. container::"
     return indent + start + "\n" * options.count("\n")
 
 

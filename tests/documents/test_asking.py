@@ -85,6 +85,14 @@ def test_an_answer_is_whole_and_in_its_quote_or_the_quotes_stand_alone(question,
     assert (found["answer"], bool(found["quotes"])) == (expected, True)
 
 
+def test_an_answer_that_the_model_could_not_spell_is_not_given():
+    asker = scripted(5)
+    ranking = asker.rank(Example("how deep is the well", []))
+    start = ranking.example.passages[1].index("42")
+    answer = Answer("\ufffd 42", 0.99, (Span(1, start, start + 2, "42", 1.0),), confidence=0.99)
+    assert asking._reply(ranking, answer, abstain=True).text is None
+
+
 def test_likely_text_is_quoted_and_unlikely_text_is_not():
     for likely in (record(scripted(5)), record(scripted(0, "42", confidence=0.3))):
         assert (likely["answer"], likely["quotes"][0]["text"]) == (None, TOOLS)

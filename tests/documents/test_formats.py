@@ -299,3 +299,81 @@ def test_real_documents_give_no_markup(shared):
         assert len(text) > 2000, path.name
         for markup in ("](", "</", "```", ".. code", "====", "View page source", "\ufffe"):
             assert markup not in text, path.name
+
+
+def test_a_generated_manual_keeps_its_chapters_and_loses_its_links_to_others(tmp_path):
+    page = """<div class="navheader">Prev</div><h1>Wells</h1><h2>Table of Contents</h2>
+    <div class="toctree-wrapper"><ul><li class="toctree-l1"><a href="p.html">Pumps</a></ul></div>
+    <div class="toctree-wrapper"><h2>Depth<a class="copiable-anchor">¶</a></h2>
+    <p>Next: <a href="f.html">Fees</a>, Up: <a href="/">Top</a></p>
+    <p>Next: lower the <a href="r.html">rope</a>.</p><h2>Drawing</h2><pre>
+    draw</pre></div>"""
+    assert summary(quotes_of(tmp_path, "a.html", page)) == [
+        ("Next: lower the rope.", ("Wells", "Depth"), 5),
+        ("    draw", ("Wells", "Drawing"), 6),
+    ]
+
+
+def test_myst_fences_prose_as_well_as_code(tmp_path):
+    text = """\
+(wells)=
+# Wells
+
+````{tab} Linux
+```
+draw {% n %}
+```
+
+See {ref}`pumps` and `rope`.
+````
+
+# Plots
+
+```{r}
+plot(`a b`)
+```
+"""
+    assert summary(quotes_of(tmp_path, "a.md", text)) == [
+        ("Linux\ndraw {% n %}\nSee pumps and rope.", ("Wells",), 4),
+        ("plot(`a b`)", ("Plots",), 15),
+    ]
+
+
+def test_rst_places_code_and_names_what_a_directive_describes(tmp_path):
+    description = "It is set by :variable:`WELL_<name>_DEPTH`. " * 30
+    text = f"""\
+.. only:: html
+
+   .. code-block:: sh
+
+      draw
+
+      pour
+
+Settings
+========
+
+.. variable:: DEPTH
+
+   {description}
+"""
+    code, *described = quotes_of(tmp_path, "a.rst", text)
+    assert (code.text, code.line) == ("draw\npour", 5)
+    assert len(described) > 1
+    assert all(quote.text.startswith("DEPTH\nIt is set by WELL_<name>_D") for quote in described)
+
+
+def test_each_part_of_a_long_row_says_what_it_is_about(tmp_path):
+    uses = "It lifts water from the well. " * 20
+    page = f"<table><tr><td>rope<td>It holds the bucket.<tr><td>pump<td>{uses}</table>"
+    rope, first, *rest = [quote.text for quote in quotes_of(tmp_path, "a.html", page)]
+    assert (rope, first) == ("rope; It holds the bucket.", "pump; It lifts water from the well.")
+    assert set(rest) == {"pump\nIt lifts water from the well."}
+
+
+def test_a_lead_in_is_never_run_into_text_that_it_does_not_lead(tmp_path):
+    item = "Water is free to all. " * 30
+    led = quotes_of(tmp_path, "a.md", f"The rules are:\n\n1. {item}")
+    assert all(quote.text.startswith("The rules are:\n") for quote in led)
+    resumed = quotes_of(tmp_path, "a.md", f"That was rule one.\n\n2. {item}")
+    assert not any("rule one" in quote.text for quote in resumed[1:])
