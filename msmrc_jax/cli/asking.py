@@ -21,14 +21,13 @@ from msmrc_jax.example import Example
 from msmrc_jax.formats import layouts, tables
 from msmrc_jax.formats.files import DataFile, FileRecord
 from msmrc_jax.formats.layouts import delimited, workbook
-from msmrc_jax.formats.names import Columns, has_field, parse_columns
+from msmrc_jax.formats.names import Columns, parse_columns
 from msmrc_jax.formats.records import id_of, question_fields
 
 logger = logging.getLogger(__name__)
 
 _QUESTIONS_AT_ONCE = 8
 _MAX_WIDTH = 100
-_WANTED_HEADER = "a question column; add one, or use --column question=NAME"
 
 
 def ask(arguments: argparse.Namespace) -> int:
@@ -74,13 +73,13 @@ def _questions(arguments: argparse.Namespace) -> Iterator[Example | Fault]:
 
 def _rows(file: DataFile, format: str | None, columns: Columns) -> Iterator[FileRecord]:
     """Unlike a data file, a table of questions needs no column of passages."""
-    is_header = functools.partial(has_field, field="question", columns=columns)
     is_delimited = file.name.lower().endswith((".csv", ".tsv"))
     format = format or ("csv" if is_delimited else layouts.detect(file, columns))
     if format == "xlsx":
-        return workbook.read(file, columns, is_header, _WANTED_HEADER)
+        return workbook.read(file, columns, needs_passages=False)
     if format == "csv":
-        cells = delimited.cells_under_header(file, is_header, _WANTED_HEADER)
+        is_header = functools.partial(tables.is_header, columns=columns, needs_passages=False)
+        cells = delimited.cells_under_header(file, is_header, tables.WANTED_QUESTIONS)
         return tables.read_table(cells, file.name, columns)
     return layouts.read_rows(file, format, columns)
 
@@ -90,7 +89,9 @@ def _outputs(
 ) -> Iterator[str]:
     rankings = [asker.rank(record) for record in chunk if isinstance(record, Example)]
     if style == "data":
-        yield from map(_data_line, rankings)
+        for example, quotes, _ in rankings:
+            row = {"id": example.id, "question": example.question, "answers": example.answers}
+            yield output.record_line(row | {"passages": [quote.to_passage() for quote in quotes]})
     elif style == "text":
         for ranking in rankings:
             yield from _conversation(asker, ranking, file, abstain)
@@ -101,13 +102,6 @@ def _outputs(
                 yield output.record_line(Reply(record.id, "").to_dict() | {"error": record.message})
             else:
                 yield output.record_line(next(replies).to_dict())
-
-
-def _data_line(ranking: Ranking) -> str:
-    example = ranking.example
-    passages = [quote.to_passage() for quote in ranking.quotes]
-    record = {"id": example.id, "question": example.question, "answers": example.answers}
-    return output.record_line(record | {"passages": passages})
 
 
 def _conversation(asker: Asker, ranking: Ranking, file: TextIO, abstain: bool) -> Iterator[str]:

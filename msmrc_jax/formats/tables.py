@@ -21,6 +21,7 @@ HEADER_ROWS = 50  # How far down a header is looked for.
 WANTED_HEADER = (
     "a question and a passage column; add one, or use --column question=NAME --column passages=NAME"
 )
+WANTED_QUESTIONS = "a question column; add one, or use --column question=NAME"
 _MAX_NAME_CHARS = 100
 _BOOLEANS = {"true": True, "false": False}
 _TOTAL = re.compile(
@@ -31,8 +32,10 @@ _TOTAL = re.compile(
 logger = logging.getLogger(__name__)
 
 
-def is_header(cells: list[str], columns: Columns) -> bool:
+def is_header(cells: list[str], columns: Columns, needs_passages: bool = True) -> bool:
     """Data has questions and passages. A file of predictions or references has ids and answers."""
+    if not needs_passages:
+        return has_field(cells, "question", columns)
     if has_field(cells, "question", columns) and has_field(cells, "passages", columns):
         return True
     has_predictions = find_key(tuple(cells), names.PREDICTION_NAMES) is not None

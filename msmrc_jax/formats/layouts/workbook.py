@@ -4,7 +4,7 @@ import itertools
 import logging
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 from xml.etree import ElementTree
 
@@ -21,18 +21,12 @@ _SENTENCE = re.compile(r"\w[.!。！]$|(\S\s+\S+){3}")
 logger = logging.getLogger(__name__)
 
 
-def read(
-    file: DataFile,
-    columns: Columns,
-    is_header: Callable[[list[str]], bool] | None = None,
-    wanted: str = tables.WANTED_HEADER,
-) -> Iterator[FileRecord]:
-    """Yields the records of the one sheet with a header, which errors describe as `wanted`."""
-    is_header = is_header or (lambda cells: tables.is_header(cells, columns))
+def read(file: DataFile, columns: Columns, needs_passages: bool = True) -> Iterator[FileRecord]:
+    """Yields the records of the one sheet that has our columns."""
     with file.binary() as stream:
         try:
             book = _Workbook(stream, file.name)
-            title, header = _find_table(book, file.name, columns, is_header, wanted)
+            title, header = _find_table(book, file.name, columns, needs_passages)
             rows = _merged(book.rows(title), book.merges(title), header, file.name, columns)
             yield from tables.read_table(rows, file.name, columns)
         except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise.
@@ -99,11 +93,7 @@ class _Workbook:
 
 
 def _find_table(
-    book: _Workbook,
-    name: str,
-    columns: Columns,
-    is_header: Callable[[list[str]], bool],
-    wanted: str,
+    book: _Workbook, name: str, columns: Columns, needs_passages: bool
 ) -> tuple[str, FileRecord]:
     """Returns the title and header of the one sheet that holds questions."""
     tops: dict[str, list[list[str]]] = {}  # Each sheet's rows, down to its header.
@@ -113,10 +103,11 @@ def _find_table(
         tops[title] = []
         for line, texts, _ in itertools.islice(filled, tables.HEADER_ROWS):
             tops[title].append(cells := [text or "" for text in texts])
-            if is_header(cells):
+            if tables.is_header(cells, columns, needs_passages):
                 headers[title] = FileRecord(line, cells)
                 break
     if not headers:
+        wanted = tables.WANTED_HEADER if needs_passages else tables.WANTED_QUESTIONS
         raise tables.no_header(name, [cells for top in tops.values() for cells in top][:5], wanted)
     if len(headers) > 1:
         raise InputError(f"{name}: the sheets {[*headers]} all hold questions; keep one to a file")
