@@ -316,7 +316,7 @@ def test_a_generated_manual_keeps_its_chapters_and_loses_its_links_to_others(tmp
 
 def test_myst_fences_prose_as_well_as_code(tmp_path):
     text = """\
-(wells)=
+(wells)=\x20
 # Wells
 
 ````{tab} Linux
