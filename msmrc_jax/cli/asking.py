@@ -11,7 +11,7 @@ from typing import TextIO
 
 from tqdm import tqdm
 
-from msmrc_jax.asking import NOT_HERE, Asker, Ranking, Reply
+from msmrc_jax.asking import Asker, Ranking, Reply
 from msmrc_jax.cli import destinations, flags, output
 from msmrc_jax.dataset.reading import Fault
 from msmrc_jax.documents.index import Documents
@@ -20,8 +20,8 @@ from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.formats import layouts, tables
 from msmrc_jax.formats.files import DataFile, FileRecord
-from msmrc_jax.formats.layouts import delimited
-from msmrc_jax.formats.names import Columns, has_field, parse_columns
+from msmrc_jax.formats.layouts import delimited, workbook
+from msmrc_jax.formats.names import Columns, parse_columns
 from msmrc_jax.formats.records import id_of, question_fields
 
 logger = logging.getLogger(__name__)
@@ -41,9 +41,8 @@ def ask(arguments: argparse.Namespace) -> int:
         asker = open_asker(arguments)
         hide_bar = True if is_one_question or file.isatty() else None
         waiting = iter(tqdm(records, "Asking", unit=" questions", disable=hide_bar))
-        while chunk := list(
-            itertools.islice(waiting, _QUESTIONS_AT_ONCE if style == "jsonl" else 1)
-        ):
+        chunk_size = _QUESTIONS_AT_ONCE if style == "jsonl" else 1
+        while chunk := list(itertools.islice(waiting, chunk_size)):
             for text in _outputs(asker, chunk, style, file, abstain=not arguments.no_abstain):
                 print(text, end="", file=file, flush=True)
     return int(any(isinstance(record, Fault) for record in records))
@@ -73,12 +72,16 @@ def _questions(arguments: argparse.Namespace) -> Iterator[Example | Fault]:
 
 
 def _rows(file: DataFile, format: str | None, columns: Columns) -> Iterator[FileRecord]:
-    """Unlike a data file, a CSV of questions needs no column of passages."""
-    if format or not file.name.lower().endswith((".csv", ".tsv")):
-        return layouts.read_rows(file, format or layouts.detect(file, columns), columns)
-    is_header = functools.partial(has_field, field="question", columns=columns)
-    cells = delimited.cells_under_header(file, is_header, "a question column")
-    return tables.read_table(cells, file.name, columns)
+    """Unlike a data file, a table of questions needs no column of passages."""
+    is_delimited = file.name.lower().endswith((".csv", ".tsv"))
+    format = format or ("csv" if is_delimited else layouts.detect(file, columns))
+    if format == "xlsx":
+        return workbook.read(file, columns, needs_passages=False)
+    if format == "csv":
+        is_header = functools.partial(tables.is_header, columns=columns, needs_passages=False)
+        cells = delimited.cells_under_header(file, is_header, tables.WANTED_QUESTIONS)
+        return tables.read_table(cells, file.name, columns)
+    return layouts.read_rows(file, format, columns)
 
 
 def _outputs(
@@ -86,7 +89,9 @@ def _outputs(
 ) -> Iterator[str]:
     rankings = [asker.rank(record) for record in chunk if isinstance(record, Example)]
     if style == "data":
-        yield from map(_data_line, rankings)
+        for example, quotes, _ in rankings:
+            row = {"id": example.id, "question": example.question, "answers": example.answers}
+            yield output.record_line(row | {"passages": [quote.to_passage() for quote in quotes]})
     elif style == "text":
         for ranking in rankings:
             yield from _conversation(asker, ranking, file, abstain)
@@ -97,13 +102,6 @@ def _outputs(
                 yield output.record_line(Reply(record.id, "").to_dict() | {"error": record.message})
             else:
                 yield output.record_line(next(replies).to_dict())
-
-
-def _data_line(ranking: Ranking) -> str:
-    example = ranking.example
-    passages = [quote.to_passage() for quote in ranking.quotes]
-    record = {"id": example.id, "question": example.question, "answers": example.answers}
-    return output.record_line(record | {"passages": passages})
 
 
 def _conversation(asker: Asker, ranking: Ranking, file: TextIO, abstain: bool) -> Iterator[str]:
@@ -120,7 +118,7 @@ def _conversation(asker: Asker, ranking: Ranking, file: TextIO, abstain: bool) -
     elif reply.quotes:
         yield "No short answer is sure enough. The quotes above may hold it.\n\n"
     else:
-        yield f"A: {NOT_HERE}\n\n"
+        yield "A: not in these documents\n\n"
 
 
 def _shown(quote: Quote, marks: Sequence[tuple[int, int]], file: TextIO) -> str:

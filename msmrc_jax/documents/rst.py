@@ -7,30 +7,24 @@ import docutils.core
 from docutils import nodes
 
 from msmrc_jax.documents.blocks import Block
-from msmrc_jax.documents.html import marked_line, read_html
+from msmrc_jax.documents.html import read_html
 
 _DIRECTIVE = re.compile(r"^( *)\.\. ([\w:-]+)::(.*)((?:\n\1[ \t]+:[\w-]+:.*)*)", re.MULTILINE)
 _UNREAD_DIRECTIVE = re.compile(
     r"toctree|contents|index|raw|meta|image|math|highlight|(literal)?include|auto\w+|\w*module"
 )
-_ROLE = re.compile(r"(?::[\w:-]+:)?`~?([^`<]*)(?:<[^`]*>)?`_*")
+_ROLE = re.compile(r"(?::[\w:-]+:)?`[~!]?([^`]*?)(?:\s<[^`<]*>)?`_*")
 _RST_TAGS = {
     "bullet_list": "ul",
     "enumerated_list": "ol",
     "list_item": "li",
-    "paragraph": "p",
     "table": "table",
     "row": "tr",
     "entry": "td",
-    "literal_block": "pre",
-    "doctest_block": "pre",
-    "term": "dt",
-    "field_name": "dt",
-    "option_group": "dt",
+    **dict.fromkeys(("literal_block", "doctest_block"), "pre"),
+    **dict.fromkeys(("term", "field_name", "option_group"), "dt"),
+    **dict.fromkeys(("definition", "field_body", "description", "block_quote"), "dd"),
     "option_string": "span",
-    "definition": "dd",
-    "field_body": "dd",
-    "description": "dd",
     "superscript": "sup",
 }
 _RST_SETTINGS = {
@@ -48,7 +42,7 @@ _RST_SETTINGS = {
 def read_rst(text: str) -> list[Block]:
     source = _DIRECTIVE.sub(_without_sphinx, text)
     tree = docutils.core.publish_doctree(source, settings_overrides=_RST_SETTINGS)
-    return read_html(_rst_html(tree, 0), marked_line)
+    return read_html(_rst_html(tree, 0), is_converted=True)
 
 
 def _without_sphinx(directive: re.Match[str]) -> str:
@@ -59,11 +53,11 @@ def _without_sphinx(directive: re.Match[str]) -> str:
     if _UNREAD_DIRECTIVE.fullmatch(name):
         start = ".. unread"
     elif name in ("code", "code-block", "sourcecode"):
-        start = ".. code::"
+        start = "::"  # docutils would place `code` at its last line.
     elif name.startswith(("version", "deprecated")):
         start = f"{name.removeprefix('version').capitalize()} in version{argument}"
     else:
-        start = argument.strip() or ".. container::"
+        start = argument.strip() if argument.strip() and name != "only" else ".. container::"
     return indent + start + "\n" * options.count("\n")
 
 

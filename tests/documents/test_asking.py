@@ -6,6 +6,7 @@ import socket
 import types
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 from msmrc_jax import Answer, Documents, Example, Span, asking, read_examples
@@ -84,6 +85,14 @@ def test_an_answer_is_whole_and_in_its_quote_or_the_quotes_stand_alone(question,
     assert (found["answer"], bool(found["quotes"])) == (expected, True)
 
 
+def test_an_answer_that_the_model_could_not_spell_is_not_given():
+    asker = scripted(5)
+    ranking = asker.rank(Example("how deep is the well", []))
+    start = ranking.example.passages[1].index("42")
+    answer = Answer("\ufffd 42", 0.99, (Span(1, start, start + 2, "42", 1.0),), confidence=0.99)
+    assert asking._reply(ranking, answer, abstain=True).text is None
+
+
 def test_likely_text_is_quoted_and_unlikely_text_is_not():
     for likely in (record(scripted(5)), record(scripted(0, "42", confidence=0.3))):
         assert (likely["answer"], likely["quotes"][0]["text"]) == (None, TOOLS)
@@ -130,6 +139,20 @@ def test_questions_and_passages_are_written_as_a_data_file_with_no_reader(msmrc)
     labelled, unlabelled = read_examples("data.jsonl")
     assert (labelled.passages, labelled.answers) == ((f"well > Depth: {WELL}",), ("42 metres",))
     assert (unlabelled.passages, unlabelled.answers) == ((f"well > Tools: {TOOLS}",), None)
+
+
+@pytest.mark.parametrize("flags", [["--input=q.xlsx"], ["--input=q.txt", "--format=csv"]])
+def test_a_table_needs_only_a_column_of_questions(msmrc, flags):  # noqa: F811
+    def ask(header):
+        book = openpyxl.Workbook()
+        book.active.append([header])
+        book.active.append(["which rope"])
+        book.save("q.xlsx")
+        Path("q.txt").write_text(f"{header}\nwhich rope\n")
+        return msmrc("ask", "notes", *flags, "--output-format=data", *TINY)
+
+    assert json.loads(ask("Question")[1])["question"] == "which rope"
+    assert "a question column; add one" in ask("Topic")[2]
 
 
 def test_mistakes_are_explained(msmrc):  # noqa: F811
