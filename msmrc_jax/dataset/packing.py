@@ -10,7 +10,7 @@ In a `Batch`, several sequences lie end to end in each packed row:
     targets                   [groups, target_length]
 
 A group is the packed rows that one row of the decoder attends to. Its depth is 1, unless a
-question's passages are encoded apart and fused in the decoder.
+question's passages, which are encoded apart and fused in the decoder, need more than one row.
 """
 
 import bisect
@@ -62,9 +62,19 @@ class Place(NamedTuple):
 class _Usage:
     """How much of a group is taken."""
 
+    rows: list[tuple[int, int]]  # Each packed row's tokens and slots.
     tokens: int = 0
     target_tokens: int = 0
-    slots: int = 0
+    units: int = 0
+
+
+class _Spot(NamedTuple):
+    """The part of a `Place` that lies within a group."""
+
+    index_in_unit: int
+    level: int
+    offset: int
+    slot: int
 
 
 class _Cells(NamedTuple):
@@ -75,16 +85,19 @@ class _Cells(NamedTuple):
     lengths: Int[np.ndarray, " sequences"]
 
 
-def pack(units: Sequence[Unit], length: int, target_length: int) -> list[Place]:
+def pack(units: Sequence[Unit], length: int, target_length: int, depth: int = 1) -> list[Place]:
     """Packs by first-fit decreasing: each unit, largest first, joins the first group with room.
 
-    If any unit has several sequences, every unit gets a group to itself.
+    Every group has `depth` packed rows, or as many as the largest unit needs.
     """
-    if any(len(unit.lengths) > 1 for unit in units):
-        return pack_apart(units, length)
-    max_slots = _slot_count(length)
-    shortest = min((unit.lengths[0] for unit in units), default=0)
-    sizes = [max(u.lengths[0] / length, u.target_length / max(target_length, 1)) for u in units]
+    depth = max([depth, *(_rows_needed(unit, length) for unit in units)])
+    room = depth * length
+    tokens = [sum(unit.lengths) for unit in units]
+    shortest = min(tokens, default=0)
+    sizes = [
+        max(count / room, unit.target_length / max(target_length, 1))
+        for count, unit in zip(tokens, units, strict=True)
+    ]
 
     places = []
     usage: list[_Usage] = []
@@ -93,55 +106,52 @@ def pack(units: Sequence[Unit], length: int, target_length: int) -> list[Place]:
     last_group: dict[Unit, int] = {}
     for index in sorted(range(len(units)), key=sizes.__getitem__, reverse=True):
         unit = units[index]
-        last_offset = length - unit.lengths[0]
+        last_offset = room - tokens[index]
         last_target_offset = target_length - unit.target_length
         for group in open_groups[bisect.bisect_left(open_groups, last_group.get(unit, 0)) :]:
             used = usage[group]
-            if used.tokens <= last_offset and used.target_tokens <= last_target_offset:
+            may_fit = used.tokens <= last_offset and used.target_tokens <= last_target_offset
+            if may_fit and (spots := _take_spots(used.rows, unit, length)):
                 break
         else:
             group = len(usage)
-            used = _Usage()
+            used = _Usage(rows=[(0, 0)] * depth)
             usage.append(used)
             open_groups.append(group)
-        place = Place(
-            unit=index,
-            index_in_unit=0,
-            group=group,
-            level=0,
-            offset=used.tokens,
-            slot=used.slots,
-            owner=used.slots,
-            target_offset=used.target_tokens,
-        )
-        places.append(place)
+            spots = _take_spots(used.rows, unit, length)
+            assert spots, "a sequence is longer than a row"
+        target = (used.units, used.target_tokens)
+        for index_in_unit, level, offset, slot in spots:
+            places.append(Place(index, index_in_unit, group, level, offset, slot, *target))
         last_group[unit] = group
-        used.tokens += unit.lengths[0]
+        used.tokens += tokens[index]
         used.target_tokens += unit.target_length
-        used.slots += 1
-        if used.slots == max_slots or used.tokens + shortest > length:
+        used.units += 1
+        if used.units == depth * _slot_count(length) or used.tokens + shortest > room:
             open_groups.remove(group)
     return places
 
 
-def pack_apart(units: Sequence[Unit], length: int) -> list[Place]:
-    """Gives each unit its own group, with as many packed rows as its sequences need."""
-    places = []
-    for index, unit in enumerate(units):
-        sequences = [Unit((sequence_length,)) for sequence_length in unit.lengths]
-        # Packing the sequences alone gives each packed row a group. Here those become levels.
-        places += [
-            Place(
-                unit=index,
-                index_in_unit=alone.unit,
-                group=index,
-                level=alone.group,
-                offset=alone.offset,
-                slot=alone.slot,
-            )
-            for alone in pack(sequences, length, target_length=0)
-        ]
-    return places
+def _rows_needed(unit: Unit, length: int) -> int:
+    if len(unit.lengths) == 1:
+        return 1
+    return extent(pack([Unit((count,)) for count in unit.lengths], length, target_length=0))[0]
+
+
+def _take_spots(rows: list[tuple[int, int]], unit: Unit, length: int) -> list[_Spot]:
+    """Puts all of a unit's sequences in a group's rows, longest first, or none if one won't fit."""
+    filled = rows.copy()
+    spots = []
+    for index in sorted(range(len(unit.lengths)), key=unit.lengths.__getitem__, reverse=True):
+        for level, (offset, slot) in enumerate(filled):
+            if offset + unit.lengths[index] <= length and slot < _slot_count(length):
+                filled[level] = (offset + unit.lengths[index], slot + 1)
+                spots.append(_Spot(index, level, offset, slot))
+                break
+        else:
+            return []
+    rows[:] = filled
+    return spots
 
 
 def extent(places: Sequence[Place]) -> tuple[int, int]:

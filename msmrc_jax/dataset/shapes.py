@@ -67,22 +67,20 @@ class ShapeChooser:
         if has_long_row:
             length = self._long_length
             target_length = round_up(target_length * length // usual.length, self._target_multiple)
-        places = pack(units, length, target_length)
+        places = pack(units, length, target_length, usual.depth)
         groups, depth = extent(places)
+        depth = max(depth, usual.depth)
 
         # A batch that needs less room is padded, since this shape is compiled already.
-        min_groups = usual.groups * usual.length // length
+        min_groups = usual.groups * usual.depth * usual.length // (depth * length)
         if not self._few_shapes:
             groups = self._round_groups(max(groups, min_groups))
             return Shape(groups, round_up_to_bits(depth), length, target_length), places
 
-        if usual.depth > 1:
-            min_groups = usual.groups  # Each question has a group, however long the rows are.
-        elif has_long_row:
+        if has_long_row or depth > usual.depth:
             min_groups = math.ceil(min_groups * _GROWTH)
         per_shard = _grow(math.ceil(min_groups / self._shards), math.ceil(groups / self._shards))
-        min_depth = math.ceil(usual.depth * usual.length / length)
-        shape = Shape(per_shard * self._shards, _grow(min_depth, depth), length, target_length)
+        shape = Shape(per_shard * self._shards, _grow(usual.depth, depth), length, target_length)
         return shape, places
 
     def _cost_and_shape(
@@ -90,6 +88,9 @@ class ShapeChooser:
     ) -> tuple[float, Shape]:
         """The work of the trial batches at these lengths, and the usual shape that they give."""
         extents = [extent(pack(units, length, target_length)) for units in trial_batches]
+        deepest = max(depth for _, depth in extents)
+        if self._few_shapes and deepest > 1:
+            extents = [extent(pack(u, length, target_length, deepest)) for u in trial_batches]
         groups = np.array([self._round_groups(count) for count, _ in extents])
         depths = np.array([depth for _, depth in extents])
         if self._few_shapes:

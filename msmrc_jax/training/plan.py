@@ -93,7 +93,7 @@ def full_batch(task: Task, depth: int, length: int = 0, answer_length: int = 0) 
     for name, value in short_row.items():
         if value.ndim:
             row[name] = np.resize(value, target_length if name.startswith("target_") else length)
-    places = packing.pack_apart([packing.Unit((length,) * depth)], length)
+    places = packing.pack([packing.Unit((length,) * depth)], length, target_length=0)
     return packing.collate(places, lambda _: row, Shape(1, depth, length, target_length), row)
 
 

@@ -83,6 +83,12 @@ def test_hosts_fill_their_own_slices_of_one_batch(tmp_path):
     np.testing.assert_equal({name: first[name] + second[name] for name in first}, plan.batch(3))
 
 
+@pytest.mark.parametrize(("rows", "least"), [((1, 3), 0.8), ((1, 6), 0.75)])
+def test_questions_of_several_fused_passages_share_groups(tmp_path, rows, least):
+    plan = BatchPlan(store_of(tmp_path, questions(500, rows, targets=True)), 16, seed=0)
+    assert np.mean([(batch["segments"] > 0).mean() for batch in plan.batches(range(30))]) > least
+
+
 def test_little_padding_in_few_shapes(tmp_path):
     plan = BatchPlan(store_of(tmp_path, questions(1000, (1, 2))), 16, seed=0)
     batches = list(plan.batches(range(60)))
@@ -109,7 +115,9 @@ def test_an_accelerator_gets_few_shapes_of_its_own_lengths(tmp_path, multiple, r
     )
     layouts = [plan.layout(step) for step in range(plan.steps_per_epoch)]
     shapes = {layout.shape for layout in layouts}
-    assert len(shapes) <= 3 and max(shape.length for shape in shapes) >= 700
+    # Fused questions can outgrow the usual shape in one more way: its depth.
+    most = 4 if targets and rows[1] > 2 else 3
+    assert len(shapes) <= most and max(shape.length for shape in shapes) >= 700
     for shape, places, _ in layouts:
         assert shape.length % multiple == 0 and shape.groups % 2 == 0
         assert all(place.group < shape.groups and place.level < shape.depth for place in places)

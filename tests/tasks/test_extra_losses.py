@@ -37,7 +37,7 @@ def batch_of(task):
     for passage in ("the 4", "the people of the city at 4"):
         example = Example("how", [passage], ["4"], selected=[True])
         rows += task.featurizer.label(task.featurizer.features(example, [0]), collections.Counter())
-    places = packing.pack_apart([packing.Unit((len(row["tokens"]),)) for row in rows], 48)
+    places = [packing.Place(index, 0, index, 0, 0, 0) for index in range(len(rows))]
     shape = packing.Shape(2, 1, 48, 8 if task.spec.generative else 0)
     return packing.collate(places, lambda place: rows[place.unit], shape, rows[0])
 

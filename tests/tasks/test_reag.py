@@ -131,6 +131,35 @@ def test_the_packed_loss_is_the_mean_of_transformers_losses(toy, family):
     assert tuple(term) == pytest.approx((expected, 2), rel=1e-4)
 
 
+@pytest.mark.parametrize(("length", "extent"), [(96, (1, 1)), (48, (2, 2))])
+def test_fused_questions_lose_together_what_they_lose_alone(toy, length, extent):
+    settings = {"model__dropout": 0, "model__attention_dropout": 0, "model__fusion": True}
+    task = toy.task("reag", "t5", loss__rationale_boundary_weight=1.0, **settings)
+    examples = [
+        Example("how", ["the 4 of", "a well in the city", "people at 7"], ["4"]),
+        Example("who", ["the city", "people"], ["the people"]),
+        Example("how", ["7"], ["7"]),
+    ]
+    questions = [labelled(task, example)[1] for example in examples]
+    params = jax.jit(task.model.init)(jax.random.key(0))
+
+    def losses(questions):
+        units = [
+            packing.Unit(tuple(len(row["tokens"]) for row in rows), len(rows[0]["target_tokens"]))
+            for rows in questions
+        ]
+        places = packing.pack(units, length, 16)
+        assert len(questions) == 1 or packing.extent(places) == extent
+        shape = packing.Shape(*extent, length, 16)
+        row_at = lambda place: questions[place.unit][place.index_in_unit]  # noqa: E731
+        batch = packing.collate(places, row_at, shape, questions[0][0])
+        return np.array(jax.tree.leaves(loss(params, batch, jax.random.key(0))))
+
+    loss = jax.jit(task.model.loss)
+    alone = sum(losses([rows]) for rows in questions)
+    np.testing.assert_allclose(losses(questions), alone, rtol=1e-4)
+
+
 def test_a_trained_generator_logs_beta_and_cites_its_rationale(toy):
     lines = [json.loads(line) for line in (toy.reag / "metrics.jsonl").read_text().splitlines()]
     logged = [line for line in lines if line["split"] == "train"]

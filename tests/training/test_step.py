@@ -29,7 +29,7 @@ def uneven_batch(toy, task):
     for example in examples[::-1]:
         features = task.featurizer.features(example, [example.selected.index(True)])
         rows += task.featurizer.label(features, collections.Counter())
-    places = packing.pack_apart([packing.Unit((len(row["tokens"]),)) for row in rows], 32)
+    places = [packing.Place(index, 0, index, 0, 0, 0) for index in range(len(rows))]
     shape = packing.Shape(12, 1, 32, 8 * task.spec.generative)
     return packing.collate(places, lambda place: rows[place.unit], shape, rows[0])
 
