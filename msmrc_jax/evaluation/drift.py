@@ -1,6 +1,5 @@
 """How far a generator's answers stray from their source, and how good its rationales are."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +10,8 @@ from msmrc_jax.dataset.supervision import yes_or_no
 from msmrc_jax.evaluation.metrics import measure
 from msmrc_jax.example import Example, references_of
 from msmrc_jax.text.labels import best_rationale
-from msmrc_jax.text.lexical import unsupported
+from msmrc_jax.text.lexical import unsupported, verdict
 from msmrc_jax.text.words import split_words
-
-# "No, it can't." takes a side; "No one knows." does not.
-_SIDE = re.compile(r"\s*(yes|no)\s*([,.;:!-]|$)", re.IGNORECASE)
 
 
 def drift_figures(
@@ -39,9 +35,9 @@ def drift_figures(
         references = references_of(example, reference_kind)
         if not references:
             continue
-        gold_sides = {_side(reference) for reference in references} - {None}
+        gold_sides = {verdict(reference) for reference in references} - {None}
         if len(gold_sides) == 1:
-            is_flipped.append(_side(answer.text) not in {None, *gold_sides})
+            is_flipped.append(verdict(answer.text) not in {None, *gold_sides})
         if (f1 := _rationale_f1(answer, example, references)) is not None:
             rationale_f1s.append(f1)
         if answer.spans:
@@ -60,12 +56,6 @@ def drift_figures(
         for metric in ("rouge_l", "bleu_1"):
             figures[f"{name}_agreement_{metric}"] = agreement[metric] if texts else None
     return figures
-
-
-def _side(text: str) -> str | None:
-    """Returns "yes" or "no" if the text opens with that verdict."""
-    match = _SIDE.match(text)
-    return match[1].lower() if match else None
 
 
 def _rationale_f1(answer: Answer, example: Example, references: Sequence[str]) -> float | None:

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import bdtrc
 
 from msmrc_jax.artifacts.stored import StoredModel
-from msmrc_jax.dataset.supervision import yes_or_no
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import calibrating
 from msmrc_jax.evaluation.metrics import Measurements, measure
@@ -16,6 +15,7 @@ from msmrc_jax.example import Example
 from msmrc_jax.inference.decide import Policy, estimated_score
 from msmrc_jax.inference.reader import Reader
 from msmrc_jax.tasks.scores import Scores
+from msmrc_jax.text.lexical import verdict
 
 # On fewer questions, the untuned settings are a better bet than any that tuning would choose.
 MIN_QUESTIONS = 30
@@ -133,12 +133,13 @@ def _measure(reader: Reader, batch: list[Scores], policy: Policy) -> Measurement
 
 def _tune_yes_no(reader: Reader, batch: list[Scores]) -> dict[str, bool]:
     """Allows yes and no if the model is right significantly more often than the commoner word."""
-    asked = [scores for scores in batch if yes_or_no(scores.example.answers or ())]
+    references = [(scores.example.answers or ("",))[0] for scores in batch]
+    asked = [scores for scores, text in zip(batch, references, strict=True) if verdict(text)]
     if len(asked) < _MIN_YES_NO_QUESTIONS:
         return {}
-    truth = np.array([yes_or_no(scores.example.answers or ()) for scores in asked])
+    truth = np.array([verdict(text) for text in references if verdict(text)])
     answers = reader.decide(asked, reader.policy_for(abstain=False, yes_no=True))
-    right = (np.array([yes_or_no([answer.text or ""]) for answer in answers]) == truth).sum()
+    right = (np.array([verdict(answer.text or "") for answer in answers]) == truth).sum()
     commoner_share = max(np.mean(truth == "yes"), np.mean(truth == "no"))
     if commoner_share == 1:  # Such rows can't show that it tells one from the other.
         return {}

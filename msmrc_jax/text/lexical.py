@@ -27,8 +27,8 @@ _NUMBER_WORDS = {
 _OPENERS = "a an the i it yes no in on at to by for from about around between up they he she you"
 _NOT_NAMES = frozenset(_OPENERS.split())
 _NEGATION = re.compile(r"\b(?:no|not|never|cannot|none|neither|nor|without)\b|n['’]t\b", re.I)
-# "No, it is closed." gives a verdict, and negates no word of the passage.
-_VERDICT = re.compile(r"\s*(?:yes|no)\s*(?:[,.;:!]|$)", re.IGNORECASE)
+# "No, it is closed." gives a verdict. "No one knows." and "No. 5" do not.
+_VERDICT = re.compile(r"\W*(yes|no)\s*(?:[,;:!]|\.(?!\s*\d)|[-–—]\s|\W*$)", re.IGNORECASE)
 _FUNCTION_WORDS = _NOT_NAMES | {"of", "and", "or", "is", "are", "was", "were", "with", "as", "that"}
 # A question with one of these may name its own answer.
 _CHOICE_WORDS = frozenset({"or", "between", "versus", "vs"})
@@ -59,12 +59,18 @@ def unsupported(answer: str, sources: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(match[0] for match in found))
 
 
+def verdict(text: str) -> str | None:
+    """Returns "yes" or "no" if the text is that verdict, or opens with it."""
+    match = _VERDICT.match(text)
+    return match[1].lower() if match else None
+
+
 def changes_negation(answer: str, question: str, passages: Mapping[int, Words]) -> bool:
     """Whether the answer drops a negation from the span most like it, or adds one to its sentence.
 
     An answer that opens with yes or no may restate the passage either way, so it always passes.
     """
-    if _VERDICT.match(answer):
+    if verdict(answer):
         return False
     is_negated = bool(_NEGATION.search(answer))
     match = best_rationale(passages, [answer])

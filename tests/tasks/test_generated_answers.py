@@ -104,6 +104,30 @@ def test_a_bare_yes_is_said_only_if_allowed(toy, task):
     assert (said.text, said.spans[0].text) == ("no", quoted.text)
 
 
+@pytest.mark.parametrize("text", ["Yes, the well is deep.", "yes. It is deep", "No - it has water"])
+def test_a_sentence_that_opens_with_a_verdict_obeys_the_same_rule(toy, task, text):
+    assert answer_to(task, "Is the well deep?", text).text == "The well is not deep."
+    allowed = toy.task("reag", "t5", decode__yes_no=True, **ROOMY)
+    assert answer_to(allowed, "Is the well deep?", text).text == text
+
+
+@pytest.mark.parametrize("text", ["No one is near", "No. 5 is near", "no-fly is near"])
+def test_a_no_that_is_no_verdict_stays(task, text):
+    assert answer_to(task, "What is by the well?", text, abstain=False).text == text
+
+
+def test_a_refusal_inside_a_sentence_is_a_refusal(toy):
+    settings = {"model__null_answer": "yes", "model__max_answer_length": 40, "decode__top_k": 3}
+    task = toy.task("reag", "t5", **settings, **ROOMY)
+    beams = ["The well is unanswerable.", "A river"]
+    assert "unanswerable" in answer_to(task, "What is near?", *beams, null=0.1).reason
+    assert answer_to(task, "What is near?", *beams, null=0.1, abstain=False).text in "".join(
+        PASSAGES
+    )
+    answer = answer_to(task, "What is near?", *beams[::-1], null=0.1)
+    assert (answer.text, answer.alternatives) == ("A river", ())
+
+
 def test_the_null_answer_refuses_above_its_threshold_and_is_taught(toy):
     task = toy.task("reag", "t5", model__null_answer="yes", model__max_answer_length=20, **ROOMY)
     assert answer_to(task, "What is near?", "A river", null=0.29).text == "A river"

@@ -11,10 +11,11 @@ from msmrc_jax.answer import Answer
 from msmrc_jax.config.answering import GeneratorDecoding
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.supervision import yes_or_no
+from msmrc_jax.example import Example
 from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.features import Features
 from msmrc_jax.tasks.generators.evidence import evidence
-from msmrc_jax.tasks.generators.features import pieces_read
+from msmrc_jax.tasks.generators.features import NULL_WORD, pieces_read
 from msmrc_jax.tasks.scores import (
     Beam,
     PassageScores,
@@ -66,7 +67,7 @@ class ReagComposer(Composer):
 
     def alternatives(self, scores: Scores, settings: GeneratorDecoding) -> list[Answer]:
         """The other beams. Each cites the span that is most like its own text."""
-        candidates = self._candidates(scores, settings)
+        candidates = [one for one in self._candidates(scores, settings) if not one.reason]
         answers = [_cited(one, scores, settings, by_match=True) for one in candidates]
         return [answer for answer in answers if not answer.reason]
 
@@ -96,8 +97,9 @@ class ReagComposer(Composer):
         candidates = self._candidates(scores, settings)
         answer = next(candidates, None)
         if answer is None:
-            reason = "the model said nothing, or only repeated the question"
-            return dataclasses.replace(_quote(scores, confidence=0.0), reason=reason)
+            return _refusal(scores, "the model said nothing, or only repeated the question")
+        if answer.reason:
+            return _refusal(scores, answer.reason)
         if settings.prefer_supported:
             candidates = itertools.chain([answer], candidates)
             answer = next((other for other in candidates if _is_supported(other, scores)), answer)
@@ -109,9 +111,17 @@ class ReagComposer(Composer):
         for beam in scores.beams:
             answer = self._spelt_out(beam, scores, settings)
             text = (answer.text or "").strip()
+            if self._says_null_word(text, example):
+                answer = dataclasses.replace(answer, reason="the model calls it unanswerable")
             is_answer = text and not lexical.is_echo(text, example.question, example.passages)
             if is_answer or not settings.lexical_check:
                 yield answer
+
+    def _says_null_word(self, text: str, example: Example) -> bool:
+        """A model that was taught sentences may refuse in one: "The height is unanswerable."."""
+        if self.spec.null_answer == "no" or NULL_WORD not in text.casefold():
+            return False
+        return not any(NULL_WORD in one.casefold() for one in (example.question, *example.passages))
 
     def _spelt_out(self, beam: Beam, scores: Scores, settings: GeneratorDecoding) -> Answer:
         warnings: list[str] = []
@@ -130,7 +140,7 @@ def _is_supported(answer: Answer, scores: Scores) -> bool:
     text = answer.text or ""
     words = _words_read(scores)
     sources = [scores.example.question, *(passage.text for passage in words.values())]
-    if not text or lexical.unsupported(text, sources):
+    if not text or answer.reason or lexical.unsupported(text, sources):
         return False
     return not lexical.changes_negation(text, scores.example.question, words)
 
@@ -138,12 +148,12 @@ def _is_supported(answer: Answer, scores: Scores) -> bool:
 def _cited(answer: Answer, scores: Scores, settings: GeneratorDecoding, by_match: bool) -> Answer:
     """Cites the predicted rationale, or `by_match` the span most like the answer."""
     text = answer.text or ""
-    says_yes_no = settings.yes_no
+    if not settings.yes_no and lexical.verdict(text):
+        return _quote(scores, answer.confidence)
+    if yes_or_no([text]) and by_match:
+        return dataclasses.replace(answer, spans=_quote(scores, answer.confidence).spans)
     if yes_or_no([text]):
-        if says_yes_no and not by_match:
-            return _citing_rationale(answer, scores)
-        quote = _quote(scores, answer.confidence)
-        return dataclasses.replace(answer, spans=quote.spans) if says_yes_no else quote
+        return _citing_rationale(answer, scores)
 
     answer = _citing_rationale(answer, _matched(scores, text) if by_match else scores)
     if not settings.lexical_check:
@@ -157,6 +167,11 @@ def _cited(answer: Answer, scores: Scores, settings: GeneratorDecoding, by_match
         else:
             answer = dataclasses.replace(answer, reason="no passage bears out the model's answer")
     return _with_lexical_warning(answer, scores)
+
+
+def _refusal(scores: Scores, reason: str) -> Answer:
+    """Its quote is for a caller who allows no refusal."""
+    return dataclasses.replace(_quote(scores, confidence=0.0), reason=reason)
 
 
 def _quote(scores: Scores, confidence: float) -> Answer:
