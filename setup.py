@@ -94,7 +94,7 @@ setup(
         "langchain": LANGCHAIN,
         "wandb": WANDB,
         "mlflow": MLFLOW,
-        "notebooks": ["jupyterlab>=4,<5", PAPERMILL],
+        "notebooks": ["ipywidgets>=8,<9", "jupyterlab>=4,<5", PAPERMILL],
         "benchmarks": [
             *DOCUMENTS,
             *ONNX,

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import logging
 import sys
 
 from tqdm import tqdm
@@ -12,6 +13,8 @@ from msmrc_jax.dataset.reading import fingerprint, read_examples
 from msmrc_jax.devices import hosts
 from msmrc_jax.errors import InputError
 from msmrc_jax.evaluation import evaluating
+
+logger = logging.getLogger(__name__)
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
@@ -60,6 +63,9 @@ def evaluate(arguments: argparse.Namespace) -> None:
         print(output.highlighted(example, answer, shown_in), file=shown_in)
     figures["unlabelled"] = len(all_examples) - len(examples)
     output.print_figures(figures, arguments.json)
+    has_sentences = any(example.well_formed_answers for example in examples)
+    if has_sentences and arguments.references == "answers" and model.decoding.style == "long":
+        logger.info("Scored against the plain answers. For sentences: --references=well_formed")
 
     if arguments.save and model.folder and hosts.is_first():
         passage_count = sum(len(example.passages) for example in examples)

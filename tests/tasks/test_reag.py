@@ -76,7 +76,7 @@ def test_cut_evidence_is_named_and_masked_but_fusion_reads_it(toy, cases):
         toy.task("reag", "t5", model__overflow="cut", **LONG), example
     )
     assert len(row["tokens"]) <= 512 and not row["rationale_weights"].any()
-    assert counts["rationale masked: evidence cut off"] == 1
+    assert counts["answers whose rationale was cut off"] == 1
     assert features.warnings[0].startswith("passage 1 was cut off at character")
     assert features.warnings[1].endswith("2, 3, 4, 5, 6, 7, 8, 9")
     fused = toy.task("reag", "t5", model__fusion=True, **LONG)
@@ -89,7 +89,7 @@ def test_no_keeps_its_target_and_gets_no_rationale(toy, cases):
     _, (row,), counts = labelled(task, example_of(cases["label-yes-no"]))
     assert task.tokenizer.decode(row["target_tokens"]) == "No"
     assert not row["rationale_weights"].any()
-    assert counts["rationale masked: no overlap with the answer"] == 1
+    assert counts["answers that teach no rationale, such as yes or none"] == 1
 
 
 def test_a_checkpoints_generation_settings_are_not_inherited(cases, tmp_path):

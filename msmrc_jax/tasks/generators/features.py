@@ -256,14 +256,14 @@ def _mark_rationale(rows: list[Row], features: Features, counts: Counts) -> bool
     # A passage's "no" is not the reason for the answer "No".
     rationale = None if yes_or_no(answers) else best_rationale(words_by_passage, answers[:1])
     if rationale is None:
-        counts["rationale masked: no overlap with the answer"] += 1
+        counts["answers that teach no rationale, such as yes or none"] += 1
         return False
 
     passage = features.passages[rationale.passage]
     first_token = passage.first[rationale.first]
     stop_token = passage.stop[rationale.stop - 1]
     if not pieces_read(features, rationale.passage)[first_token:stop_token].all():
-        counts["rationale masked: evidence cut off"] += 1
+        counts["answers whose rationale was cut off"] += 1
         return False
 
     in_rationale = np.zeros(len(passage.pieces.ids), bool)
