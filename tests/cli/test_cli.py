@@ -132,6 +132,24 @@ def test_evaluate_is_answer_then_score(msmrc, toy, tmp_path):
     assert 0 < low < difference < high
 
 
+def test_evaluate_says_when_sentences_are_scored_against_plain_answers(
+    msmrc, toy, tmp_path, caplog
+):
+    export = tmp_path / "export"
+    msmrc("export", toy.multispan, export)
+    stored = json.loads((export / "msmrc.json").read_text())
+    stored["spec"]["knows_styles"] = True
+    (export / "msmrc.json").write_text(json.dumps(stored))
+    rows = [row | {"well_formed_answers": ["It is 4."]} for row in records(3, 3)]
+    data = write(tmp_path / "data.jsonl", rows)
+    caplog.set_level("INFO", "msmrc_jax")
+    assert msmrc("evaluate", export, data, "--style=short")[0] == 0
+    assert msmrc("evaluate", export, data, "--style=long", "--references=well_formed")[0] == 0
+    assert "plain answers" not in caplog.text
+    msmrc("evaluate", export, data, "--style=long")
+    assert "--references=well_formed" in caplog.text
+
+
 def test_score_prints_the_official_figures(msmrc, shared):
     files = (shared / "data" / "metric" / f"{name}.jsonl" for name in ("candidates", "references"))
     table = " ".join(msmrc("score", *files)[1].split())
