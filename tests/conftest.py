@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -39,7 +40,10 @@ OFFLINE_BROWSER = [
 def pytest_configure(config):
     # Tiny models take far longer to compile than to run.
     if "not full" in config.option.markexpr:
-        os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+        switch = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+        # The conftest.py of a folder named on the command line may have imported JAX already.
+        if jax := sys.modules.get("jax"):
+            jax.config.update("jax_disable_most_optimizations", switch == "1")
 
 
 def pytest_collection_modifyitems(items):

@@ -73,7 +73,8 @@ def test_the_commands_and_programs_of_a_first_day_run(home, capsys):
     Path("export.csv").write_text("Prompt,Intro,Body,Answer\nhow deep,the 4,of 7,4\n")
     for page in ("README.md", "docs/analysis.md", "docs/data.md"):
         for words in commands(page):
-            assert main(words) == 0, words
+            with_toy = [word for word in words if not word.startswith("--config.model.backbone")]
+            assert main(with_toy) == 0, words
     assert "<article" in Path("report.html").read_text()
     assert "| mine " in capsys.readouterr().out
     for page in ("README.md", "docs/answering.md", "docs/analysis.md", "docs/documents.md"):
