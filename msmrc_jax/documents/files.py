@@ -89,4 +89,6 @@ def _text_of(path: Path, limit: int) -> str:
 
 
 def _clean(text: str) -> str:
+    if text.isascii():
+        return text
     return unicodedata.normalize("NFC", _UNDECODED.sub("\ufffd", text).replace("\xad", ""))

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import ctypes
+import functools
 import itertools
 import math
 import re
@@ -132,15 +133,20 @@ class _TextPage:
         return (box.bottom, box.top) if self._is_turned else (box.left, box.right)
 
     def _style(self, offset: int) -> tuple[bool, bool]:
-        """Whether the character is bold, and whether it is monospaced."""
         name = self._name
         pdfium.FPDFText_GetFontInfo(self._page, self._index(offset), name, len(name), None)
-        return bool(_BOLD.search(name.value)), bool(_MONOSPACED.search(name.value))
+        return _font_style(name.value)
 
     def _index(self, offset: int) -> int:
         if self._has_every_character:
             return offset
         return pdfium.FPDFText_GetCharIndexFromTextIndex(self._page, offset)
+
+
+@functools.lru_cache(maxsize=256)
+def _font_style(font: bytes) -> tuple[bool, bool]:
+    """Whether it is bold, and whether it is monospaced. Every run of text asks."""
+    return bool(_BOLD.search(font)), bool(_MONOSPACED.search(font))
 
 
 def _columns(runs: list[_Run]) -> Iterator[list[_Run]]:

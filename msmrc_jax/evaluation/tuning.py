@@ -133,11 +133,11 @@ def _measure(reader: Reader, batch: list[Scores], policy: Policy) -> Measurement
 
 def _tune_yes_no(reader: Reader, batch: list[Scores]) -> dict[str, bool]:
     """Allows yes and no if the model is right significantly more often than the commoner word."""
-    references = [(scores.example.answers or ("",))[0] for scores in batch]
-    asked = [scores for scores, text in zip(batch, references, strict=True) if verdict(text)]
+    verdicts = [verdict((scores.example.answers or ("",))[0]) for scores in batch]
+    asked = [scores for scores, said in zip(batch, verdicts, strict=True) if said]
     if len(asked) < _MIN_YES_NO_QUESTIONS:
         return {}
-    truth = np.array([verdict(text) for text in references if verdict(text)])
+    truth = np.array([said for said in verdicts if said])
     answers = reader.decide(asked, reader.policy_for(abstain=False, yes_no=True))
     right = (np.array([verdict(answer.text or "") for answer in answers]) == truth).sum()
     commoner_share = max(np.mean(truth == "yes"), np.mean(truth == "no"))
