@@ -73,6 +73,8 @@ def gradients(
     `learns` says which parameters need a gradient, and `shards` devices share the batch.
     """
 
+    teacher = teacher and _sharing_frozen(teacher, params, learns)
+
     def losses(params: Params, part: DeviceBatch, key: Array) -> dict[str, Loss]:
         if teacher is not None:
             part = model.add_distillation_targets(teacher, part)
@@ -110,6 +112,17 @@ def gradients(
     zeros = (jax.tree.map(jnp.zeros_like, params), dict.fromkeys(metric_names, jnp.zeros(())))
     totals, _ = jax.lax.scan(accumulate, zeros, (parts, jax.random.split(key, count)))
     return totals
+
+
+def _sharing_frozen(teacher: Params, params: Params, learns: Params) -> Params:
+    """With the model's own frozen arrays, so that without dropout those layers are run once."""
+
+    def either(start: Array, now: Array, learns: bool) -> Array:
+        return start if learns else now
+
+    return {
+        part: jax.tree.map(either, teacher[part], params[part], learns[part]) for part in teacher
+    }
 
 
 def _microbatches(array: Array, shards: int, count: int) -> Array:

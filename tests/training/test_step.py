@@ -89,6 +89,19 @@ def test_a_gpus_tuning_gives_the_same_gradients_and_dropout(
     assert len(portable_cudnn) == (4 if tuned.spec.generative else 3)
 
 
+def test_the_teacher_does_not_run_the_frozen_layers_again(toy):
+    def teachers_flops(frozen_share):
+        task = toy.task("multispan", "bert", train__frozen_share=frozen_share, **NO_DROPOUT)
+        mesh = sharding.make_mesh(task.config.mesh)
+        with_teacher, without = (
+            plan.trace_step(task, mesh, heads).lower().compile().cost_analysis()["flops"]
+            for heads in (["relevance"], [])
+        )
+        return with_teacher - without
+
+    assert 0 < teachers_flops(0.5) < 0.6 * teachers_flops(0)
+
+
 @pytest.mark.parametrize(("family", "norm_learns"), [("t5", True), ("bart", False)])
 def test_freezing_takes_only_what_lies_below_the_frozen_layers(toy, family, norm_learns):
     task = toy.task("reag", family, train__frozen_share=0.5)
