@@ -39,6 +39,8 @@ def with_score_fit(batch: Sequence[Scores], policy: Policy, step: int | None) ->
     rarer = min(truth.sum(), (~truth).sum())
     threshold = 0.5
     crowd_weight = 0.0
+    # A generator's null answer is retaught on made-up questions, whose passages are off the topic.
+    knows_near_misses = policy.null_answer and not batch[0].beams
     if rarer >= _MIN_OF_EACH_KIND:
         fitted = _logistic_regression(
             inputs=np.array([(*decide.score_signals(scores), 1.0) for scores in batch]),
@@ -49,7 +51,7 @@ def with_score_fit(batch: Sequence[Scores], policy: Policy, step: int | None) ->
             bounds=[(0, None), (0, None), (None, None)],  # No logit may count against answering.
         )
         weights = decide.ScoreWeights(*fitted.tolist())
-    elif not policy.null_answer and batch[0].relevance:
+    elif batch[0].relevance and not knows_near_misses:
         crowd_weight = _crowd_weight([scores for scores in batch if scores.example.answers])
     elif not policy.null_answer:
         threshold = 0.0  # The logit of a reader that only ever saw answers is no ground to refuse.
@@ -58,8 +60,8 @@ def with_score_fit(batch: Sequence[Scores], policy: Policy, step: int | None) ->
 
 
 def _crowd_weight(answerable: Sequence[Scores]) -> float:
-    """How far a crowd raises the bar for a ranker's best logit, judged with no unanswerable row."""
-    best = np.array([decide.score_signals(scores)[0] for scores in answerable])
+    """How far a crowd raises the bar for the prior's logit, judged with no unanswerable row."""
+    best = np.array(list(map(decide.prior_logit, answerable)))
     crowds = np.array([decide.crowd(scores) for scores in answerable])
     is_crowded = crowds > 0
     if is_crowded.sum() >= _MIN_OF_EACH_KIND:

@@ -158,6 +158,13 @@ def score_signals(scores: Scores) -> tuple[float, float]:
     return scores.relevance.get(best, 0.0), reader
 
 
+def prior_logit(scores: Scores) -> float:
+    """The logit of the score, with no tuning."""
+    ranker, reader = score_signals(scores)
+    prior = prior_weights(scores)
+    return prior.ranker * ranker + prior.reader * reader + prior.bias
+
+
 def crowd(scores: Scores) -> float:
     """The log of the number of passages on the topic. The best of many ranks high by chance."""
     count = sum(relevance > _ON_TOPIC for relevance in scores.relevance.values())
@@ -168,10 +175,9 @@ def estimated_score(scores: Scores, calibration: Calibration | None) -> float:
     """The estimated probability that the passages hold an answer."""
     if not scores.passages:
         return 0.0
-    ranker, reader = score_signals(scores)
-    prior = prior_weights(scores)
-    total = prior.ranker * ranker + prior.reader * reader + prior.bias
+    total = prior_logit(scores)
     if fit := calibration:
+        ranker, reader = score_signals(scores)
         # Where the reader prefers its null answer, no fit is more willing to answer than the prior.
         ceiling = logit(fit.threshold) + total if scores.has_null_answer and reader < 0 else np.inf
         total = min(fit.ranker_weight * ranker + fit.reader_weight * reader + fit.bias, ceiling)

@@ -10,7 +10,7 @@ from msmrc_jax.config.answering import SpanDecoding
 from msmrc_jax.evaluation import calibrating, tuning
 from msmrc_jax.evaluation.metrics import measure
 from msmrc_jax.inference.decide import Policy, decide
-from msmrc_jax.tasks.scores import PassageScores, Scores
+from msmrc_jax.tasks.scores import Beam, PassageScores, Scores
 from msmrc_jax.text.words import split_words
 from tests.inference.models import MULTISPAN
 
@@ -86,6 +86,20 @@ def test_few_answerable_questions_are_refused_where_every_row_has_a_crowd():
     batch = [among(relevance, *[-1] * 9) for relevance in np.linspace(0, 10, 100)]
     policy = fitted(batch)
     assert sum(refuses(policy, scores) for scores in batch) == 7
+
+
+@pytest.mark.parametrize("is_generator", [True, False])
+def test_a_generators_null_answer_does_not_excuse_it_from_the_crowds_bar(is_generator):
+    def with_null_answer(*relevance):
+        scores = among(*relevance)
+        scores.has_null_answer = True
+        scores.beams = [Beam([1], 0.0, 1.0, True)] * is_generator
+        return scores
+
+    policy = fitted([with_null_answer(relevance) for relevance in np.linspace(5, 10, 100)])
+    assert not refuses(policy, with_null_answer(2))
+    assert refuses(policy, with_null_answer(5.5, *[0] * 9)) == is_generator
+    assert not refuses(policy, with_null_answer(6.5, *[0] * 9))
 
 
 def test_a_reader_with_no_ranker_and_no_null_answer_does_not_refuse_by_its_logit():
