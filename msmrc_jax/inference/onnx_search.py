@@ -25,6 +25,7 @@ _DRAFT_PER_MATCH = 3
 
 # Each question has a state of its own, so these are compiled for one shape.
 _begin = jax.jit(search.begin, static_argnums=2)
+_null_log_probs = jax.jit(search.null_log_probs, static_argnums=1)
 _extend = jax.jit(search.extend, static_argnums=2)
 
 
@@ -86,9 +87,8 @@ def generate(searcher: Searcher, decoder: Decoder, questions: Sequence[Encoded])
     rules = searcher.rules
     cache = _Cache(decoder, questions)
     # The first pass reads the prefix once for all the beams, and the null answer after it.
-    forced = rules.prefix + rules.null_ids[:-1]
-    visible = np.tile(np.tri(len(forced), dtype=bool), (len(questions), 1, 1))
-    logits = cache.run(np.tile(forced, (len(questions), 1)), visible)
+    visible = np.tile(np.tri(len(rules.forced), dtype=bool), (len(questions), 1, 1))
+    logits = cache.run(np.tile(rules.forced, (len(questions), 1)), visible)
     states = [_first_token(rows, rules) for rows in logits]
     ancestors = visible[:, [len(rules.prefix) - 1] * rules.beams]
 
@@ -122,10 +122,7 @@ def _first_token(logits: Float[np.ndarray, "forced vocab"], rules: Rules) -> Sea
     """A search that has chosen its first token, given the logits of the first pass."""
     state = _begin(None, np.ones(1, bool), rules)
     if rules.null_ids:
-        rows = logits[-len(rules.null_ids) :]
-        weights = np.exp(rows - rows.max(-1, keepdims=True))
-        chosen = rows[np.arange(len(rows)), rules.null_ids] - rows.max(-1)
-        state = state._replace(null_log_probs=(chosen - np.log(weights.sum(-1)))[None])
+        state = state._replace(null_log_probs=_null_log_probs(logits[None], rules))
     for row in logits[: len(rules.prefix)]:
         state = _extend(state, np.tile(row, (1, rules.beams, 1)), rules)
     return state

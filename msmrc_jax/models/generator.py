@@ -61,7 +61,12 @@ class Searcher:
         state = state._replace(source=jnp.where(mask, source, self.rules.end_id))
         if not self.rules.null_ids:
             return state
-        return search.score_null_answer(functools.partial(self.step, params), state, self.rules)
+
+        # One beam is enough. The compiler shares the memory's keys between the two caches.
+        forced = jnp.tile(jnp.array(self.rules.forced), (len(mask), 1))
+        one_beam = self.model.apply(variables, memory, mask, 1, forced.shape[1], method="start")
+        logits, _ = self.step(params, one_beam, forced, state.parents[:, :1], state.positions)
+        return state._replace(null_log_probs=search.null_log_probs(logits, self.rules))
 
     def advance(
         self, params: Mapping[str, Any], state: Search, max_active: Int[Array, ""], draft_rows: int

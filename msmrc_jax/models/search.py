@@ -42,6 +42,11 @@ class Rules(NamedTuple):
     wants_all: bool = False
     null_ids: tuple[int, ...] = ()
 
+    @property
+    def forced(self) -> tuple[int, ...]:
+        """What the decoder reads, in one pass, to give the probability of the null answer."""
+        return self.prefix + self.null_ids[:-1]
+
 
 class Generated(NamedTuple):
     """Hypotheses. One that does not exist has a score of minus infinity."""
@@ -104,17 +109,12 @@ def begin(cache: Any, active: Bool[Array, " groups"], rules: Rules) -> Search:
     )
 
 
-def score_null_answer(step: Step, search: Search, rules: Rules) -> Search:
-    """Fills in `null_log_probs` before the first step, by forcing the decoder to say `null_ids`."""
-    forced = jnp.asarray(rules.prefix + rules.null_ids)
-
-    def one_token(cache: Any, position: Int[Array, ""]) -> tuple[Any, Float[Array, " groups"]]:
-        tokens = jnp.full_like(search.last, forced[position])
-        logits, cache = step(cache, tokens, search.parents, search.positions + position)
-        return cache, jax.nn.log_softmax(logits[:, 0])[:, forced[position + 1]]
-
-    _, log_probs = jax.lax.scan(one_token, search.cache, jnp.arange(len(forced) - 1))
-    return search._replace(null_log_probs=log_probs[-len(rules.null_ids) :].T)
+def null_log_probs(
+    logits: Float[Array, "groups forced vocab"], rules: Rules
+) -> Float[Array, "groups null_ids"]:
+    """The state's `null_log_probs`, from the logits after each of `rules.forced`."""
+    count = len(rules.null_ids)
+    return jax.nn.log_softmax(logits[:, -count:])[:, jnp.arange(count), jnp.array(rules.null_ids)]
 
 
 def advance(

@@ -50,7 +50,9 @@ def greedy(table, source, rules, draft_length):
 
     state = search.begin((jnp.zeros((GROUPS, 2 * STEPS), int), 0), jnp.ones(GROUPS, bool), rules)
     if rules.null_ids:
-        state = search.score_null_answer(step, state, rules)
+        forced = jnp.tile(jnp.array(rules.forced), (GROUPS, 1))
+        logits, _ = step(state.cache, forced, state.parents, state.positions)
+        state = state._replace(null_log_probs=search.null_log_probs(logits, rules))
     state = search.advance(step, state._replace(source=source), rules, draft_length=draft_length)
     return state.best, state.cache[1]
 

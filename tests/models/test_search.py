@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from msmrc_jax.models.search import Rules, advance, begin, score_null_answer
+from msmrc_jax.models.search import Rules, advance, begin, null_log_probs
 
 pytestmark = pytest.mark.smoke
 
@@ -33,7 +33,8 @@ def search(
     rules = Rules((START,), END, beams, STEPS, penalty, wants_all=wants_all, null_ids=null_ids)
     state = begin(np.zeros((GROUPS, beams), np.int32), jnp.array(active), rules)
     if null_ids:
-        state = score_null_answer(step, state, rules)
+        histories = list(itertools.accumulate(rules.forced, lambda a, b: a * VOCAB + b))
+        state = state._replace(null_log_probs=null_log_probs(logits[:, histories], rules))
     state = jax.device_get(jax.jit(lambda: advance(step, state, rules))())
     return state.ended if wants_all else state.best
 
