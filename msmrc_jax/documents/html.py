@@ -21,7 +21,8 @@ _UNREAD_NAME = re.compile(
     r"|headerlink|hash-link|copiable-(anchor|link)|index-cp|indextable"
     r"|cookie-(banner|notice|consent)|footnote-(ref(erence)?|backref)|(foot|end)note-ref-\d+"
 )
-_PAGER = re.compile(r"\s*(Next|Previous|Up): ")  # What stands before a link to another page.
+# What stands before a link to another page, or before an index's letters.
+_PAGER = re.compile(r"\s*(Next|Previous|Up|Jump to):\s+")
 _HIDDEN_STYLE = re.compile(r"display:\s*none")
 # HTML lets these end tags be left out, which Python's parser does not know.
 _ENDED_BY = {
@@ -166,7 +167,7 @@ def _is_unread(tag: Tag) -> bool:
         _UNREAD_TAG.fullmatch(tag.name)
         or _UNREAD_ROLE.fullmatch(attributes.get("role", ""))
         or (any(map(_UNREAD_NAME.fullmatch, names)) and not tag.h1)
-        or (tag.name == "p" and _PAGER.fullmatch(str(next(tag.strings, ""))) and tag.a)
+        or (tag.name in ("p", "tr") and _PAGER.fullmatch(str(next(tag.strings, ""))) and tag.a)
         or attributes.get("hidden") in ("", "hidden")
         or _HIDDEN_STYLE.search(attributes.get("style", ""))
     )

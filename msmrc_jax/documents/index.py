@@ -26,7 +26,7 @@ from msmrc_jax.workers import WorkerPool, available_cores
 logger = logging.getLogger(__name__)
 
 # Raise this when files are read or cut in another way.
-_INDEX_VERSION = 4
+_INDEX_VERSION = 5
 _SCHEMA = """
 PRAGMA secure_delete = ON;
 PRAGMA synchronous = OFF;

@@ -307,7 +307,8 @@ def test_a_generated_manual_keeps_its_chapters_and_loses_its_links_to_others(tmp
     <div class="toctree-wrapper"><h2>Depth<a class="copiable-anchor">¶</a></h2>
     <p>Next: <a href="f.html">Fees</a>, Up: <a href="/">Top</a></p>
     <p>Next: lower the <a href="r.html">rope</a>.</p><h2>Drawing</h2><pre>
-    draw</pre></div>"""
+    draw</pre></div>
+    <table><tr><th>Jump to: &nbsp; </th><td><a href="#index-B"><b>B</b></a></td></tr></table>"""
     assert summary(quotes_of(tmp_path, "a.html", page)) == [
         ("Next: lower the rope.", ("Wells", "Depth"), 5),
         ("    draw", ("Wells", "Drawing"), 6),
