@@ -89,6 +89,12 @@ def test_expected_overlap_equals_brute_force(scores, weight, charge):
     assert value(found) == pytest.approx(max(map(value, masks)), abs=1e-12)
 
 
+def test_no_setting_that_tuning_tries_drops_a_sure_item_of_a_list():
+    scores = np.array([0, 0.97, 0, 0, 0, 0, 0, 1, 1, 1, 0])
+    for trial in base.ExpectedOverlapComposer(None).tuning_grid():
+        assert runs(base.compose_expected_overlap(scores, **trial)) == [(1, 2), (7, 10)]
+
+
 def test_a_passage_with_no_words_gives_no_span():
     scores, sentences = flatten([])
     assert base.compose_expected_overlap(scores, 0.7, 0.15).tolist() == []

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import itertools
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
@@ -104,10 +103,8 @@ class ExpectedOverlapComposer(SpanComposer):
         )
 
     def tuning_grid(self) -> list[dict[str, Any]]:
-        return [
-            {"length_weight": weight, "run_charge": charge}
-            for weight, charge in itertools.product((0.4, 0.7, 1.0, 1.4), (0.15, 0.5))
-        ]
+        # No higher charge is tried: it drops a list's lone word, however sure the model is of it.
+        return [{"length_weight": weight, "run_charge": 0.15} for weight in (0.4, 0.7, 1.0, 1.4)]
 
 
 def compose_expected_overlap(
