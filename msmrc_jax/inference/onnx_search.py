@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.models import search
+from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.models.drafting import draft
 from msmrc_jax.models.generator import Searcher
 from msmrc_jax.models.search import Rules, Search
@@ -47,14 +48,17 @@ class Decoder(NamedTuple):
 class _Cache:
     """The keys and values of a batch. A pass only adds to them, and a mask hides the unwanted."""
 
-    def __init__(self, decoder: Decoder, questions: Sequence[Encoded]) -> None:
+    def __init__(self, decoder: Decoder, sizes: Architecture, questions: Sequence[Encoded]) -> None:
         self._decoder = decoder
         lengths = np.array([len(question.tokens) for question in questions])
         mask = np.arange(lengths.max()) < lengths[:, None]
-        memory = np.zeros((*mask.shape, decoder.embeddings.shape[1]), np.float32)
-        memory[mask] = np.concatenate([question.memory for question in questions])
         names = [output.name for output in decoder.memory_projection.get_outputs()]
-        arrays = decoder.memory_projection.run(names, {"memory": memory})
+        shape = (len(names), len(questions), sizes.heads, lengths.max(), sizes.head_width)
+        arrays = np.zeros(shape, np.float32)
+        for group, question in enumerate(questions):  # Apart, so that no padding is projected.
+            projected = decoder.memory_projection.run(names, {"memory": question.memory[None]})
+            for array, (own,) in zip(arrays, projected, strict=True):
+                array[group, :, : lengths[group]] = own
         self._past_names = [name.replace("memory", "past") for name in names]
         self._arrays = dict(zip(names, arrays, strict=True))
         self._arrays |= dict.fromkeys(self._past_names, arrays[0][:, :, :0])
@@ -78,14 +82,22 @@ class _Cache:
         arrays.update(zip(self._past_names, past, strict=True))
         return np.asarray(logits)
 
-    def keep(self, groups: list[int]) -> None:
-        self._arrays = {name: array[groups] for name, array in self._arrays.items()}
+    def keep(self, groups: list[int]) -> list[int]:
+        """Drops the other groups, and returns the new order. Only those that fill a gap move."""
+        last = [group for group in groups if group >= len(groups)]
+        order = [place if place in groups else last.pop() for place in range(len(groups))]
+        moved = [place for place, group in enumerate(order) if place != group]
+        for name, array in self._arrays.items():
+            for place in moved:
+                array[place] = array[order[place]]
+            self._arrays[name] = array[: len(order)]
+        return order
 
 
 def generate(searcher: Searcher, decoder: Decoder, questions: Sequence[Encoded]) -> list[Row]:
     """For each question, its search's `outputs`."""
     rules = searcher.rules
-    cache = _Cache(decoder, questions)
+    cache = _Cache(decoder, searcher.model.architecture, questions)
     # The first pass reads the prefix once for all the beams, and the null answer after it.
     visible = np.tile(np.tri(len(rules.forced), dtype=bool), (len(questions), 1, 1))
     logits = cache.run(np.tile(rules.forced, (len(questions), 1)), visible)
@@ -95,7 +107,7 @@ def generate(searcher: Searcher, decoder: Decoder, questions: Sequence[Encoded])
     running = list(range(len(questions)))
     while kept := [group for group, number in enumerate(running) if _is_active(states[number])]:
         if len(kept) < len(running):
-            cache.keep(kept)
+            kept = cache.keep(kept)
             ancestors = ancestors[kept]
             running = [running[group] for group in kept]
         tokens = np.concatenate([states[number].last for number in running])
