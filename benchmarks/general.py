@@ -6,12 +6,14 @@ FOLDER holds the dev files that `DATA_SETS` names. The results page says what ea
 """
 
 import argparse
+import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from msmrc_jax.analysis import Study
+from msmrc_jax import Reader, read_examples
+from msmrc_jax.evaluation.evaluating import all_figures
 
 
 class DataSet(NamedTuple):
@@ -31,28 +33,28 @@ DATA_SETS = {
 }
 
 
-def figure_cell(row: dict[str, Any]) -> str:
-    if row.get("value_low") is None:
-        return f"{row['value']:.1f}"
-    return "{value:.1f} ({value_low:.1f} to {value_high:.1f})".format(**row)
+def figure_cell(figures: dict[str, Any], metric: str) -> str:
+    bounds = figures["intervals"].get(metric)
+    return f"{figures[metric]:.1f}" + (" ({:.1f} to {:.1f})".format(*bounds) if bounds else "")
 
 
-def cells_of(model: str, folder: Path, data_set: DataSet) -> list[str]:
+def cells_of(reader: Reader, folder: Path, data_set: DataSet) -> list[str]:
     """A data set's figure, the reader's refusals when it may abstain, and its calibration error."""
-    data = folder / data_set.file
-    abstaining = Study(model, data, style=data_set.style)
-    is_refused = np.array([answer.text is None for answer in abstaining.answers])
-    has_answer = np.array([bool(example.answers) for example in abstaining.examples])
-    scored = abstaining
-    if not data_set.abstain:
-        scored = Study(model, data, style=data_set.style, abstain=False)
-    figures = {row["metric"]: row for row in scored.metrics().rows}
+    examples = [
+        dataclasses.replace(example, style=data_set.style)
+        for example in read_examples(folder / data_set.file)
+    ]
+    scores = list(reader.score_stream(examples))
+    is_refused = np.array([answer.text is None for answer in reader.decide(scores, reader.policy)])
+    has_answer = np.array([bool(example.answers) for example in examples])
+    answers = reader.decide(scores, reader.policy_for(data_set.abstain))
+    figures = all_figures(answers, examples, "answers", generative=False)
     return [
         data_set.metric,
-        figure_cell(figures[data_set.metric]),
+        figure_cell(figures, data_set.metric),
         f"{is_refused[has_answer].sum()} of {has_answer.sum()}",
         f"{is_refused[~has_answer].sum()} of {(~has_answer).sum()}",
-        figure_cell(figures["calibration_error"]),
+        figure_cell(figures, "calibration_error"),
     ]
 
 
@@ -61,9 +63,10 @@ def main() -> None:
     flags.add_argument("model")
     flags.add_argument("folder", type=Path)
     args = flags.parse_args()
+    reader = Reader.load(args.model)
     print("| Data | Metric | Value | Answerable, refused | Unanswerable, refused | Error |")
     for title, data_set in DATA_SETS.items():
-        cells = [title, *cells_of(args.model, args.folder, data_set)]
+        cells = [title, *cells_of(reader, args.folder, data_set)]
         print("|", " | ".join(cells), "|", flush=True)
 
 
