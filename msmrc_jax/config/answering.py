@@ -247,6 +247,7 @@ class Calibration:
     ranker: str
     step: int | None  # None is a run's best checkpoint, or the only weights of any other model.
     crowd_weight: float = 0.0  # Counts against the log of the number of passages on the topic.
+    long_style_lift: float = 0.0  # Is added to the reader's logit, where a long answer is wanted.
 
 
 def fields_from(config: Mapping[str, Any], settings: type) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from msmrc_jax.tasks.compose import Composer
 from msmrc_jax.tasks.scores import Scores, sigmoid
 
 # The L2 penalties on the ranker's weight, the reader's and the bias. Logits span tens of units.
-_SCORE_RIDGE = np.array([100.0, 100.0, 1.0])
+_SCORE_RIDGE = np.array([10.0, 10.0, 1.0])
 _CONFIDENCE_RIDGE = 1.0
 # With fewer answerable or unanswerable questions, the score keeps its prior.
 _MIN_OF_EACH_KIND = 30
@@ -39,11 +39,13 @@ def with_score_fit(batch: Sequence[Scores], policy: Policy, step: int | None) ->
     rarer = min(truth.sum(), (~truth).sum())
     threshold = 0.5
     crowd_weight = 0.0
+    lift = 0.0
     # A generator's null answer is retaught on made-up questions, whose passages are off the topic.
     knows_near_misses = policy.null_answer and not batch[0].beams
     if rarer >= _MIN_OF_EACH_KIND:
+        lift = _long_style_lift(batch) if policy.null_answer else 0.0
         fitted = _logistic_regression(
-            inputs=np.array([(*decide.score_signals(scores), 1.0) for scores in batch]),
+            inputs=np.array([(*decide.score_signals(scores, lift), 1.0) for scores in batch]),
             targets=truth,
             row_weights=rarer / np.where(truth, truth.sum(), (~truth).sum()),
             prior=np.array(weights),
@@ -55,13 +57,24 @@ def with_score_fit(batch: Sequence[Scores], policy: Policy, step: int | None) ->
         crowd_weight = _crowd_weight([scores for scores in batch if scores.example.answers])
     elif not policy.null_answer:
         threshold = 0.0  # The logit of a reader that only ever saw answers is no ground to refuse.
-    fit = Calibration(*weights, threshold, None, policy.decoding.ranker, step, crowd_weight)
+    fit = Calibration(*weights, threshold, None, policy.decoding.ranker, step, crowd_weight, lift)
     return dataclasses.replace(policy, calibration=fit)
+
+
+def _long_style_lift(batch: Sequence[Scores]) -> float:
+    """How much lower a null answer's margin is for long answers, whose ends are less certain."""
+    margins: dict[bool, list[float]] = {False: [], True: []}
+    for scores in batch:
+        if scores.example.answers:
+            margins[scores.wants_long].append(decide.score_signals(scores)[1])
+    if min(map(len, margins.values())) < _MIN_OF_EACH_KIND:
+        return 0.0
+    return max(float(np.median(margins[False]) - np.median(margins[True])), 0.0)
 
 
 def _crowd_weight(answerable: Sequence[Scores]) -> float:
     """How far a crowd raises the bar for the prior's logit, judged with no unanswerable row."""
-    best = np.array(list(map(decide.prior_logit, answerable)))
+    best = np.array([decide.prior_weights(s).logit(*decide.score_signals(s)) for s in answerable])
     crowds = np.array([decide.crowd(scores) for scores in answerable])
     is_crowded = crowds > 0
     if is_crowded.sum() >= _MIN_OF_EACH_KIND:

@@ -77,6 +77,7 @@ def score(networks: Networks, examples: Sequence[Example], policy: Policy) -> li
     for scores, relevance in zip(batch, rankings, strict=True):
         scores.relevance = relevance or scores.relevance
         scores.has_null_answer = policy.null_answer
+        scores.wants_long = (scores.example.style or decoding.style) == "long"
     return batch
 
 

@@ -140,6 +140,9 @@ class ScoreWeights(NamedTuple):
     reader: float
     bias: float
 
+    def logit(self, ranker: float, reader: float) -> float:
+        return self.ranker * ranker + self.reader * reader + self.bias
+
 
 def prior_weights(scores: Scores) -> ScoreWeights:
     """The weights with no tuning, toward which tuning is drawn too."""
@@ -151,18 +154,11 @@ def prior_weights(scores: Scores) -> ScoreWeights:
     return ScoreWeights(1.0, 0.0, 0.0)
 
 
-def score_signals(scores: Scores) -> tuple[float, float]:
+def score_signals(scores: Scores, long_style_lift: float = 0.0) -> tuple[float, float]:
     """The ranker's logit and the reader's, for the passage that gives the answer."""
     best = scores.ranking()[0]
     reader = scores.passages[best].confidence if scores.confidence is None else scores.confidence
-    return scores.relevance.get(best, 0.0), reader
-
-
-def prior_logit(scores: Scores) -> float:
-    """The logit of the score, with no tuning."""
-    ranker, reader = score_signals(scores)
-    prior = prior_weights(scores)
-    return prior.ranker * ranker + prior.reader * reader + prior.bias
+    return scores.relevance.get(best, 0.0), reader + long_style_lift * scores.wants_long
 
 
 def crowd(scores: Scores) -> float:
@@ -175,9 +171,9 @@ def estimated_score(scores: Scores, calibration: Calibration | None) -> float:
     """The estimated probability that the passages hold an answer."""
     if not scores.passages:
         return 0.0
-    total = prior_logit(scores)
+    ranker, reader = score_signals(scores, calibration.long_style_lift if calibration else 0.0)
+    total = prior_weights(scores).logit(ranker, reader)
     if fit := calibration:
-        ranker, reader = score_signals(scores)
         # Where the reader prefers its null answer, no fit is more willing to answer than the prior.
         ceiling = logit(fit.threshold) + total if scores.has_null_answer and reader < 0 else np.inf
         total = min(fit.ranker_weight * ranker + fit.reader_weight * reader + fit.bias, ceiling)
@@ -207,7 +203,7 @@ def confidence_signals(scores: Scores, answer: Answer, policy: Policy) -> dict[s
         "length": math.log1p(len((answer.text or "").split())),
         "yes_no": float(is_yes_no),
         "composer_on_yes_no": is_yes_no * _bounded(logit(answer.confidence)),
-        "long_style": float((scores.example.style or policy.decoding.style) == "long"),
+        "long_style": float(scores.wants_long),
         "bias": 1.0,
     }
 

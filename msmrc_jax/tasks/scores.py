@@ -79,6 +79,7 @@ class Scores:
         confidence: A generator's confidence in its likeliest answer, as a logit.
         beams: All of the answers that its search ended with, likeliest first.
         has_null_answer: Whether a negative confidence is the model saying that there is no answer.
+        wants_long: Whether the model was asked for the long style.
     """
 
     example: Example
@@ -88,6 +89,7 @@ class Scores:
     confidence: float | None = None
     beams: Sequence[Beam] = ()
     has_null_answer: bool = False
+    wants_long: bool = False
 
     def ranking(self) -> list[int]:
         """Returns the indices of the passages that were read, best first."""

@@ -57,6 +57,20 @@ def test_easy_unanswerable_questions_do_not_make_a_reader_lenient(unanswerable):
     assert refuses(policy, question(-5, 6, None, has_null_answer=True))
 
 
+@pytest.mark.parametrize(("long_questions", "lift"), [(40, 4), (10, 0)])
+def test_the_long_styles_lower_margins_are_lifted_to_the_short_ones(long_questions, lift):
+    def asked(margin, answers, wants_long):
+        scores = question(2, margin, answers, has_null_answer=True)
+        scores.wants_long = wants_long
+        return scores
+
+    batch = [asked(7, ["42"], False), asked(-7, [], False)] * 40
+    policy = fitted(batch + [asked(3, ["42"], True)] * long_questions)
+    assert policy.calibration.long_style_lift == lift
+    assert refuses(policy, asked(-1, None, True)) == (not lift)
+    assert refuses(policy, asked(-1, None, False)) and refuses(policy, asked(-6, None, True))
+
+
 def among(best, *others):
     """An answerable question whose first passage is the best."""
     scores = question(best, 5, ["42"])
