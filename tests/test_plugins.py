@@ -244,7 +244,7 @@ def test_the_fingerprint_follows_the_version_of_an_imported_library(monkeypatch)
 def test_tuning_never_changes_whether_a_plugin_is_needed():
     load_plugin("sentences.py")
     tried = [trial["composer"] for trial in task_with().composer.tuning_grid()]
-    assert tried == ["expected_overlap"] * 8 + ["ngram"] * 24
+    assert tried == ["expected_overlap"] * 4 + ["ngram"] * 24
     assert task_with(decode__composer="sentences").composer.tuning_grid() == [
         {"composer": "sentences", "composer_options": (f"share={share}",)}
         for share in (0.25, 0.5, 0.75, 1.0)
