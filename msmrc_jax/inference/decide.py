@@ -176,7 +176,8 @@ def estimated_score(scores: Scores, calibration: Calibration | None) -> float:
     if fit := calibration:
         # Where the reader prefers its null answer, no fit is more willing to answer than the prior.
         ceiling = logit(fit.threshold) + total if scores.has_null_answer and reader < 0 else np.inf
-        total = min(fit.ranker_weight * ranker + fit.reader_weight * reader + fit.bias, ceiling)
+        fitted = ScoreWeights(fit.ranker_weight, fit.reader_weight, fit.bias)
+        total = min(fitted.logit(ranker, reader), ceiling)
         total -= fit.crowd_weight * crowd(scores)
     return round(float(sigmoid(total)), 6)
 
