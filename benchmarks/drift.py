@@ -3,7 +3,8 @@
     python benchmarks/drift.py MODEL... [--yes-no boolq/dev.jsonl] [--evidence qed/dev.jsonl]
 
 `near_misses.jsonl` has 200 model-written and model-labelled questions on 50 invented passages. Each
-passage also holds a number or a name, the near miss, that looks like the answer.
+passage also holds a number or a name, the near miss, that looks like the answer. Of another file,
+the last 200 questions are asked.
 
 Runs of a sweep that differ only in their seed share a row, with their mean and standard deviation.
 """
@@ -16,10 +17,20 @@ import statistics
 from pathlib import Path
 
 from msmrc_jax import Answer, Example, Reader
-from msmrc_jax.text.lexical import unsupported
+from msmrc_jax.text import lexical
 
 QUESTIONS = Path(__file__).with_name("near_misses.jsonl")
-YES_NO_QUESTIONS = 200
+MAX_QUESTIONS = 200
+# The head's own span, as the paper has it, and the citation that `reag_base` makes of its scores.
+CITING = {
+    "% rationales in evidence": {"rationale": "logit_sum", "lexical_check": False},
+    "% citations in evidence": {
+        "rationale": "expected_overlap",
+        "pointer_weight": 0.2,
+        "length_weight": 0.4,
+        "lexical_check": True,
+    },
+}
 _TERM = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d]+")
 _NOT_FACTS = {"the", "about", "every", "dr"}
 
@@ -45,52 +56,81 @@ def cites_evidence(answer: Answer, evidence: list[list[int]]) -> bool:
     )
 
 
-def figures(model: str, yes_no: str | None, evidence: str | None) -> dict[str, float]:
-    reader = Reader.load(model)
-    unsupported_answers = 0
+def read(path: str | Path) -> tuple[list[Example], list[dict]]:
+    """The examples of a file's last questions, and their records."""
+    lines = Path(path).read_text().splitlines()[-MAX_QUESTIONS:]
+    records = [json.loads(line) for line in lines]
+    examples = [Example(r["question"], r.get("passages") or r["passage"]) for r in records]
+    return examples, records
 
-    def answered(path: str | Path, limit: int | None = None) -> list[tuple[Answer, dict]]:
-        nonlocal unsupported_answers
-        records = [json.loads(line) for line in Path(path).read_text().splitlines()[:limit]]
-        examples = [Example(r["question"], r.get("passages") or r["passage"]) for r in records]
-        answers = reader.answer_batch(examples, abstain=False)
-        for answer, example in zip(answers, examples, strict=True):
-            sources = [example.question, *example.passages]
-            unsupported_answers += bool(unsupported(answer.text or "", sources))
-        return list(zip(answers, records, strict=True))
 
+def count_unsupported(answers: list[Answer], examples: list[Example]) -> int:
+    return sum(
+        bool(lexical.unsupported(answer.text or "", [example.question, *example.passages]))
+        for answer, example in zip(answers, examples, strict=True)
+    )
+
+
+def near_miss_figures(reader: Reader) -> dict[str, float]:
+    examples, records = read(QUESTIONS)
+    answers = reader.answer_batch(examples, abstain=False)
     verdicts = [
         verdict(answer.text or "", record["answers"][0], record["near_miss"])
-        for answer, record in answered(QUESTIONS)
+        for answer, record in zip(answers, records, strict=True)
     ]
-    found = {kind: verdicts.count(kind) for kind in ("right", "near miss", "both", "neither")}
-    if yes_no:
-        sides = [
-            (_TERM.findall((answer.text or "").casefold())[:1], record["answers"][0].casefold())
-            for answer, record in answered(yes_no, YES_NO_QUESTIONS)
+    counts = {kind: verdicts.count(kind) for kind in ("right", "near miss", "both", "neither")}
+    return counts | {"unsupported": count_unsupported(answers, examples)}
+
+
+def yes_no_figures(reader: Reader, path: str) -> dict[str, float]:
+    examples, records = read(path)
+    answers = reader.answer_batch(examples, abstain=False)
+    is_right = [
+        side == record["answers"][0].casefold()
+        for answer, record in zip(answers, records, strict=True)
+        if (side := lexical.verdict(answer.text or ""))
+    ]
+    return {"yes or no": len(is_right), "flipped": is_right.count(False)}
+
+
+def evidence_figures(reader: Reader, path: str) -> dict[str, float]:
+    examples, records = read(path)
+    batch = list(reader.score_stream(examples))
+    figures: dict[str, float] = {}
+    for name, settings in CITING.items():
+        answers = reader.decide(batch, reader.policy_for(abstain=False, **settings))
+        is_cited = [
+            cites_evidence(answer, record["evidence"])
+            for answer, record in zip(answers, records, strict=True)
         ]
-        taken = [said == [gold] for said, gold in sides if said in (["yes"], ["no"])]
-        found |= {"yes or no": len(taken), "flipped": taken.count(False)}
-    if evidence:
-        cited = [
-            cites_evidence(answer, record["evidence"]) for answer, record in answered(evidence)
-        ]
-        found["% in evidence"] = 100 * statistics.mean(cited)
-    return found | {"unsupported": unsupported_answers}
+        figures[name] = 100 * statistics.mean(is_cited)
+    return figures | {"unsupported there": count_unsupported(answers, examples)}
+
+
+def figures(model: str, args: argparse.Namespace) -> dict[str, float]:
+    settings = {"beams": 1, "engine": "auto"} if args.greedy else {}
+    reader = Reader.load(model, **settings)
+    found = near_miss_figures(reader)
+    if args.yes_no:
+        found |= yes_no_figures(reader, args.yes_no)
+    if args.evidence:
+        found |= evidence_figures(reader, args.evidence)
+    return found
 
 
 def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     flags.add_argument("models", nargs="+")
-    flags.add_argument("--yes-no", help=f"yes/no questions; the first {YES_NO_QUESTIONS} are asked")
+    flags.add_argument("--yes-no", help="yes/no questions")
     flags.add_argument("--evidence", help="questions with the `evidence` that people marked")
+    flags.add_argument("--greedy", action="store_true", help="one beam, which is faster")
     args = flags.parse_args()
     groups = collections.defaultdict(list)
     for model in args.models:
         groups[Path(model).name.partition(",seed=")[0]].append(model)
 
     for number, (name, models) in enumerate(groups.items()):
-        seeds = [figures(model, args.yes_no, args.evidence) for model in models]
+        seeds = [figures(model, args) for model in models]
         if not number:
             print("| model |", " | ".join(seeds[0]), "|")
         cells = []

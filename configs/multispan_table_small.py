@@ -25,6 +25,8 @@ _GENERATOR = {
     "data.sample_passages": True,
     "loss.beta_start": 0.0,
     "loss.beta_end": 0.0,
+    "train.epochs": 1,
+    "train.frozen_share": 0.625,
     "train.learning_rate": 7e-4,
 }
 _SYSTEMS: list[dict[str, Any]] = [
@@ -47,6 +49,7 @@ def get_config() -> ConfigDict:
     config.data.negatives = 0
     config.data.borrow_share = 0.0
     config.decode.style = "long"
+    config.decode.engine = "auto"
     config.train.batch_size = 16
     config.train.frozen_share = 0.34
     config.train.learning_rate = 2.5e-4

@@ -28,7 +28,8 @@ def get_config() -> ConfigDict:
     config.data.negatives = 0
     config.data.borrow_share = 0.0
     config.decode.style = "long"
-    config.train.epochs = 2
+    config.decode.engine = "auto"
+    config.train.epochs = 1
     config.train.batch_size = 16
     config.train.frozen_share = 0.625
     config.train.learning_rate = 7e-4

@@ -1,30 +1,25 @@
-"""A sweep: `reag_table_small` with our additions to the rationale, and without each in turn."""
+"""A sweep: REAG as in `reag_table_small`, and then with each of our additions on top of the last.
+
+Its first runs are that sweep's own, so in the same folder they are trained once.
+"""
 
 from ml_collections import ConfigDict
 
 from msmrc_jax import load_config
 
-OURS = {
-    "loss.rationale": "word",
-    "loss.rationale_boundary_weight": 1.0,
-    "model.rationale_feedback": True,
-}
-SYSTEMS = {
-    "ours": {},
-    "no_feedback": {"model.rationale_feedback": False},
-    "no_word_loss": {"loss.rationale": "token_mean"},
-    "no_pointer": {"loss.rationale_boundary_weight": 0.0},
-}
+WORD_LOSS = {"loss.rationale": "word"}
+POINTER = WORD_LOSS | {"loss.rationale_boundary_weight": 1.0}
+FEEDBACK = POINTER | {"model.rationale_feedback": True}
+SYSTEMS = {"reag": {}, "word_loss": WORD_LOSS, "pointer": POINTER, "feedback": FEEDBACK}
 
 
 def get_config() -> ConfigDict:
-    decoding = {"rationale": "expected_overlap", "pointer_weight": 0.2, "length_weight": 0.4}
-    return load_config("reag_table_small", {f"decode.{k}": value for k, value in decoding.items()})
+    return load_config("reag_table_small")
 
 
 def get_sweep() -> list[dict]:
     return [
-        OURS | changes | {"name": name, "seed": seed}
+        changes | {"name": name, "seed": seed}
         for seed in range(3)
         for name, changes in SYSTEMS.items()
     ]
