@@ -27,8 +27,7 @@ def get_config() -> ConfigDict:
     config.decode.pointer_weight = 0.2
     config.decode.length_weight = 0.4
 
-    # The decoder sees the rationale, and a beam that its source does not support is passed over.
-    config.model.rationale_feedback = True
+    # A beam that its source does not support is passed over.
     config.decode.length_penalty = 0.6
     config.decode.prefer_supported = True
 

@@ -126,6 +126,9 @@ def _train_and_tune(
         if earlier:
             tokenizer = run_folder.own_tokenizer(folder, earlier, start, architecture)
         task = build_task(config, architecture, tokenizer)
+        if earlier and earlier.spec.rationale_feedback:
+            spec = dataclasses.replace(task.spec, rationale_feedback=True)
+            task = dataclasses.replace(task, spec=spec)
         task.composer.answers([], task.decoding)  # Misses a parser now, and not after training.
         holder = (earlier, folder) if earlier and earlier.ranker_folders else (start, start.folder)
         rankers = stored.open_rankers(task.decoding, *holder)

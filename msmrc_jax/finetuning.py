@@ -21,7 +21,6 @@ logger = logging.getLogger(__name__)
 # These training keys say which heads a reader has, and what they have learnt.
 _HEAD_KEYS = (
     "model.relevance_hidden_layer",
-    "model.rationale_feedback",
     "model.max_spans",
     "loss.boundary_weight",
     "loss.beta_start",

@@ -9,8 +9,7 @@ from msmrc_jax import load_config
 
 WORD_LOSS = {"loss.rationale": "word"}
 POINTER = WORD_LOSS | {"loss.rationale_boundary_weight": 1.0}
-FEEDBACK = POINTER | {"model.rationale_feedback": True}
-SYSTEMS = {"reag": {}, "word_loss": WORD_LOSS, "pointer": POINTER, "feedback": FEEDBACK}
+SYSTEMS = {"reag": {}, "word_loss": WORD_LOSS, "pointer": POINTER}
 
 
 def get_config() -> ConfigDict:

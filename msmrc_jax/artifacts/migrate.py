@@ -19,7 +19,6 @@ _BEFORE_THE_KEY = {
     "model.null_answer": "no",
     "model.prompt": "",
     "model.overflow": "cut",
-    "model.rationale_feedback": False,
     "model.max_spans": 9,
     "model.adds_words": False,
     "data.hold_out_one_in": 20,
@@ -52,6 +51,7 @@ _BEFORE_THE_KEY = {
 _REMOVED = {
     "model.bfloat16_products": False,
     "model.joint_passages": False,
+    "model.rationale_feedback": False,
     "decode.choice": "likeliest",
     "decode.beam_temperature": 1.0,
     "decode.rationale_weight": 0.0,
@@ -107,6 +107,7 @@ def upgrade(
         "generative": generative,
         "knows_styles": knows_styles(config),
         "joint_passages": config["model.joint_passages"],
+        "rationale_feedback": config["model.rationale_feedback"],
     }
     training = {
         "config": {name: value for name, value in config.items() if name not in _REMOVED},

@@ -54,6 +54,8 @@ class ModelSpec:
     generative: bool  # Whether it writes its answers, and does not only copy spans.
     knows_styles: bool = False  # Whether it was told which answers are short and which long.
     joint_passages: bool = False  # Whether a row holds several passages. No longer trained.
+    # Whether the decoder sees the rationale's scores. Only a run of 0.1.0 that resumes learns that.
+    rationale_feedback: bool = False
 
     task: str = setting(
         "",

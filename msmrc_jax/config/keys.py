@@ -98,7 +98,6 @@ _TRAINING = (
         "The relevance head has a hidden layer, like BERT's pooler, and not one dense layer alone",
     ),
     _rows("model.yes_no_head", True, "A span reader also learns to say yes or no"),
-    Key("model.rationale_feedback", False, "The decoder sees each token's rationale score"),
     _rows("model.max_spans", 9, "The most spans in an answer of the `ordered` task", POSITIVE),
     _rows(
         "model.adds_words",

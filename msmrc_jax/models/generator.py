@@ -62,7 +62,7 @@ class Searcher:
         if not self.rules.null_ids:
             return state
 
-        # One beam is enough. The compiler may share the memory's keys between the two caches.
+        # One beam is enough. The compiler projects the memory's keys once for both caches.
         forced = jnp.tile(jnp.array(self.rules.forced), (len(mask), 1))
         one_beam = self.model.apply(variables, memory, mask, 1, forced.shape[1], method="start")
         logits, _ = self.step(params, one_beam, forced, state.parents[:, :1], state.positions)

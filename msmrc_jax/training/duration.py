@@ -16,6 +16,7 @@ from msmrc_jax.dataset.store import Store
 from msmrc_jax.devices.chips import chip_named
 from msmrc_jax.tasks.task import Task
 from msmrc_jax.training import plan
+from msmrc_jax.training.optimizer import total_steps
 
 _BATCHES_MEASURED = 8
 # For data that is not at hand: about the lengths of MS MARCO's passages and answers.
@@ -36,7 +37,7 @@ def duration(task: Task, mesh: Mesh, store: Store | None) -> dict[str, Any]:
     if work is None:
         return {}
     steps_per_epoch, step_flops, about_data = work
-    steps = train.steps or math.ceil(train.epochs * steps_per_epoch)
+    steps = total_steps(train, steps_per_epoch)
     chip = chip_named(mesh.devices.flat[0].device_kind)
     if peak := train.peak_tflops or (chip and chip.peak_tflops):
         rate = _SHARE_OF_PEAK * peak * 1e12 * mesh.size

@@ -24,6 +24,7 @@ from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.task import Task
 from msmrc_jax.training import preemption, throughput
 from msmrc_jax.training.logs import Callback, LogLine, Logs
+from msmrc_jax.training.optimizer import total_steps
 from msmrc_jax.training.state import initial_state, set_up_training
 from msmrc_jax.training.step import Metrics, make_step
 
@@ -38,7 +39,7 @@ class _Schedule:
 
     def __init__(self, train: ConfigDict, steps_per_epoch: int) -> None:
         self._train = train
-        self.last_step: int = train.steps or math.ceil(train.epochs * steps_per_epoch)
+        self.last_step = total_steps(train, steps_per_epoch)
 
     def logs(self, step: int) -> bool:
         return self._is_due(step, self._train.log_every)

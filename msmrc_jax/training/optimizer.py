@@ -1,5 +1,6 @@
 """AdamW, its schedule, and which parameters learn."""
 
+import math
 import re
 from collections.abc import Collection
 
@@ -12,6 +13,10 @@ from ml_collections import ConfigDict
 from msmrc_jax.models.families import family_of
 from msmrc_jax.tasks.model import Params
 from msmrc_jax.tasks.task import Task
+
+
+def total_steps(train: ConfigDict, steps_per_epoch: int) -> int:
+    return int(train.steps) or math.ceil(train.epochs * steps_per_epoch)
 
 
 def learning_rate(config: ConfigDict, steps: int) -> optax.Schedule:

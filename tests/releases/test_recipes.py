@@ -69,6 +69,19 @@ def test_an_unfinished_run_resumes_as_it_did(case, with_config):
         assert_answers(Reader.load(folder), case["answers"], tolerance=1e-2, is_retuned=True)
 
 
+def test_a_run_with_rationale_feedback_goes_on_learning_it_and_a_new_one_from_it_has_none():
+    def feedback(folder):
+        return Reader.load(folder).model.params.get("feedback")
+
+    before = feedback("reag_small_unfinished")["vector"]
+    train(None, "reag_small_unfinished")
+    assert (feedback("reag_small_unfinished")["vector"] != before).any()
+
+    start = {"model.backbone": "reag_small_unfinished", "data.train": "sentences.jsonl"}
+    train(load_config("finetune", start | {"train.steps": 1, "data.dev": "none"}), "new")
+    assert feedback("new") is None
+
+
 def test_an_unfinished_run_with_joint_passages_says_how_to_go_on():
     before = Path("joint_unfinished", "msmrc.json").read_bytes()
     with pytest.raises(InputError, match=r"no longer trained.*model\.backbone=joint_unfinished"):

@@ -22,7 +22,6 @@ ROOMY = {"model__max_length": 256, "model__max_question_length": 48}
 SWITCHES = {
     "loss__rationale": "word",
     "loss__rationale_boundary_weight": 1,
-    "model__rationale_feedback": True,
     "decode__rationale": "expected_overlap",
     "decode__pointer_weight": 0.3,
 }

@@ -40,7 +40,7 @@ class ReagModel(Model):
         if loss.rationale_boundary_weight:
             variables = TokenHead(2, hidden=width).init(jax.random.fold_in(key, 2), vector)
             params["pointer"] = variables["params"]
-        if self.config.model.rationale_feedback:
+        if self.spec.rationale_feedback:
             # At 0, the decoder starts with the memory that it was pretrained on.
             params["feedback"] = {"vector": jnp.zeros(width)}
         return params
