@@ -50,6 +50,7 @@ def home(toy, tmp_path, monkeypatch):
 
 def test_every_command_and_its_config_is_accepted(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Path("benchmarks").symlink_to(ROOT / "benchmarks")
     for code in (block for page in PAGES for block in blocks(page, "python")):
         if named := re.match(r"# (\w+\.py)\n", code):
             Path(named[1]).write_text(code)
