@@ -16,7 +16,7 @@ import re
 import statistics
 from pathlib import Path
 
-from msmrc_jax import Answer, Example, Reader
+from msmrc_jax import Answer, Example, Reader, load_config
 from msmrc_jax.text import lexical
 
 QUESTIONS = Path(__file__).with_name("near_misses.jsonl")
@@ -25,10 +25,8 @@ MAX_QUESTIONS = 200
 CITING = {
     "% rationales in evidence": {"rationale": "logit_sum", "lexical_check": False},
     "% citations in evidence": {
-        "rationale": "expected_overlap",
-        "pointer_weight": 0.2,
-        "length_weight": 0.4,
-        "lexical_check": True,
+        name: load_config("reag_base").decode[name]
+        for name in ("rationale", "pointer_weight", "length_weight", "lexical_check")
     },
 }
 _TERM = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d]+")
@@ -104,6 +102,7 @@ def evidence_figures(reader: Reader, path: str) -> dict[str, float]:
             for answer, record in zip(answers, records, strict=True)
         ]
         figures[name] = 100 * statistics.mean(is_cited)
+    answers = reader.decide(batch, reader.policy_for(abstain=False))
     return figures | {"unsupported there": count_unsupported(answers, examples)}
 
 
