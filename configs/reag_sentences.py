@@ -9,7 +9,8 @@ def get_config() -> ConfigDict:
     config = load_config("reag_base")
     config.model.dropout = 0.0
     config.data.train = ()
-    config.data.negatives = 1
+    # It reads only the best passage, so it trains on one too.
+    config.data.negatives = 0
     config.decode.read_passages = 1
     config.train.epochs = 1
     config.train.batch_size = 16

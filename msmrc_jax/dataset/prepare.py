@@ -35,7 +35,7 @@ from msmrc_jax.workers import WorkerPool, available_cores
 logger = logging.getLogger(__name__)
 
 # Raise this whenever the same data and settings would give other rows or files.
-_FEATURES_VERSION = 8
+_FEATURES_VERSION = 9
 # Starting a worker costs about as much as labelling one chunk.
 _CHUNKS_WITHOUT_WORKERS = 2
 # One process reads the files, and it can't feed more than this.

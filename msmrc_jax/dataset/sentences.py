@@ -14,6 +14,25 @@ _STRAY_SPACE = re.compile(r" (?=[,.;:!?)%](?:\s|$)|['’]s\b)|(?<=\() ")
 _QUOTED = re.compile(r'" ([^"]*) "')
 
 
+class SentenceTargets:
+    """`with_sentences` for a source's rows, in order.
+
+    An unanswerable row takes the style of the last answer. With a style of their own, such rows
+    would teach a model and its calibration to refuse by the style.
+    """
+
+    def __init__(self) -> None:
+        self._last_style: str | None = None
+
+    def __call__(self, example: Example) -> Example | None:
+        labelled = with_sentences(example)
+        if labelled is None:
+            return None
+        if labelled.answers:
+            self._last_style = labelled.style
+        return dataclasses.replace(labelled, style=labelled.style or self._last_style)
+
+
 def with_sentences(example: Example) -> Example | None:
     """The example with its well-formed answers, or else its plain ones. None if it has neither."""
     answers = example.well_formed_answers or example.answers

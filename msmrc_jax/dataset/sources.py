@@ -12,7 +12,7 @@ from msmrc_jax.config.source import DataSource
 from msmrc_jax.dataset import holding_out, reading
 from msmrc_jax.dataset.holding_out import MAX_HELD_OUT, Use
 from msmrc_jax.dataset.named_splits import local_digest
-from msmrc_jax.dataset.sentences import with_sentences
+from msmrc_jax.dataset.sentences import SentenceTargets
 from msmrc_jax.dataset.store import Store
 from msmrc_jax.dataset.supervision import Counts, question_hash
 from msmrc_jax.errors import InputError
@@ -123,6 +123,7 @@ def _chunks_of(
     use_of: Callable[[Example], int],
 ) -> Iterator[Chunk]:
     """The chunks of sources that are read as one. `use_of` sees each labelled example, in order."""
+    with_targets = _targets(config)
     blank_count = 0
     chunk = Chunk(next(numbers), group[0].weight)
     characters = 0
@@ -139,7 +140,7 @@ def _chunks_of(
         chunk.counts[QUESTIONS_READ] += 1
         characters += sum(map(len, example.passages))
 
-        labelled = _with_targets(example, config)
+        labelled = with_targets(example)
         if labelled is None:
             chunk.counts["dropped: no reference answer"] += 1
             blank_count += example.answers is None
@@ -172,14 +173,14 @@ def _labelled(
     config: ConfigDict, group: list[DataSource], faults_shown: int = 0
 ) -> Iterator[Example]:
     examples = (example for source in group for example in _read(config, source, faults_shown))
-    labelled = (_with_targets(example, config) for example in examples if example)
-    return (example for example in labelled if example)
+    return filter(None, map(_targets(config), filter(None, examples)))
 
 
-def _with_targets(example: Example, config: ConfigDict) -> Example | None:
+def _targets(config: ConfigDict) -> Callable[[Example], Example | None]:
+    """What gives each example the answers to train on, or None if it has none."""
     if config.data.references == "sentences":
-        return with_sentences(example)
-    return with_references(example, config.data.references)
+        return SentenceTargets()
+    return lambda example: with_references(example, config.data.references)
 
 
 def _read(config: ConfigDict, source: DataSource, faults_shown: int) -> Iterator[Example | None]:

@@ -41,6 +41,13 @@ class Sampling:
     unanswerable_share: float = 0.0
     # Whether a yes/no question is kept if it marks none of its several passages.
     keeps_unmarked_yes_no: bool = True
+    # Whether an unanswerable question has something to teach even where `negatives` is 0.
+    teaches_null_answer: bool = False
+
+    @property
+    def unanswerable_passages(self) -> int:
+        """The most passages that an unanswerable question keeps."""
+        return max(self.negatives, int(self.teaches_null_answer))
 
 
 class Support(NamedTuple):
@@ -178,7 +185,7 @@ def training_examples(
 
     Each comes with the indices of the passages to train on.
     """
-    sampler = NegativeSampler(examples if sampling.negatives else ())
+    sampler = NegativeSampler(examples if sampling.unanswerable_passages else ())
     for example in examples:
         # Seeded by the question alone, so that runs with other seeds share the prepared store.
         rng = random.Random(question_hash(example))
@@ -187,9 +194,10 @@ def training_examples(
             counts["dropped: no passage supports the answer"] += 1
             continue
 
-        kept = sorted(rng.sample(negatives, min(len(negatives), sampling.negatives)))
+        most = sampling.negatives if positives else sampling.unanswerable_passages
+        kept = sorted(rng.sample(negatives, min(len(negatives), most)))
         passages = example.passages
-        if not kept and rng.random() < sampling.borrow_share:
+        if not kept and rng.random() < sampling.borrow_share and most:
             borrowed = sampler.sample(example, rng)
             if borrowed:
                 kept = [len(passages)]
@@ -202,8 +210,9 @@ def training_examples(
         labelled = _with_selected(example, passages, set(positives))
         yield labelled, positives + kept
 
-        if positives and sampling.negatives and rng.random() < sampling.unanswerable_share:
-            unused = sorted(set(negatives) - set(kept))[: sampling.negatives]
+        most = sampling.unanswerable_passages
+        if positives and most and rng.random() < sampling.unanswerable_share:
+            unused = sorted(set(negatives) - set(kept))[:most]
             unanswerable = _without_support(labelled, unused, sampler, rng)
             if unanswerable:
                 counts["unanswerable questions made"] += 1

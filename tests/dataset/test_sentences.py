@@ -60,6 +60,19 @@ def test_unanswerable_rows_are_kept_and_unlabelled_ones_dropped(toy, tmp_path):
     ]
 
 
+def test_the_style_does_not_tell_which_rows_are_unanswerable(toy, tmp_path):
+    rows = [{"question": f"q{n}", "passages": [f"p{n}"], "answers": []} for n in range(5)]
+    rows[0]["answers"] = ["p0"]
+    rows[3] |= {"answers": ["p3"], "well_formed_answers": ["It is p3."]}
+    data = write(tmp_path / "rows.jsonl", rows)
+    styles = ["short", "short", "short", "long", "long"]
+    config = toy.config(data__train=data, data__dev="none", data__references="sentences")
+    (chunk,) = sources.chunks(config)
+    assert [example.style for example in chunk.examples] == styles
+    config.data.dev = str(data)
+    assert [example.style for example in sources.dev_examples(config, store=None)] == styles
+
+
 @pytest.mark.parametrize("part", ["train", "train_extra", "train_pairs", "dev", "test"])
 def test_each_answer_of_the_sample_has_a_sentence_that_adds_no_name_or_number(part):
     for example in read_examples(f"sample:{part}"):

@@ -7,6 +7,7 @@ import pytest
 
 from msmrc_jax import Example, Reader
 from msmrc_jax.artifacts.stored import open_weights
+from msmrc_jax.dataset.supervision import training_examples
 from msmrc_jax.inference.decide import Policy, decide
 from tests.tiny import make_checkpoint
 
@@ -137,6 +138,21 @@ def test_the_null_answer_refuses_above_its_threshold_and_is_taught(toy):
     assert task.tokenizer.decode(row["target_tokens"]) == "unanswerable"
     assert task.tokenizer.decode(row["tokens"]).endswith("how deep?")
     assert not row["rationale_weights"].any()
+
+
+def test_the_null_answer_is_taught_with_no_negatives(toy):
+    sampled = {"data__sample_passages": True, "data__negatives": 0, "data__unanswerable_share": 1.0}
+    task = toy.task("reag", "t5", model__null_answer="yes", **sampled, **ROOMY)
+    examples = [
+        Example("how deep", ["It is 42 metres deep.", "It is old."], ["42 metres"]),
+        Example("how wide", ["A river is near.", "So is a town."], []),
+    ]
+    taught = training_examples(examples, task.featurizer.sampling(), collections.Counter())
+    assert [(one.question, one.answers, len(read)) for one, read in taught] == [
+        ("how deep", ("42 metres",), 1),
+        ("how deep", (), 1),
+        ("how wide", (), 1),
+    ]
 
 
 def test_only_trying_a_model_tells_flan_from_a_t5_with_the_same_files(tmp_path):

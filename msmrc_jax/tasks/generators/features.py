@@ -58,8 +58,13 @@ class ReagFeaturizer(Featurizer):
 
     def sampling(self) -> Sampling | None:
         data = self.config.data
-        unanswerable_share = 0.0 if self.spec.null_answer == "no" else data.unanswerable_share
-        sampling = Sampling(data.negatives, data.borrow_share, unanswerable_share)
+        has_null_answer = self.spec.null_answer != "no"
+        sampling = Sampling(
+            data.negatives,
+            data.borrow_share,
+            unanswerable_share=data.unanswerable_share if has_null_answer else 0.0,
+            teaches_null_answer=has_null_answer,
+        )
         return sampling if data.sample_passages else None
 
     def around_passage(self, question_ids: list[int]) -> tuple[list[int], list[int]]:
