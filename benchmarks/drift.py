@@ -21,11 +21,12 @@ from msmrc_jax.text import lexical
 
 QUESTIONS = Path(__file__).with_name("near_misses.jsonl")
 MAX_QUESTIONS = 200
+_SHIPPED_DECODING = load_config("reag_base").decode
 # The head's own span, as the paper has it, and the citation that `reag_base` makes of its scores.
 CITING = {
     "% rationales in evidence": {"rationale": "logit_sum", "lexical_check": False},
     "% citations in evidence": {
-        name: load_config("reag_base").decode[name]
+        name: _SHIPPED_DECODING[name]
         for name in ("rationale", "pointer_weight", "length_weight", "lexical_check")
     },
 }

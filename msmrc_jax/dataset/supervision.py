@@ -194,10 +194,10 @@ def training_examples(
             counts["dropped: no passage supports the answer"] += 1
             continue
 
-        most = sampling.negatives if positives else sampling.unanswerable_passages
-        kept = sorted(rng.sample(negatives, min(len(negatives), most)))
+        max_negatives = sampling.negatives if positives else sampling.unanswerable_passages
+        kept = sorted(rng.sample(negatives, min(len(negatives), max_negatives)))
         passages = example.passages
-        if not kept and rng.random() < sampling.borrow_share and most:
+        if not kept and rng.random() < sampling.borrow_share and max_negatives:
             borrowed = sampler.sample(example, rng)
             if borrowed:
                 kept = [len(passages)]
@@ -210,9 +210,9 @@ def training_examples(
         labelled = _with_selected(example, passages, set(positives))
         yield labelled, positives + kept
 
-        most = sampling.unanswerable_passages
-        if positives and most and rng.random() < sampling.unanswerable_share:
-            unused = sorted(set(negatives) - set(kept))[:most]
+        can_remove_support = positives and sampling.unanswerable_passages
+        if can_remove_support and rng.random() < sampling.unanswerable_share:
+            unused = sorted(set(negatives) - set(kept))[: sampling.unanswerable_passages]
             unanswerable = _without_support(labelled, unused, sampler, rng)
             if unanswerable:
                 counts["unanswerable questions made"] += 1
