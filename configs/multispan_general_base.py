@@ -20,7 +20,6 @@ def get_config() -> ConfigDict:
     config.data.negatives = 1
     config.data.borrow_share = 0.0
     config.data.unanswerable_share = 0.02
-    config.data.recase_share = 0.5
     # Few questions in a batch are yes/no ones, and the span losses would drown them out.
     config.loss.yes_no_weight = 12.0
     config.train.epochs = 2

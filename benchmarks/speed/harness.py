@@ -176,9 +176,11 @@ def _start(tuned_allocator: bool, checkout: str) -> None:
     if checkout:
         assert "msmrc_jax" not in sys.modules
         sys.path.insert(0, checkout)
-    if tuned_allocator:
-        from msmrc_jax.devices.cpu import keep_freed_memory
+    from msmrc_jax.devices.cpu import keep_freed_memory
+    from msmrc_jax.workers import hide_torch_from_spacy
 
+    hide_torch_from_spacy()  # As our commands do. The peers still get PyTorch.
+    if tuned_allocator:
         keep_freed_memory()
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from benchmarks.speed.rounds import Answerer, Question, Reply
 from msmrc_jax import Answer, Example, Reader, load_config
-from msmrc_jax.workers import hide_torch_from_spacy
 
 
 def span_reader(name: str, warm_up: bool = False, **settings: Any) -> Answerer:
@@ -29,7 +28,6 @@ def generator(name: str, beams: int, max_tokens: int, **settings: Any) -> Answer
 
 def trained_generator(name: str, **settings: Any) -> Answerer:
     """Decodes as the model's own settings say, apart from `settings`."""
-    hide_torch_from_spacy()  # As our commands do. Only the peers need PyTorch installed.
     reader = Reader.load(name, **settings)
     return lambda questions: [Reply(answer.text or "") for answer in _answers(reader, questions)]
 

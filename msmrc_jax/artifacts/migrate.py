@@ -26,7 +26,6 @@ _BEFORE_THE_KEY = {
     "data.encoding": "",
     "data.language": "",
     "data.sample_passages": False,
-    "data.recase_share": 0.0,
     "loss.yes_no_weight": 1.0,
     "loss.rationale": "token_mean",
     "loss.rationale_boundary_weight": 0.0,
@@ -52,6 +51,7 @@ _REMOVED = {
     "model.bfloat16_products": False,
     "model.joint_passages": False,
     "model.rationale_feedback": False,
+    "data.recase_share": 0.0,
     "decode.choice": "likeliest",
     "decode.beam_temperature": 1.0,
     "decode.rationale_weight": 0.0,
@@ -76,6 +76,7 @@ _NO_MINIMUM_RISK = (
     "it was stored with minimum-risk choice, which is gone, so it now answers with its"
     " likeliest beam; `msmrc tune` calibrates its confidence for that"
 )
+_NO_RECASING = "it began with data.recase_share, which is gone, so it trains on without recasing"
 
 
 def upgrade(
@@ -130,8 +131,12 @@ def upgrade(
         "checksums": fields.get("checksums", {}),
         "training": training if config["data.train"] else None,
     }
-    lost_its_choice = generative and settings["decode.choice"] == "minimum_risk"
-    return upgraded, [_NO_MINIMUM_RISK] if lost_its_choice else []
+    notices = []
+    if generative and settings["decode.choice"] == "minimum_risk":
+        notices.append(_NO_MINIMUM_RISK)
+    if config["data.recase_share"] and not fields["finished"]:
+        notices.append(_NO_RECASING)
+    return upgraded, notices
 
 
 def upgrade_evaluation(settings: Mapping[str, Any]) -> dict[str, Any]:

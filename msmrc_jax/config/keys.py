@@ -170,13 +170,6 @@ _TRAINING = (
         "The share of questions that are also trained on without their support",
         SHARE,
     ),
-    _rows(
-        "data.recase_share",
-        0.0,
-        "The share of training questions that are lower-cased, or given capitals if they have "
-        "none. At 0.5, case says nothing of the source",
-        SHARE,
-    ),
     _local("data.cache_dir", "", "Where the prepared rows go. Empty is the user's cache"),
     _local(
         "data.workers",

@@ -2,15 +2,13 @@
 
 import collections
 import dataclasses
-import functools
 import gc
 import hashlib
 import importlib.metadata
 import itertools
 import json
 import logging
-import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Protocol
@@ -23,12 +21,11 @@ from msmrc_jax.config.keys import row_settings
 from msmrc_jax.dataset import sources, store
 from msmrc_jax.dataset.packing import Row
 from msmrc_jax.dataset.sources import Chunk
-from msmrc_jax.dataset.supervision import Counts, Sampling, question_hash, training_examples
+from msmrc_jax.dataset.supervision import Counts, Sampling, training_examples
 from msmrc_jax.errors import InputError
 from msmrc_jax.example import Example
 from msmrc_jax.models.architecture import Architecture
 from msmrc_jax.storage import default_cache_dir
-from msmrc_jax.text import casing
 from msmrc_jax.text.tokenizer import Frame, Tokenizer
 from msmrc_jax.workers import WorkerPool, available_cores
 
@@ -148,20 +145,8 @@ def _write_shard(labeller: Labeller, folder: Path, chunk: Chunk) -> None:
         examples = ((example, list(range(len(example.passages)))) for example in chunk.examples)
     questions = []
     for example, passages in examples:
-        if rows := labeller.training_rows(_recased(labeller, example), passages, chunk.counts):
+        if rows := labeller.training_rows(example, passages, chunk.counts):
             questions.append(rows)
     chunk.counts["questions to train on"] = len(questions)
     shard = store.Shard(questions, chunk.held_out, chunk.counts, chunk.weight)
     store.write_shard(folder, chunk.number, shard)
-
-
-def _recased(labeller: Labeller, example: Example) -> Example:
-    """Flips the case of `data.recase_share` of the examples, chosen by their questions."""
-    share = labeller.config.data.recase_share
-    if not share or random.Random(f"case {question_hash(example)}").random() >= share:
-        return example
-    recase: Callable[[str], str] = casing.lower_cased
-    if all(text == text.lower() for text in example.passages):
-        recase = functools.partial(casing.with_capitals, tokenizer=labeller.tokenizer)
-    passages = tuple(map(recase, example.passages))
-    return dataclasses.replace(example, question=recase(example.question), passages=passages)

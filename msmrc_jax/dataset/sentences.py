@@ -1,10 +1,11 @@
 """`data.references=sentences`: sentences teach the long style, and other answers the short."""
 
+import collections
 import dataclasses
 import re
+import statistics
 
 from msmrc_jax.example import Example
-from msmrc_jax.text.casing import cased_like
 from msmrc_jax.text.excerpts import FUNCTION_WORDS
 from msmrc_jax.text.words import terms
 
@@ -12,6 +13,7 @@ _ASKING_WORDS = frozenset("what which who when where why how many much do does d
 # The spaces that a tokenizer leaves around punctuation.
 _STRAY_SPACE = re.compile(r" (?=[,.;:!?)%](?:\s|$)|['’]s\b)|(?<=\() ")
 _QUOTED = re.compile(r'" ([^"]*) "')
+_WORD = re.compile(r"(?P<opens>^|[.!?]\s+)?\b(?P<word>\w+)")
 
 
 class SentenceTargets:
@@ -60,6 +62,16 @@ def _restates(answer: str, question: str) -> bool:
 def _as_written(sentence: str, sources: list[str]) -> str:
     """Undoes the lower case and the tokenising of some data sets, which a model would copy."""
     if sentence.islower():
-        sentence = cased_like(sentence, sources)
+        sentence = _cased_like(sentence, sources)
         sentence = _STRAY_SPACE.sub("", _QUOTED.sub(r'"\1"', sentence))
     return re.sub(r"^[a-z]+(?= )", lambda word: word[0].capitalize(), sentence.strip())
+
+
+def _cased_like(text: str, sources: list[str]) -> str:
+    """Gives each lower-case word the spelling that it most often has inside a source's sentence."""
+    spellings = collections.defaultdict[str, list[str]](list)
+    for source in (source for source in sources if not source.islower()):
+        for match in _WORD.finditer(source):
+            if match["opens"] is None:
+                spellings[match["word"].lower()].append(match["word"])
+    return re.sub(r"\w+", lambda word: statistics.mode(spellings[word[0]] or [word[0]]), text)

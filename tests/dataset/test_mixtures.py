@@ -13,8 +13,6 @@ from msmrc_jax.config.source import DataSource
 from msmrc_jax.dataset import sources
 from msmrc_jax.dataset.batches import BatchPlan
 from msmrc_jax.experiment import prepared_store
-from msmrc_jax.text import casing
-from msmrc_jax.text.tokenizer import Pieces
 from tests.toy import records, write
 
 
@@ -98,26 +96,6 @@ def test_only_the_long_style_changes_the_models_input(toy):
 
     assert tokens(None) == tokens("short") == tokens("short", decode__style="long")
     assert tokens("long") == tokens(None, decode__style="long") != tokens(None)
-
-
-def test_recasing_keeps_offsets_and_capitalises_sentences_and_names():
-    class KnowsParis:
-        def encode(self, text, mid_text):
-            return Pieces([0] * (2 if text == "paris" else 1), None, None)
-
-    text = "it is in paris. ßo is 2nd.gif"
-    assert casing.with_capitals(text, KnowsParis()) == "It is in Paris. So is 2nd.gif"
-    assert casing.lower_cased("İstanbul IS") == "istanbul is"
-
-
-def test_a_share_of_the_rows_is_recased(toy):
-    def rows(share):
-        task = toy.task(family="roberta", data__train=toy.test, data__recase_share=share)
-        store = store_of(task)
-        return [store[question][0]["tokens"].tolist() for question in range(store.size)]
-
-    changed = [before != after for before, after in zip(rows(0), rows(0.5), strict=True)]
-    assert 0.2 < np.mean(changed) < 0.8
 
 
 def test_blank_answers_get_a_hint(toy, tmp_path, caplog):

@@ -82,6 +82,20 @@ def test_a_run_with_rationale_feedback_goes_on_learning_it_and_a_new_one_from_it
     assert feedback("new") is None
 
 
+def test_a_run_that_began_with_recasing_goes_on_without_it_and_says_so(caplog):
+    case = MANIFEST["unfinished_runs"]["ranked"]
+    path = Path(case["run"], "msmrc.json")
+    fields = json.loads(path.read_text())
+    fields["config"]["data.recase_share"] = 0.5
+    path.write_text(json.dumps(fields))
+    first = logged(path.parent, "train")[0]
+
+    lines = logged(train(None, path.parent), "train")
+    assert "trains on without recasing" in caplog.text
+    assert lines[0] == first
+    assert lines[-1]["loss"] == pytest.approx(case["losses"][str(lines[-1]["step"])], rel=1e-2)
+
+
 def test_an_unfinished_run_with_joint_passages_says_how_to_go_on():
     before = Path("joint_unfinished", "msmrc.json").read_bytes()
     with pytest.raises(InputError, match=r"no longer trained.*model\.backbone=joint_unfinished"):
