@@ -53,10 +53,14 @@ def with_score_fit(batch: Sequence[Scores], policy: Policy, step: int | None) ->
             bounds=[(0, None), (0, None), (None, None)],  # No logit may count against answering.
         )
         weights = decide.ScoreWeights(*fitted.tolist())
-    elif batch[0].relevance and not knows_near_misses:
-        crowd_weight = _crowd_weight([scores for scores in batch if scores.example.answers])
-    elif not policy.null_answer:
+    elif not batch[0].relevance and not policy.null_answer:
         threshold = 0.0  # The logit of a reader that only ever saw answers is no ground to refuse.
+    # Unanswerable rows with one passage each don't show how high the best of ten ranks by chance.
+    crowded = sum(decide.crowd(scores) > 0 for scores in batch if not scores.example.answers)
+    knows_crowds = min(rarer, crowded) >= _MIN_OF_EACH_KIND
+    if batch[0].relevance and not knows_near_misses and not knows_crowds:
+        answerable = [scores for scores in batch if scores.example.answers]
+        crowd_weight = _crowd_weight(answerable, weights, lift)
     fit = Calibration(*weights, threshold, None, policy.decoding.ranker, step, crowd_weight, lift)
     return dataclasses.replace(policy, calibration=fit)
 
@@ -72,9 +76,9 @@ def _long_style_lift(batch: Sequence[Scores]) -> float:
     return max(float(np.median(margins[False]) - np.median(margins[True])), 0.0)
 
 
-def _crowd_weight(answerable: Sequence[Scores]) -> float:
-    """How far a crowd raises the bar for the prior's logit, judged with no unanswerable row."""
-    best = np.array([decide.prior_weights(s).logit(*decide.score_signals(s)) for s in answerable])
+def _crowd_weight(answerable: Sequence[Scores], weights: decide.ScoreWeights, lift: float) -> float:
+    """How far a crowd raises the bar for the score's logit, judged with no unanswerable row."""
+    best = np.array([weights.logit(*decide.score_signals(scores, lift)) for scores in answerable])
     crowds = np.array([decide.crowd(scores) for scores in answerable])
     is_crowded = crowds > 0
     if is_crowded.sum() >= _MIN_OF_EACH_KIND:

@@ -1,5 +1,6 @@
 """Calibrating, allowing yes and no, and counting refusals, on scores that are made by hand."""
 
+import dataclasses
 import types
 
 import numpy as np
@@ -100,6 +101,19 @@ def test_few_answerable_questions_are_refused_where_every_row_has_a_crowd():
     batch = [among(relevance, *[-1] * 9) for relevance in np.linspace(0, 10, 100)]
     policy = fitted(batch)
     assert sum(refuses(policy, scores) for scores in batch) == 7
+
+
+@pytest.mark.parametrize("others", [0, 9])
+def test_a_fit_takes_the_place_of_the_crowds_bar_only_if_unanswerable_rows_had_crowds(others):
+    def unanswerable(relevance):
+        scores = among(relevance, *[-5] * others)
+        scores.example = dataclasses.replace(scores.example, answers=())
+        return scores
+
+    batch = [among(relevance, *[-5] * 9) for relevance in np.linspace(4, 10, 100)]
+    policy = fitted(batch + [unanswerable(relevance) for relevance in np.linspace(-4, 2, 100)])
+    assert not refuses(policy, among(4)) and refuses(policy, among(2))
+    assert sum(refuses(policy, scores) for scores in batch) == (0 if others else 7)
 
 
 @pytest.mark.parametrize("is_generator", [True, False])
