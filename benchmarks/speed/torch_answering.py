@@ -146,6 +146,8 @@ def ctranslate2(
     from ctranslate2 import Translator, converters
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    # Our side must answer every question, so this one may not stop at the null answer either.
+    null_start = tokenizer.tokenize("unanswerable")[:1]
     with tempfile.TemporaryDirectory() as folder:
         converters.TransformersConverter(name).convert(folder, force=True)
         threads = (os.cpu_count() or 1) // parallel_batches
@@ -159,6 +161,7 @@ def ctranslate2(
             beam_size=beams,
             length_penalty=length_penalty,
             max_decoding_length=max_tokens,
+            suppress_sequences=[null_start],
             max_batch_size=min(_CTRANSLATE2_BATCH, -(-len(questions) // parallel_batches)),
         )
         ids = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
