@@ -24,7 +24,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
     all_examples = list(read_examples(arguments.data, **flags.layout(arguments)))
     examples = evaluating.labelled(all_examples, arguments.references, arguments.data)
     data_name = arguments.data
-    if arguments.selected_passage and any(len(example.passages) > 1 for example in examples):
+    if arguments.selected_passage and evaluating.has_several_passages(examples):
         examples = evaluating.with_selected_passage(examples, arguments.data)
         data_name += ", selected passage"
         data_fingerprint += evaluating.SELECTED

@@ -78,15 +78,14 @@ def _run_each(runs: list[SweepRun], workdir: str, table: SweepTable) -> None:
 def _evaluate(run: SweepRun, folder: str, table: SweepTable) -> None:
     """Saves the run's figures under each of its decodings, unless they are saved already."""
     from msmrc_jax.cli.evaluating import evaluate
-    from msmrc_jax.evaluation.evaluating import SELECTED, labelled, saved
+    from msmrc_jax.evaluation.evaluating import SELECTED, has_several_passages, labelled, saved
 
     examples = list(read_examples(table.test))
     has_sentences = any(example.well_formed_answers for example in examples)
     is_well_formed = has_sentences and run.config.data.references != "answers"
     references = "well_formed" if is_well_formed else "answers"
-    selects = table.selected_passage and any(
-        len(example.passages) > 1 for example in labelled(examples, references, table.test)
-    )
+    scored = labelled(examples, references, table.test)
+    selects = table.selected_passage and has_several_passages(scored)
     line = ["evaluate", folder, table.test, "--save", "--no-abstain", f"--references={references}"]
     line += ["--selected-passage"] * selects
     work = (fingerprint(table.test) + SELECTED * selects, references, False)

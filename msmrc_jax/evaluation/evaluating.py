@@ -78,6 +78,11 @@ def labelled(examples: Sequence[Example], references: str, name: str) -> list[Ex
     return kept
 
 
+def has_several_passages(examples: Sequence[Example]) -> bool:
+    """Whether there is any passage to leave out. If not, the selected passage is no other test."""
+    return any(len(example.passages) > 1 for example in examples)
+
+
 def with_selected_passage(examples: Sequence[Example], name: str) -> list[Example]:
     """The examples that have a selected passage, or only one, each with just that passage."""
     kept = []
