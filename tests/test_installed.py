@@ -54,7 +54,7 @@ def test_a_public_squad_reader_picks_pytorchs_span(shared):
     tokenizer = transformers.AutoTokenizer.from_pretrained(resolve(SQUAD))
     model = transformers.AutoModelForQuestionAnswering.from_pretrained(resolve(SQUAD)).eval()
     same = 0
-    answers = Reader.load(SQUAD, joining="plain").answer_batch(examples)
+    answers = Reader.load(SQUAD, joining="plain").answer_batch(examples, abstain=False)
     for example, answer in zip(examples, answers, strict=True):
         inputs = tokenizer(example.question, example.passages[0], return_tensors="pt")
         with torch.no_grad():
