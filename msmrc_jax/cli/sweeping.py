@@ -84,8 +84,9 @@ def _evaluate(run: SweepRun, folder: str, table: SweepTable) -> None:
     has_sentences = any(example.well_formed_answers for example in examples)
     is_well_formed = has_sentences and run.config.data.references != "answers"
     references = "well_formed" if is_well_formed else "answers"
-    scored = labelled(examples, references, table.test)
-    selects = table.selected_passage and has_several_passages(scored)
+    selects = table.selected_passage and has_several_passages(
+        labelled(examples, references, table.test)
+    )
     line = ["evaluate", folder, table.test, "--save", "--no-abstain", f"--references={references}"]
     line += ["--selected-passage"] * selects
     work = (fingerprint(table.test) + SELECTED * selects, references, False)
